@@ -1,0 +1,145 @@
+/*
+ * The bridge's probe: one batch a hit. The bridge has run the matcher itself, since only it can
+ * make rejected code free; depth is decided here. Pid and tid come from the kernel, so a process
+ * can't speak for another.
+ */
+#pragma once
+
+#include "site.h"
+#include "tasks.h"
+
+struct sifting {
+	struct scratch *scratch;
+	struct batch *batch;
+	struct gap *gap;
+};
+
+INLINE u64 *event_at(struct batch *batch, u32 index)
+{
+	return &batch->events[wrap(index, BATCH_EVENTS)];
+}
+
+static long sift_step(u32 index, void *context)
+{
+	struct sifting *s = context;
+	u64 event = *event_at(s->batch, index);
+	bool entry = (event & EVENT_ID_MASK) != ID_RETURN;
+
+	if (filter_accepts_depth(max_depth, &s->scratch->depth, entry))
+		*event_at(s->batch, s->scratch->kept++) = event;
+	else
+		s->scratch->filtered += entry;
+	return STEP_AGAIN;
+}
+
+/* Moves the events that pass to the front, and returns their number. */
+INLINE u32 sift(struct scratch *scratch, struct batch *batch, u32 events)
+{
+	struct sifting s = { scratch, batch };
+
+	scratch->filtered = 0;
+	if (max_depth == FILTER_NO_DEPTH)
+		return events;
+	scratch->depth = batch->header.depth;
+	scratch->kept = 0;
+	repeat(events, sift_step, &s);
+	return scratch->kept;
+}
+
+static long lose_step(u32 index, void *context)
+{
+	struct sifting *s = context;
+	bool entry = (*event_at(s->batch, index) & EVENT_ID_MASK) != ID_RETURN;
+
+	if (filter_accepts_depth(FILTER_NO_DEPTH, &s->scratch->depth, entry))
+		gap_add(s->gap, s->scratch->batch_record.record.time, entry, s->scratch->depth);
+	return STEP_AGAIN;
+}
+
+/* The size of so many events, in a way the verifier can bound. */
+INLINE u64 events_size(u32 events)
+{
+	u64 size = (u64)events * sizeof(u64);
+
+	asm volatile("" : "+r"(size));
+	return size > BATCH_EVENTS * sizeof(u64) ? BATCH_EVENTS * sizeof(u64) : size;
+}
+
+INLINE void receive_batch(struct thread_state *thread, struct scratch *scratch, u64 address)
+{
+	struct batch_record *out = &scratch->batch_record;
+	struct batch_header *header = &out->batch.header;
+
+	if (read_user(header, sizeof(*header), address) || header->count > BATCH_EVENTS ||
+	    read_user(out->batch.events, events_size(header->count), address + sizeof(*header))) {
+		count(lost_records, 1);
+		return;
+	}
+
+	u32 kept = sift(scratch, &out->batch, header->count);
+	u64 size = __builtin_offsetof(struct batch_record, batch.events) + events_size(kept);
+	/* The bridge is slow until the loader has seen this, but it mustn't eat the reserve. */
+	bool urgent = header->flags & BATCH_UNREACHED &&
+		      bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < RING_EVENT_BYTES;
+
+	count(filtered_calls, scratch->filtered);
+	out->record = record_of(thread, RECORD_BATCH, kept);
+	if (thread_catch_up(thread) && ring_send(out, size, urgent ? SEND_NOW : SEND_EVENTS))
+		return;
+
+	struct sifting s = { scratch, &out->batch, &thread->gap };
+
+	scratch->depth = MIN(header->depth, max_depth);
+	repeat(kept, lose_step, &s);
+	thread->gap.stream = header->stream;
+	thread->gap.slot = header->area ? header->slot : AREA_SLOTS;
+	thread->gap.position = header->first + header->count;
+}
+
+SEC("uprobe.s")
+int on_bridge_probe(void *ctx)
+{
+	const struct site *site = site_of(ctx);
+	struct thread_state *thread = traced_thread(SOURCE_BRIDGE);
+
+	if (!site || !thread)
+		return 0;
+
+	u64 message = site_argument(ctx, site, 0), value = site_argument(ctx, site, 1);
+	struct scratch *scratch = scratch_claim();
+
+	if (!scratch) {
+		count(lost_records, 1);
+		return 0;
+	}
+	if (message == MESSAGE_BATCH) {
+		receive_batch(thread, scratch, value);
+	} else if (message == MESSAGE_FUNCTION) {
+		if (read_user(&scratch->found, sizeof(scratch->found), value) ||
+		    !function_send(thread, scratch))
+			count(lost_records, 1);
+	} else {
+		struct record out = record_of(thread, RECORD_TROUBLE, value);
+
+		if (!ring_send(&out, sizeof(out), SEND_EVENTS))
+			count(lost_records, 1);
+	}
+	scratch_release(scratch);
+	return 0;
+}
+
+/* The loader runs this on events that it took from a thread's buffer. Returns how many pass. */
+SEC("raw_tp")
+int filter_tail(void *ctx)
+{
+	struct shared *state = only_entry(&shared);
+	struct scratch *scratch = state ? scratch_claim() : NULL;
+
+	if (!state || !scratch)
+		return -1;
+
+	u32 kept = sift(scratch, &state->tail, MIN(state->tail.header.count, BATCH_EVENTS));
+
+	scratch_release(scratch);
+	return kept;
+}

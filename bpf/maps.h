@@ -1,0 +1,69 @@
+/* Settings and maps. include/records.h describes the values. */
+#pragma once
+
+#include "bridge.h"
+#include "records.h"
+
+/* Fixed before loading, so that the verifier drops what a capture doesn't use. */
+const volatile u32 max_depth = FILTER_NO_DEPTH;
+const volatile bool filtering;
+const volatile bool sleepable; /* uprobe programs may fault pages in */
+const volatile u64 hash_seed;
+
+struct filter filter;
+bool ended; /* the recording is over, though probes may still be armed */
+u64 tracer_namespace;
+u32 tracer_level;
+u32 last_function_id;
+
+#define MAP(name, kind, key_type, value_type, entries) \
+	struct {                                       \
+		__uint(type, BPF_MAP_TYPE_##kind);     \
+		__uint(max_entries, entries);          \
+		__type(key, key_type);                 \
+		__type(value, value_type);             \
+	} name SEC(".maps")
+
+MAP(processes, HASH, u32, struct process_state, MAX_PROCESSES);
+MAP(threads, HASH, u32, struct thread_state, MAX_THREADS);
+/* Pids that we have stopped and the keeper hasn't yet taken over. */
+MAP(held, HASH, u32, u32, 1024);
+/* Programs that the keeper found not to be Python. They aren't held again. */
+MAP(other_programs, LRU_HASH, struct file_key, u32, 4096);
+/* From a function's hash to its number, or REJECTED. One that is evicted gets a new number. */
+MAP(functions, LRU_HASH, u64, u32, 65536);
+MAP(sites, ARRAY, u32, struct site, MAX_SITES);
+MAP(counters, PERCPU_ARRAY, u32, struct counters, 1);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, struct shared);
+} shared SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, RING_BYTES);
+} ring SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 256 << 10);
+} summonses SEC(".maps");
+
+INLINE void *only_entry(void *map)
+{
+	u32 zero = 0;
+
+	return bpf_map_lookup_elem(map, &zero);
+}
+
+/* Atomic, because uprobe programs can be preempted. */
+#define count(field, amount)                                          \
+	do {                                                          \
+		struct counters *totals = only_entry(&counters);      \
+		if (totals)                                           \
+			__sync_fetch_and_add(&totals->field, amount); \
+	} while (0)

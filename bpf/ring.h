@@ -1,0 +1,113 @@
+/* Sends records to the loader, and keeps account of the events that don't fit. */
+#pragma once
+
+#include "scratch.h"
+
+/* Events leave the last eighth free: without names and exits, the rest would make no sense. */
+#define RING_EVENT_BYTES (RING_BYTES / 8 * 7)
+/* A wake-up costs an interrupt, so the loader sleeps until this much is waiting. */
+#define RING_WAKE_BYTES (256 << 10)
+
+enum urgency {
+	SEND_EVENTS, /* may be refused early, and can wait */
+	SEND_QUIETLY,
+	SEND_NOW,
+};
+
+INLINE bool ring_send(void *record, u64 size, enum urgency urgency)
+{
+	struct shared *state = only_entry(&shared);
+	u64 waiting = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+	u64 flags = BPF_RB_NO_WAKEUP;
+
+	if (!state || (urgency == SEND_EVENTS && waiting > RING_EVENT_BYTES))
+		return false;
+	if (state->loader_asleep && (urgency == SEND_NOW || waiting > RING_WAKE_BYTES)) {
+		state->loader_asleep = 0;
+		flags = BPF_RB_FORCE_WAKEUP;
+	}
+	return !bpf_ringbuf_output(&ring, record, size, flags);
+}
+
+INLINE void ring_send_or_count(void *record, u64 size, enum urgency urgency)
+{
+	if (!ring_send(record, size, urgency))
+		count(lost_records, 1);
+}
+
+INLINE struct record record_of(const struct thread_state *thread, u32 type, u32 value)
+{
+	return (struct record){ bpf_ktime_get_boot_ns(), thread->pid, thread->tid, type, value };
+}
+
+/* Notes one lost event. `depth` is the number of calls open after it. */
+INLINE void gap_add(struct gap *gap, u64 time, bool entry, u32 depth)
+{
+	gap->last = time;
+	if (!gap->time) {
+		gap->time = time;
+		gap->floor = entry ? depth - 1 : depth;
+	}
+	if (entry) {
+		gap->calls++;
+		count(lost_calls, 1);
+	} else {
+		gap->returns++;
+		count(lost_returns, 1);
+	}
+	gap->floor = MIN(gap->floor, depth);
+	gap->depth = depth;
+}
+
+INLINE bool gap_send(struct thread_state *thread, enum urgency urgency)
+{
+	if (!thread->gap.time)
+		return true;
+
+	struct gap_record out = { record_of(thread, RECORD_GAP, 0), thread->gap };
+
+	if (!ring_send(&out, sizeof(out), urgency))
+		return false;
+	thread->gap = (struct gap){};
+	return true;
+}
+
+/* Sends what the loader must have before the thread's next events. */
+INLINE bool thread_catch_up(struct thread_state *thread)
+{
+	if (!thread->announced) {
+		struct task_record out = { record_of(thread, RECORD_THREAD, 0) };
+
+		bpf_get_current_comm(out.comm, sizeof(out.comm));
+		thread->announced = ring_send(&out, sizeof(out), SEND_QUIETLY);
+	}
+	return gap_send(thread, SEND_EVENTS);
+}
+
+INLINE u32 pack_text(struct function_record *out, u32 at, const struct function *function,
+		     u32 which)
+{
+	u32 length = wrap(function->texts[which].length, TEXT_SIZE);
+
+	bpf_probe_read_kernel(&out->bytes[at], length, function->texts[which].bytes);
+	out->lengths[which] = length;
+	return at + length;
+}
+
+INLINE bool function_send(const struct thread_state *thread, struct scratch *scratch)
+{
+	const struct function *function = &scratch->found.function;
+	struct function_record *out = &scratch->function_record;
+	u32 size = 0;
+
+	out->record = record_of(thread, RECORD_FUNCTION, scratch->found.id);
+	out->line = function->line;
+	out->origin = function->origin;
+	out->source = thread->source;
+	out->qualified = function->qualified;
+	size = pack_text(out, size, function, TEXT_FILE);
+	size = pack_text(out, size, function, TEXT_NAME);
+	size = pack_text(out, size, function, TEXT_MODULE);
+	return ring_send(out, __builtin_offsetof(struct function_record, bytes) + size,
+			 SEND_QUIETLY);
+}

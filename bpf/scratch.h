@@ -1,0 +1,58 @@
+/*
+ * Room for what doesn't fit on the 512-byte stack. A uprobe program can be preempted, or sleep on a
+ * page fault, so a buffer for each CPU wouldn't be its own: it claims one from a pool.
+ */
+#pragma once
+
+#include "maps.h"
+
+#define SCRATCH_BUFFERS 256
+#define STR_CHUNK 4096
+
+struct scratch {
+	u64 busy;
+	u64 hash;
+	/* Loop variables; see repeat(). */
+	u64 interp, thread, frame;
+	u32 line, depth, kept, filtered;
+	union {
+		struct {
+			struct numbered_function found;
+			union {
+				struct function_record function_record;
+				u8 characters[STR_CHUNK + 4];
+			};
+		};
+		struct batch_record batch_record;
+		struct admission_record admission_record;
+	};
+};
+
+MAP(scratch_pool, ARRAY, u32, struct scratch, SCRATCH_BUFFERS);
+
+INLINE struct scratch *scratch_claim(void)
+{
+	u32 first = bpf_get_smp_processor_id();
+
+	/* A stride that is odd and large keeps neighbouring CPUs off each other's second choice. */
+	for (u32 i = 0; i < 8; i++) {
+		u32 index = (first + i * 37) % SCRATCH_BUFFERS;
+		struct scratch *scratch = bpf_map_lookup_elem(&scratch_pool, &index);
+
+		if (scratch && !__sync_lock_test_and_set(&scratch->busy, 1))
+			return scratch;
+	}
+	return NULL;
+}
+
+INLINE void scratch_release(struct scratch *scratch)
+{
+	__sync_lock_test_and_set(&scratch->busy, 0);
+}
+
+INLINE long read_user(void *to, u32 size, u64 from)
+{
+	if (sleepable)
+		return bpf_copy_from_user(to, size, (void *)from);
+	return bpf_probe_read_user(to, size, (void *)from);
+}

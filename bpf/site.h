@@ -1,0 +1,44 @@
+/* Reads a probe's arguments. Registers are given as offsets, so nothing here knows the CPU. */
+#pragma once
+
+#include "scratch.h"
+
+INLINE const struct site *site_of(void *ctx)
+{
+	u32 index = bpf_get_attach_cookie(ctx);
+
+	return bpf_map_lookup_elem(&sites, &index);
+}
+
+INLINE u64 read_register(void *ctx, u32 offset)
+{
+	u64 value = 0;
+
+	bpf_probe_read_kernel(&value, sizeof(value), ctx + wrap(offset, 512));
+	return value;
+}
+
+/* These give 0 for memory that can't be read. */
+INLINE u64 read_word(u64 address)
+{
+	u64 value = 0;
+
+	read_user(&value, sizeof(value), address);
+	return value;
+}
+
+INLINE u32 read_int(u64 address)
+{
+	u32 value = 0;
+
+	read_user(&value, sizeof(value), address);
+	return value;
+}
+
+INLINE u64 site_argument(void *ctx, const struct site *site, u32 index)
+{
+	const struct site_argument *argument = &site->arguments[index];
+	u64 value = read_register(ctx, argument->reg);
+
+	return argument->indirect ? read_word(value + argument->offset) : value;
+}

@@ -1,0 +1,86 @@
+/* What the tracer writes into a copy of the bridge before any of the bridge's code runs. */
+#pragma once
+
+#include "batch.h"
+#include "layout.h"
+#include "matcher.h"
+
+struct numbered_function {
+	u64 id;
+	struct function function;
+};
+
+/*
+ * The bridge links to nothing: the tracer looks these up and fills in their addresses.
+ * X(first minor version, last minor version, result, name, parameters)
+ */
+/* clang-format off */
+#define BRIDGE_IMPORTS(X) \
+	X(8, 99, int, pthread_key_create, (u32 *, void (*)(void *))) \
+	X(8, 99, void *, pthread_getspecific, (u32)) \
+	X(8, 99, int, pthread_setspecific, (u32, const void *)) \
+	X(8, 99, int, clock_gettime, (int, void *)) \
+	X(8, 99, void, Py_DecRef, (void *)) \
+	X(8, 99, void, PyErr_Clear, (void)) \
+	X(8, 99, void *, PyThreadState_Get, (void)) \
+	X(8, 99, void *, PyInterpreterState_Main, (void)) \
+	X(8, 99, void *, PyInterpreterState_GetDict, (void *)) \
+	X(8, 99, void *, PyEval_GetGlobals, (void)) \
+	X(8, 99, void *, PyDict_GetItemString, (void *, const char *)) \
+	X(8, 99, int, PyDict_SetItemString, (void *, const char *, void *)) \
+	X(8, 99, void *, PyObject_GetAttrString, (void *, const char *)) \
+	X(8, 99, void *, PyLong_FromLong, (long)) \
+	X(8, 99, long, PyLong_AsLong, (void *)) \
+	X(8, 99, long, PyUnicode_GetLength, (void *)) \
+	X(8, 99, u32, PyUnicode_ReadChar, (void *, long)) \
+	X(8, 11, int, PySys_AddAuditHook, (int (*)(const char *, void *, void *), void *)) \
+	X(8, 11, long, _PyEval_RequestCodeExtraIndex, (void (*)(void *))) \
+	X(8, 11, int, _PyCode_GetExtra, (void *, long, void **)) \
+	X(8, 11, int, _PyCode_SetExtra, (void *, long, void *)) \
+	X(8, 10, void *, _PyEval_EvalFrameDefault, (void *, void *, void *)) \
+	X(8, 11, void *, _PyThreadState_UncheckedGet, (void)) \
+	X(11, 11, void, PyObject_GetArenaAllocator, (void *)) \
+	X(11, 11, void, PyObject_SetArenaAllocator, (void *)) \
+	X(11, 11, void, PyThreadState_EnterTracing, (void *)) \
+	X(11, 11, void, PyThreadState_LeaveTracing, (void *)) \
+	X(12, 99, long, PyUnstable_Eval_RequestCodeExtraIndex, (void (*)(void *))) \
+	X(12, 99, int, PyUnstable_Code_GetExtra, (void *, long, void **)) \
+	X(12, 99, int, PyUnstable_Code_SetExtra, (void *, long, void *)) \
+	X(12, 99, void, Py_IncRef, (void *)) \
+	X(12, 99, void *, Py_BuildValue, (const char *, ...)) \
+	X(12, 99, void *, PySys_GetObject, (const char *)) \
+	X(12, 99, void *, PyObject_CallMethod, (void *, const char *, const char *, ...)) \
+	X(12, 99, void *, PyCFunction_NewEx, (void *, void *, void *)) \
+	X(13, 99, void, PyMutex_Lock, (u8 *)) \
+	X(13, 99, void, PyMutex_Unlock, (u8 *))
+/* clang-format on */
+
+struct bridge_imports {
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator can't have them */
+#define X(first, last, result, name, parameters) result(*name) parameters;
+	BRIDGE_IMPORTS(X)
+#undef X
+};
+
+struct bridge_setup {
+	struct bridge_imports imports;
+	struct layout layout;
+	u32 cycle_counter; /* ticks come from it; else they are nanoseconds of CLOCK_BOOTTIME */
+	/* The init function of the built-in module whose place bridge_start() takes. */
+	void *(*module_init)(void);
+	struct filter filter;
+};
+
+INLINE u64 read_cycle_counter(void)
+{
+#if defined(__x86_64__)
+	return __builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+	u64 ticks;
+
+	__asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+	return ticks;
+#else
+	return 0;
+#endif
+}

@@ -1,0 +1,136 @@
+/* A Python function as a probe source sees it, before it is placed, filtered and numbered. */
+#pragma once
+
+#include "portable.h"
+
+/* A path or name keeps its first TEXT_SIZE - 1 bytes. */
+#define TEXT_SIZE 1024
+
+struct text {
+	u32 length;
+	u32 cut;		  /* a character didn't fit, so no later one may be added */
+	u8 bytes[TEXT_SIZE + 16]; /* the slack lets a word or a keyword be read at any offset */
+};
+
+enum origin {
+	ORIGIN_USER,
+	ORIGIN_LIBRARY,
+	ORIGIN_STDLIB,
+	ORIGIN_CORE,
+	ORIGIN_COUNT,
+};
+
+static inline const char *origin_name(enum origin origin)
+{
+	static const char *const names[ORIGIN_COUNT] = { "user", "library", "stdlib", "core" };
+
+	return names[origin];
+}
+
+enum {
+	TEXT_FILE,
+	TEXT_NAME,
+	TEXT_MODULE,
+	TEXT_COUNT
+};
+
+struct function {
+	struct text texts[TEXT_COUNT];
+	u32 line;
+	u16 origin;
+	u16 qualified; /* the name has its class and enclosing functions */
+	/* Loop variables of function_place() and filter_accepts(); see repeat(). */
+	union {
+		struct {
+			u32 part, last_part, root;
+		} place;
+		struct {
+			u32 test, pattern, at, star, star_at, matched;
+		} match;
+	} loop;
+};
+
+INLINE void text_clear(struct text *text)
+{
+	text->length = 0;
+	text->cut = 0;
+}
+
+INLINE u8 text_byte(const struct text *text, u32 at)
+{
+	return text->bytes[wrap(at, TEXT_SIZE)];
+}
+
+INLINE void text_add_byte(struct text *text, u8 byte)
+{
+	if (text->length < TEXT_SIZE - 1)
+		text->bytes[wrap(text->length++, TEXT_SIZE)] = byte;
+}
+
+/* Adds a character as UTF-8. A surrogate, which stands for an undecodable byte, becomes U+FFFD. */
+INLINE void text_add_char(struct text *text, u32 c)
+{
+	if (!c || c > 0x10ffff || (c & ~0x7ffU) == 0xd800)
+		c = 0xfffd;
+
+	u32 size = c < 0x80 ? 1 : c < 0x800 ? 2 : c < 0x10000 ? 3 : 4;
+
+	if (text->cut || text->length + size >= TEXT_SIZE) {
+		text->cut = 1;
+		return;
+	}
+
+	u8 *out = &text->bytes[wrap(text->length, TEXT_SIZE)];
+
+	text->length += size;
+	out[0] = size == 1 ? c : (0xf00 >> size) | (c >> 6 * (size - 1));
+	for (u32 i = 1; i < 4 && i < size; i++)
+		out[i] = 0x80 | ((c >> 6 * (size - 1 - i)) & 0x3f);
+}
+
+INLINE u64 text_word(const struct text *text, u32 at)
+{
+	typedef u64 __attribute__((may_alias)) aligned_word;
+
+	return *(const aligned_word *)&text->bytes[wrap(at, TEXT_SIZE) & ~7U];
+}
+
+INLINE u64 hash_mix(u64 hash, u64 word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+	return hash ^ (hash >> 29);
+}
+
+struct text_hashing {
+	const struct text *text;
+	u64 *hash;
+};
+
+static inline long text_hash_step(u32 index, void *context)
+{
+	struct text_hashing *h = context;
+
+	*h->hash = hash_mix(*h->hash, text_word(h->text, index * 8));
+	return STEP_AGAIN;
+}
+
+INLINE void text_hash(const struct text *text, u64 *hash)
+{
+	struct text_hashing h = { text, hash };
+	u32 length = text->length;
+	u64 rest = text_word(text, length) & ((1ULL << length % 8 * 8) - 1);
+
+	repeat(length / 8, text_hash_step, &h);
+	*hash = hash_mix(hash_mix(*hash, rest), length);
+}
+
+/*
+ * Functions are told apart by content, because code objects die and their addresses are reused.
+ * *hash holds a seed on entry.
+ */
+INLINE void function_hash(const struct function *function, u64 *hash)
+{
+	text_hash(&function->texts[TEXT_FILE], hash);
+	text_hash(&function->texts[TEXT_NAME], hash);
+	*hash = hash_mix(*hash, (u64)function->line << 1 | function->qualified);
+}

@@ -1,0 +1,22 @@
+/* Where one build of CPython keeps the few fields that we read. src/target/offsets.c fills it in.
+ */
+#pragma once
+
+#include "portable.h"
+
+struct layout {
+	u32 minor; /* 13 for 3.13 */
+	u32 free_threaded;
+
+	u32 runtime_interpreters;
+	u32 interp_next, interp_threads;
+	u32 thread_next, thread_interp, thread_frame, thread_native_id;
+	u32 thread_profile; /* c_profilefunc; c_tracefunc follows it */
+	u32 thread_tracing; /* use_tracing, or from 3.10 the cframe that begins with it */
+	u32 frame_data;	    /* 3.11: from the frame object to the frame proper */
+	u32 frame_code, frame_globals, frame_owner;
+	u32 code_file, code_name, code_qualname, code_line, code_flags;
+	u32 dict_keys;
+	u32 str_length, str_state, str_ascii_size, str_compact_size;
+	u32 cfunction_vectorcall;
+};

@@ -1,0 +1,138 @@
+/*
+ * A compiled filter, and the one matcher that BPF, the bridge and the tests all run.
+ *
+ * Like a classic BPF program, a filter is a list of tests that each name the next test for either
+ * outcome. Jumps lead to lower indexes only, so evaluation ends. The matcher knows just flags and
+ * globs: src/filter/ reduces submodules, relative paths and plain names to those.
+ */
+#pragma once
+
+#include "function.h"
+
+#define FILTER_TESTS 256
+#define FILTER_PATTERN_BYTES 8192
+#define FILTER_NO_DEPTH 0x7fffffffU
+
+/* Jump targets that end the evaluation. Real tests follow them. */
+enum {
+	FILTER_REJECT,
+	FILTER_ACCEPT,
+	FILTER_FIRST_TEST
+};
+
+enum filter_subject {
+	SUBJECT_FILE = TEXT_FILE,
+	SUBJECT_NAME = TEXT_NAME,
+	SUBJECT_MODULE = TEXT_MODULE,
+	SUBJECT_PLAIN_NAME,
+	SUBJECT_FLAGS,
+};
+
+/* The other flags are 1 << origin. */
+#define FLAG_UNQUALIFIED (1U << ORIGIN_COUNT)
+
+struct filter_test {
+	u16 subject;
+	u16 operand; /* a mask of flags, or the offset of a pattern */
+	u16 if_true, if_false;
+};
+
+struct filter {
+	u32 start;
+	u32 max_depth;
+	struct filter_test tests[FILTER_TESTS];
+	u8 patterns[FILTER_PATTERN_BYTES]; /* each ends with a NUL */
+};
+
+struct matching {
+	const struct filter *filter;
+	struct function *function;
+	const struct text *text;
+};
+
+/* Greedy, and on a mismatch back to the latest star only, which is all that a glob needs. */
+static inline long glob_step(u32 index, void *context)
+{
+	struct matching *m = context;
+	__auto_type s = &m->function->loop.match;
+	u8 wanted = m->filter->patterns[wrap(s->pattern, FILTER_PATTERN_BYTES)];
+	u8 found = text_byte(m->text, s->at);
+
+	if (wanted == '*') {
+		s->star = ++s->pattern;
+		s->star_at = s->at;
+	} else if (s->at >= m->text->length) {
+		s->matched = !wanted;
+		return STEP_DONE;
+	} else if (wanted && wanted == found) {
+		s->pattern++;
+		s->at++;
+	} else if (wanted == '?' && (found & 0xc0) != 0x80) { /* a character, not a byte */
+		s->pattern++;
+		s->at += 1 + (found >= 0xc0) + (found >= 0xe0) + (found >= 0xf0);
+	} else if (s->star) {
+		s->pattern = s->star;
+		s->at = ++s->star_at;
+	} else {
+		return STEP_DONE;
+	}
+	return STEP_AGAIN;
+}
+
+static inline long plain_name_step(u32 at, void *context)
+{
+	struct matching *m = context;
+
+	if (text_byte(m->text, at) == '.')
+		m->function->loop.match.at = at + 1;
+	return STEP_AGAIN;
+}
+
+static inline long filter_step(u32 index, void *context)
+{
+	struct matching m = *(struct matching *)context;
+	__auto_type s = &m.function->loop.match;
+
+	if (s->test < FILTER_FIRST_TEST)
+		return STEP_DONE;
+
+	const struct filter_test *test = &m.filter->tests[wrap(s->test, FILTER_TESTS)];
+	u32 subject = test->subject;
+
+	if (subject == SUBJECT_FLAGS) {
+		s->matched = test->operand & (1U << m.function->origin % ORIGIN_COUNT |
+					      (m.function->qualified ? 0 : FLAG_UNQUALIFIED));
+	} else {
+		m.text = &m.function->texts[subject == SUBJECT_FILE   ? TEXT_FILE :
+					    subject == SUBJECT_MODULE ? TEXT_MODULE :
+									TEXT_NAME];
+		s->pattern = test->operand;
+		s->at = s->star = s->matched = 0;
+		if (subject == SUBJECT_PLAIN_NAME)
+			repeat(m.text->length, plain_name_step, &m);
+		repeat(TEXT_SIZE * TEXT_SIZE + FILTER_PATTERN_BYTES, glob_step, &m);
+	}
+	s->test = s->matched ? test->if_true : test->if_false;
+	return STEP_AGAIN;
+}
+
+/* Decides every field but depth, for a function that has been placed. */
+INLINE bool filter_accepts(const struct filter *filter, struct function *function)
+{
+	struct matching m = { filter, function, NULL };
+
+	function->loop.match.test = filter->start;
+	repeat(FILTER_TESTS, filter_step, &m);
+	return function->loop.match.test == FILTER_ACCEPT;
+}
+
+/*
+ * Decides depth, for the entries and returns of accepted functions. *depth counts those now open on
+ * the thread. A return from a call that was never seen to start is dropped.
+ */
+INLINE bool filter_accepts_depth(u32 max_depth, u32 *depth, bool entry)
+{
+	if (entry)
+		return ++*depth <= max_depth;
+	return *depth && (*depth)-- <= max_depth;
+}

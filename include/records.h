@@ -1,0 +1,176 @@
+/*
+ * The contract between the BPF programs and user space: records, map values and settings.
+ * Every pid and tid is as the tracer's pid namespace sees it, and every time is CLOCK_BOOTTIME.
+ */
+#pragma once
+
+#include "batch.h"
+#include "function.h"
+#include "layout.h"
+
+#define RING_BYTES (32U << 20)
+#define MAX_PROCESSES 16384
+#define MAX_THREADS 16384
+#define MAX_SITES 256
+#define COMM_SIZE 16
+
+enum source {
+	SOURCE_NONE,
+	SOURCE_NATIVE,
+	SOURCE_BRIDGE,
+};
+
+enum record_type {
+	RECORD_CALL,
+	RECORD_BATCH,
+	RECORD_FUNCTION,
+	RECORD_GAP,
+	RECORD_THREAD,
+	RECORD_THREAD_EXIT,
+	RECORD_FORK,
+	RECORD_EXEC,
+	RECORD_EXIT,
+	RECORD_TROUBLE,
+	RECORD_ADMISSION,
+};
+
+struct record {
+	u64 time;
+	u32 pid, tid;
+	u32 type;
+	/*
+	 * CALL, FUNCTION: the function's number, or ID_RETURN. BATCH: the events that follow.
+	 * FORK: the parent's pid; tid is then the thread that forked. TROUBLE: which.
+	 */
+	u32 value;
+};
+
+/* THREAD, THREAD_EXIT, FORK and EXEC. */
+struct task_record {
+	struct record record;
+	char comm[COMM_SIZE];
+};
+
+/* The batch has only the events that passed the filter, but its header is as the bridge wrote it.
+ */
+struct batch_record {
+	struct record record;
+	struct batch batch;
+};
+
+struct function_record {
+	struct record record;
+	u32 line;
+	u8 origin;
+	u8 source; /* native numbers hold for the whole capture, the bridge's for one process */
+	u8 qualified;
+	u8 unused;
+	u32 lengths[TEXT_COUNT];
+	u8 bytes[TEXT_COUNT * TEXT_SIZE + TEXT_SIZE]; /* the texts, end to end */
+};
+
+/* Events that passed the filter but found the ring full. */
+struct gap {
+	u64 time, last; /* when the first and last were refused; 0 if there is no gap */
+	u64 calls, returns;
+	u64 stream, position; /* the bridge's: where the gap ends */
+	u32 slot;	      /* and where the next batch is kept */
+	u32 floor;	      /* the fewest calls that were open during it */
+	u32 depth;	      /* calls open after it */
+};
+
+struct gap_record {
+	struct record record;
+	struct gap gap;
+};
+
+/* What the keeper made of a process that had just started a Python. */
+struct admission_record {
+	struct record record;
+	u32 source;	 /* SOURCE_NONE: not traced, for the reason given */
+	u32 plain_names; /* its functions come without their classes */
+	u32 ended;	 /* it was the launched command, and was ended before it ran */
+	char version[24];
+	char executable[512];
+	char command[512];
+	char reason[512];
+};
+
+/* BPF to the keeper, on a ring of their own. */
+enum summons_type {
+	SUMMONS_HELD,	/* stopped after exec, until the keeper has seen to it */
+	SUMMONS_UNHELD, /* after exec, but it couldn't be stopped */
+	SUMMONS_FORK,	/* a process on native probes has a new child */
+	SUMMONS_EXIT,	/* a process that ever was on native probes is gone */
+};
+
+struct file_key {
+	u64 inode, size;
+	u32 device, generation;
+};
+
+struct summons {
+	u32 type;
+	u32 pid, parent;
+	u32 launched; /* the first exec of the launched command */
+	struct file_key file;
+};
+
+/* The `processes` map, by pid. To be in it is to be followed. */
+struct process_state {
+	u32 source;
+	u32 launched; /* hasn't reached its first exec */
+	u32 was_native;
+};
+
+/* The `threads` map, by the kernel's own thread id. */
+struct thread_state {
+	u32 pid, tid;
+	u32 source;
+	u32 announced;
+	u32 depth;	   /* native */
+	u32 own_tid;	   /* as the thread's own namespace sees it */
+	u64 python_thread; /* the PyThreadState that it was last seen to run */
+	struct gap gap;
+};
+
+enum site_kind {
+	SITE_ENTRY,
+	SITE_RETURN,
+	SITE_EVAL, /* the start of _PyEval_EvalFrameDefault() */
+	SITE_BRIDGE,
+};
+
+/* Where a probe's argument is: in a register, or in memory at an offset from one. */
+struct site_argument {
+	u16 reg; /* offset in struct pt_regs */
+	u16 indirect;
+	s32 offset;
+};
+
+#define SITE_ARGUMENTS 3
+
+/* The `sites` map, by BPF cookie. */
+struct site {
+	u32 kind;
+	u32 ip_reg;
+	struct site_argument arguments[SITE_ARGUMENTS];
+	s64 runtime; /* _PyRuntime, from the probe's address */
+	struct layout layout;
+};
+
+/* The `counters` map, for each CPU. */
+struct counters {
+	u64 native_hits;
+	u64 filtered_calls;
+	u64 lost_calls, lost_returns;
+	u64 lost_records; /* of other types, or for want of a map entry */
+	u64 unreadable_names;
+};
+
+/* The `shared` map, which user space maps into its memory. */
+struct shared {
+	u32 holding; /* cleared when the keeper can no longer release a process */
+	u32 loader_asleep;
+	struct batch tail; /* in and out, for the filter_tail program */
+};

@@ -1,0 +1,15 @@
+/* Allocation that doesn't return on failure. Nothing that we trace depends on our staying alive. */
+#pragma once
+
+#include <stddef.h>
+
+void *must_allocate(size_t size) __attribute__((returns_nonnull, malloc));
+char *must_copy(const char *string) __attribute__((returns_nonnull, malloc));
+char *must_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+
+/* Makes room for `needed` elements. New ones are zero. */
+void *must_grow(void *array, size_t *capacity, size_t needed, size_t element)
+	__attribute__((returns_nonnull));
+
+#define GROW(array, capacity, needed) \
+	((array) = must_grow(array, &(capacity), needed, sizeof(__typeof__(*(array)))))

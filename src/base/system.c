@@ -1,0 +1,146 @@
+#include "base/system.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/cleanup.h"
+#include "base/error.h"
+
+u64 clock_ns(clockid_t clock)
+{
+	struct timespec time;
+
+	clock_gettime(clock, &time);
+	return time.tv_sec * NS_PER_S + time.tv_nsec;
+}
+
+u64 now_ns(void)
+{
+	return clock_ns(CLOCK_BOOTTIME);
+}
+
+int write_all(int fd, const void *bytes, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t written =
+			TEMP_FAILURE_RETRY(write(fd, (const char *)bytes + done, size - done));
+
+		if (written <= 0)
+			return error_errno();
+		done += written;
+	}
+	return 0;
+}
+
+int proc_open(pid_t pid, const char *name, int flags)
+{
+	char path[128];
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
+
+	int fd = open(path, flags | O_CLOEXEC);
+
+	return fd < 0 ? error_errno() : fd;
+}
+
+ssize_t proc_read(pid_t pid, const char *name, char *buffer, size_t size)
+{
+	AUTO_CLOSE int fd = proc_open(pid, name, O_RDONLY);
+	size_t length = 0;
+	ssize_t got;
+
+	buffer[0] = '\0';
+	if (fd < 0)
+		return fd;
+	while (length < size - 1 && (got = read(fd, buffer + length, size - 1 - length)) > 0)
+		length += got;
+	buffer[length] = '\0';
+	return (ssize_t)length;
+}
+
+u64 proc_status(pid_t pid, const char *label, int base)
+{
+	int fd = proc_open(pid, "status", O_RDONLY);
+	AUTO_FCLOSE FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	AUTO_FREE char *line = NULL;
+	size_t capacity = 0, size = strlen(label);
+
+	while (file && getline(&line, &capacity, file) > 0) {
+		if (!strncmp(line, label, size) && line[size] == ':')
+			return strtoull(line + size + 1, NULL, base);
+	}
+	return 0;
+}
+
+union control {
+	struct cmsghdr header;
+	char room[CMSG_SPACE(MESSAGE_FDS * sizeof(int))];
+};
+
+int send_with_fds(int socket, const void *bytes, size_t size, const int *fds, size_t count)
+{
+	union control control = { .room = { 0 } };
+	struct iovec data = { (void *)bytes, size };
+	struct msghdr message = {
+		.msg_iov = &data,
+		.msg_iovlen = 1,
+		.msg_control = &control,
+		.msg_controllen = CMSG_SPACE(count * sizeof(int)),
+	};
+
+	control.header.cmsg_len = CMSG_LEN(count * sizeof(int));
+	control.header.cmsg_level = SOL_SOCKET;
+	control.header.cmsg_type = SCM_RIGHTS;
+	memcpy(CMSG_DATA(&control.header), fds, count * sizeof(int));
+	return sendmsg(socket, &message, MSG_NOSIGNAL) < 0 ? error_errno() : 0;
+}
+
+ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t count)
+{
+	union control control = { .room = { 0 } };
+	struct iovec data = { bytes, size };
+	struct msghdr message = {
+		.msg_iov = &data,
+		.msg_iovlen = 1,
+		.msg_control = &control,
+		.msg_controllen = CMSG_LEN(count * sizeof(int)),
+	};
+	ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
+
+	if (got < 0)
+		return error_errno();
+	for (size_t i = 0; i < count; i++)
+		fds[i] = -1;
+	if (message.msg_controllen >= CMSG_LEN(0))
+		memcpy(fds, CMSG_DATA(&control.header), control.header.cmsg_len - CMSG_LEN(0));
+	return got;
+}
+
+void close_others(int first, const int *keep, size_t count)
+{
+	for (;;) {
+		int next = INT_MAX;
+
+		for (size_t i = 0; i < count; i++) {
+			if (keep[i] >= first && keep[i] < next)
+				next = keep[i];
+		}
+		if (next > first)
+			close_range(first, next - 1, 0);
+		if (next == INT_MAX)
+			return;
+		first = next + 1;
+	}
+}
+
+void silence_fd(int fd)
+{
+	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	if (null >= 0 && null != fd) {
+		dup3(null, fd, O_CLOEXEC);
+		close(null);
+	}
+}

@@ -1,0 +1,38 @@
+/* Small wrappers around system calls. */
+#pragma once
+
+#include <sys/types.h>
+#include <time.h>
+
+#include "portable.h"
+
+#define NS_PER_MS 1000000ULL
+#define NS_PER_S 1000000000ULL
+
+u64 clock_ns(clockid_t clock);
+
+/* CLOCK_BOOTTIME, which is the trace's clock. */
+u64 now_ns(void);
+
+int write_all(int fd, const void *bytes, size_t size);
+
+/* Opens /proc/PID/NAME, close-on-exec. */
+int proc_open(pid_t pid, const char *name, int flags);
+
+/* Reads the start of /proc/PID/NAME and adds a NUL. Returns the length. */
+ssize_t proc_read(pid_t pid, const char *name, char *buffer, size_t size);
+
+/* The number after `label` in /proc/PID/status, or 0. */
+u64 proc_status(pid_t pid, const char *label, int base);
+
+#define MESSAGE_FDS 8
+
+/* One message on a Unix socket, with descriptors. Receiving returns the size, and 0 at the end. */
+int send_with_fds(int socket, const void *bytes, size_t size, const int *fds, size_t count);
+ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t count);
+
+/* Closes every descriptor from `first` up, but those listed. */
+void close_others(int first, const int *keep, size_t count);
+
+/* Points a descriptor at /dev/null. */
+void silence_fd(int fd);

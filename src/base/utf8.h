@@ -1,0 +1,17 @@
+/* Makes bytes from a traced program safe to store and to show. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/*
+ * A new string of valid UTF-8. Each stray byte or NUL becomes U+FFFD, and a character that the end
+ * cuts short is dropped.
+ */
+char *utf8_clean(const void *bytes, size_t size);
+
+/* Replaces whatever a terminal would act on with question marks. */
+void utf8_disarm(char *text, bool keep_newlines);
+
+/* The columns that the first `size` bytes take on a terminal. */
+size_t utf8_width(const char *text, size_t size);

@@ -1,0 +1,102 @@
+/* First sight of a code object: reads its names, filters it, and tells the loader once. */
+#include "internal.h"
+
+#include "place.h"
+
+#define RECENT_FUNCTIONS 1024
+
+long extra_index;
+int (*get_extra)(void *code, long index, void **extra);
+
+static int (*set_extra)(void *code, long index, void *extra);
+static u32 last_id;
+static struct numbered_function found;
+
+/* So that a program which compiles the same source again and again doesn't use up the ids. */
+static struct {
+	u64 hash;
+	u32 id;
+} recent[RECENT_FUNCTIONS];
+
+bool functions_init(void)
+{
+	bool renamed = python.minor >= 12;
+
+	get_extra = renamed ? api.PyUnstable_Code_GetExtra : api._PyCode_GetExtra;
+	set_extra = renamed ? api.PyUnstable_Code_SetExtra : api._PyCode_SetExtra;
+	extra_index = renamed ? api.PyUnstable_Eval_RequestCodeExtraIndex(NULL) :
+				api._PyEval_RequestCodeExtraIndex(NULL);
+	return extra_index >= 0;
+}
+
+/* By characters, because encoding a string can fail, and would leave a copy in it. */
+static void read_text(struct text *text, void *string)
+{
+	long length = string ? api.PyUnicode_GetLength(string) : 0;
+
+	text_clear(text);
+	for (long i = 0; i < length && !text->cut; i++)
+		text_add_char(text, api.PyUnicode_ReadChar(string, i));
+	api.PyErr_Clear(); /* it was None, or memory ran out; callbacks start with no error set */
+}
+
+static void read_attribute(struct text *text, void *code, const char *name)
+{
+	void *string = api.PyObject_GetAttrString(code, name);
+
+	read_text(text, string);
+	api.Py_DecRef(string);
+}
+
+static void describe(struct function *function, void *code)
+{
+	void *line = api.PyObject_GetAttrString(code, "co_firstlineno");
+
+	function->line = line ? (u32)api.PyLong_AsLong(line) : 0;
+	api.Py_DecRef(line);
+	api.PyErr_Clear();
+	function->qualified = python.minor >= 11;
+	read_attribute(&function->texts[TEXT_FILE], code, "co_filename");
+	read_attribute(&function->texts[TEXT_NAME], code,
+		       function->qualified ? "co_qualname" : "co_name");
+
+	void *globals = api.PyEval_GetGlobals();
+
+	read_text(&function->texts[TEXT_MODULE],
+		  globals ? api.PyDict_GetItemString(globals, "__package__") : NULL);
+}
+
+static u32 number(struct function *function)
+{
+	function_place(function);
+	if (!filter_accepts(&bridge_setup.filter, function))
+		return REJECTED;
+	if (last_id + 1 == ID_UNNAMED)
+		return ID_UNNAMED;
+	found.id = ++last_id;
+	send_message(MESSAGE_FUNCTION, (u64)&found);
+	return last_id;
+}
+
+u32 function_meet(void *code)
+{
+	u64 hash = 1;
+
+	process_lock();
+	describe(&found.function, code);
+	function_hash(&found.function, &hash);
+
+	__auto_type known = &recent[hash % RECENT_FUNCTIONS];
+
+	if (known->hash != hash) {
+		known->id = number(&found.function);
+		known->hash = hash;
+	}
+
+	u32 id = known->id;
+
+	if (set_extra(code, extra_index, (void *)((u64)ID_TAG << 32 | id)))
+		api.PyErr_Clear();
+	process_unlock();
+	return id;
+}

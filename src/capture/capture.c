@@ -1,0 +1,204 @@
+#include "capture/capture.h"
+
+#include <bpf/libbpf.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include "base/system.h"
+#include "capture/decoder.h"
+#include "target/keeper.h"
+
+#define TICK_MS 250
+/* libbpf would consume for as long as producers keep up, and we have other things to do. */
+#define DRAIN_BYTES (4 << 20)
+#define DRAINED_ENOUGH (-EAGAIN)
+/* A loader that waits for a CPU loses events. */
+#define LOADER_NICENESS (-10)
+
+enum wake {
+	WAKE_RING,
+	WAKE_STOP,
+	WAKE_KEEPER
+};
+
+struct capture {
+	const struct capture_options *options;
+	struct outcome *outcome;
+	struct kernel kernel;
+	struct keeper keeper;
+	struct decoder decoder;
+	struct ring_buffer *ring;
+	int poller;
+	size_t drained;
+	u64 started;
+};
+
+static int on_record(void *context, void *record, size_t size)
+{
+	struct capture *capture = context;
+
+	decoder_take(&capture->decoder, record, size);
+	capture->drained += size;
+	return capture->drained < DRAIN_BYTES ? 0 : DRAINED_ENOUGH;
+}
+
+/* Returns whether there is more. */
+static bool drain(struct capture *capture)
+{
+	capture->drained = 0;
+	return ring_buffer__consume(capture->ring) == DRAINED_ENOUGH;
+}
+
+static void flush(struct capture *capture)
+{
+	struct sink *sink = capture->options->sink;
+	struct outcome *outcome = capture->outcome;
+
+	outcome->write_error = sink->flush(sink);
+	outcome->calls = sink->totals.calls;
+	outcome->bytes = sink->totals.bytes;
+	outcome->duration = now_ns() - capture->started;
+}
+
+static void tick(struct capture *capture)
+{
+	struct outcome *outcome = capture->outcome;
+
+	keeper_check(&capture->keeper);
+	ticks_calibrate(&capture->decoder.ticks);
+	decoder_take_tails(&capture->decoder);
+	/* A command that is refused must leave an earlier trace as it was. */
+	if (!outcome->started || !outcome->ring_events)
+		return;
+	flush(capture);
+
+	struct outcome so_far = *outcome;
+
+	so_far.kernel = kernel_counters(&capture->kernel);
+	capture->options->on_progress(capture->options->context, &so_far);
+}
+
+/* Returns false when it is time to stop. */
+static bool wait_for_work(struct capture *capture, int timeout)
+{
+	struct epoll_event events[3];
+
+	__atomic_store_n(&capture->kernel.handles.shared->loader_asleep, timeout != 0,
+			 __ATOMIC_SEQ_CST);
+	/* A record that came just before that woke nobody. */
+	if (timeout && (drain(capture) || capture->drained > DRAIN_BYTES / 16))
+		timeout = 0;
+
+	int count = epoll_wait(capture->poller, events, ARRAY_SIZE(events), timeout);
+
+	for (int i = 0; i < count; i++) {
+		if (events[i].data.u32 == WAKE_STOP)
+			return false;
+		if (events[i].data.u32 == WAKE_KEEPER) {
+			capture->outcome->keeper_died = true;
+			keeper_stop(&capture->keeper);
+		}
+	}
+	return true;
+}
+
+static void record(struct capture *capture)
+{
+	u64 next_tick = capture->started + TICK_MS * NS_PER_MS;
+
+	for (bool more = false; wait_for_work(capture, more ? 0 : TICK_MS);) {
+		more = drain(capture);
+		if (now_ns() >= next_tick) {
+			tick(capture);
+			next_tick = now_ns() + TICK_MS * NS_PER_MS * 9 / 10;
+		}
+	}
+
+	kernel_end_recording(&capture->kernel);
+	close_fd(&capture->keeper.socket); /* it disarms the probes while we finish the file */
+	while (drain(capture))
+		;
+	decoder_finish(&capture->decoder);
+	if (capture->outcome->started)
+		flush(capture);
+}
+
+static int watch(struct capture *capture, int fd, enum wake wake)
+{
+	/* Edges only: otherwise we would wake for every record. */
+	struct epoll_event event = { EPOLLIN | EPOLLET, { .u32 = wake } };
+
+	return epoll_ctl(capture->poller, EPOLL_CTL_ADD, fd, &event);
+}
+
+/* Pids from BPF are looked up in /proc, where another namespace's would be strangers. */
+static int check_procfs(struct error *error)
+{
+	char self[16] = "";
+
+	if (readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
+	    strtol(self, NULL, 10) == getpid())
+		return 0;
+	return error_set(
+		error, -ENOENT,
+		"/proc is missing, or belongs to another pid namespace. Mount this namespace's own");
+}
+
+static int prepare(struct capture *capture, struct error *error)
+{
+	const struct capture_options *options = capture->options;
+	struct kernel_options kernel = { options->filter, options->probes != PROBES_BRIDGE,
+					 options->probes != PROBES_NATIVE, options->verbose };
+	struct rlimit files;
+
+	/* Each traced process costs a few descriptors. */
+	if (!getrlimit(RLIMIT_NOFILE, &files))
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	setpriority(PRIO_PROCESS, 0, LOADER_NICENESS);
+	ticks_init(&capture->decoder.ticks);
+
+	struct keeper_options keeper = { options->probes, options->filter,
+					 capture->decoder.ticks.cycle_counter };
+	int result = check_procfs(error);
+
+	if (result >= 0)
+		result = kernel_load(&capture->kernel, &kernel, error);
+	if (result >= 0)
+		result = keeper_start(&capture->keeper, &capture->kernel.handles, &keeper, error);
+	if (result < 0)
+		return result;
+
+	capture->ring = ring_buffer__new(capture->kernel.ring, on_record, capture, NULL);
+	capture->poller = epoll_create1(EPOLL_CLOEXEC);
+	if (!capture->ring || watch(capture, capture->kernel.ring, WAKE_RING) < 0 ||
+	    watch(capture, options->stop, WAKE_STOP) < 0 ||
+	    watch(capture, capture->keeper.socket, WAKE_KEEPER) < 0 ||
+	    kernel_follow_launch(&capture->kernel, options->pid) < 0)
+		return error_set(
+			error, error_errno(),
+			"can't set up the ring buffer: %s. Check the limits on memory and files",
+			strerror(errno));
+	ticks_calibrate(&capture->decoder.ticks);
+	return 0;
+}
+
+int capture_run(const struct capture_options *options, struct outcome *outcome, struct error *error)
+{
+	struct capture capture = {
+		.options = options, .outcome = outcome, .keeper.socket = -1, .poller = -1
+	};
+	int result = prepare(&capture, error);
+
+	if (result >= 0) {
+		decoder_init(&capture.decoder, &capture.kernel, options->sink, outcome,
+			     options->pid);
+		capture.started = now_ns();
+		write_all(options->gate, "", 1); /* if it has died, `stop` says so */
+		record(&capture);
+	}
+	keeper_stop(&capture.keeper);
+	close_fd(&capture.poller);
+	ring_buffer__free(capture.ring);
+	kernel_unload(&capture.kernel);
+	return result;
+}

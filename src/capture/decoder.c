@@ -1,0 +1,244 @@
+#include "capture/decoder.h"
+
+#include <bpf/bpf.h>
+
+#include "base/cleanup.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "base/utf8.h"
+#include "capture/events.h"
+
+void decoder_init(struct decoder *decoder, const struct kernel *kernel, struct sink *sink,
+		  struct outcome *outcome, pid_t launched)
+{
+	static const struct symbol unnamed = { .file = "", .name = "<name lost>", .module = "?" };
+
+	decoder->kernel = kernel;
+	decoder->tasks = (struct tasks){ .sink = sink, .outcome = outcome };
+	decoder->unnamed = symbols_intern(&decoder->symbols, &unnamed);
+	decoder->launched = launched;
+	tasks_add_process(&decoder->tasks, launched, "", now_ns());
+}
+
+static void end_thread(struct decoder *decoder, struct thread *thread, u64 time)
+{
+	events_tail(decoder, thread, time);
+	tasks_remove_thread(&decoder->tasks, thread, time);
+}
+
+static void end_process(struct decoder *decoder, struct process *process, u64 time)
+{
+	while (process->threads)
+		end_thread(decoder, process->threads, time);
+	tasks_remove_process(&decoder->tasks, process);
+}
+
+/* These two add a task that we have missed the start of, which takes a full ring. */
+static struct process *process_of(struct decoder *decoder, const struct record *record)
+{
+	struct process *process = tasks_process(&decoder->tasks, record->pid);
+
+	return process ? process :
+			 tasks_add_process(&decoder->tasks, record->pid, "", record->time);
+}
+
+static struct thread *thread_of(struct decoder *decoder, const struct record *record,
+				const char *name)
+{
+	struct thread *thread = tasks_thread(&decoder->tasks, record->tid);
+
+	if (thread && thread->process->info.pid == record->pid)
+		return thread;
+	if (thread)
+		end_thread(decoder, thread, record->time);
+	return tasks_add_thread(&decoder->tasks, process_of(decoder, record), record->tid, name);
+}
+
+static void on_fork(struct decoder *decoder, const struct task_record *fork)
+{
+	const struct record *record = &fork->record;
+	struct process *stale = tasks_process(&decoder->tasks, record->pid);
+
+	if (stale)
+		end_process(decoder, stale, record->time);
+
+	struct process *child =
+		tasks_add_process(&decoder->tasks, record->pid, fork->comm, record->time);
+	struct process *parent = tasks_process(&decoder->tasks, record->value);
+
+	if (parent)
+		tasks_inherit(child, parent, tasks_thread(&decoder->tasks, record->tid));
+}
+
+static void on_exec(struct decoder *decoder, const struct task_record *exec)
+{
+	const struct record *record = &exec->record;
+	struct process *process = process_of(decoder, record);
+
+	/* The main thread keeps its track. */
+	for (struct thread *thread = process->threads, *next; thread; thread = next) {
+		next = thread->next;
+		if (thread->info.tid != record->pid) {
+			end_thread(decoder, thread, record->time);
+			continue;
+		}
+		events_tail(decoder, thread, record->time);
+		balance_cut(&thread->balance, record->time);
+		thread->stream = (struct stream){ 0 };
+	}
+	tasks_reset_process(process);
+	if (!process->described)
+		tasks_name_process(&decoder->tasks, process, exec->comm);
+	decoder->tasks.outcome->started |= record->pid == decoder->launched;
+}
+
+static void on_admission(struct decoder *decoder, const struct admission_record *admission)
+{
+	struct process *process = process_of(decoder, &admission->record);
+	struct outcome *outcome = decoder->tasks.outcome;
+	AUTO_FREE char *executable =
+		utf8_clean(admission->executable, strlen(admission->executable));
+
+	process->python = (struct python_process){
+		.source = admission->source,
+		.version = (char *)admission->version,
+		.executable = executable,
+		.reason = admission->source ? NULL : (char *)admission->reason,
+		.plain_names = admission->plain_names,
+	};
+	tasks_list_python(&decoder->tasks, process);
+	tasks_name_process(&decoder->tasks, process, admission->command);
+	if (admission->ended) {
+		outcome->started = false;
+		outcome->refused = true;
+	}
+}
+
+static void on_trouble(struct decoder *decoder, const struct record *record)
+{
+	static const char *const reasons[TROUBLE_COUNT] = {
+		[TROUBLE_HOOKS] =
+			"the interpreter refused the bridge's hooks. Try a build with native probes",
+		[TROUBLE_MEMORY] =
+			"it had no memory for a thread's buffer, so calls are missing. Raise its limit on address space",
+	};
+	struct process *process = process_of(decoder, record);
+
+	if (!process->python.version || record->value >= TROUBLE_COUNT)
+		return;
+	if (!process->listed)
+		tasks_list_python(&decoder->tasks, process);
+
+	struct python_process *python = &decoder->tasks.outcome->pythons[process->listed - 1];
+
+	if (!python->reason)
+		python->reason = must_copy(reasons[record->value]);
+}
+
+static void on_task(struct decoder *decoder, const struct task_record *task)
+{
+	const struct record *record = &task->record;
+	struct thread *thread = record->type == RECORD_THREAD ?
+					thread_of(decoder, record, task->comm) :
+					tasks_thread(&decoder->tasks, record->tid);
+
+	if (!thread)
+		return;
+	tasks_name_thread(&decoder->tasks, thread, task->comm);
+	if (record->type == RECORD_THREAD_EXIT)
+		end_thread(decoder, thread, record->time);
+}
+
+void decoder_take(struct decoder *decoder, const struct record *record, size_t size)
+{
+	const void *whole = record;
+
+	switch ((enum record_type)record->type) {
+	case RECORD_CALL:
+		events_call(decoder, thread_of(decoder, record, ""), record);
+		break;
+	case RECORD_BATCH:
+		events_batch(decoder, thread_of(decoder, record, ""), whole);
+		break;
+	case RECORD_FUNCTION:
+		events_function(decoder, process_of(decoder, record), whole, size);
+		break;
+	case RECORD_GAP:
+		events_gap(decoder, thread_of(decoder, record, ""),
+			   &((const struct gap_record *)whole)->gap);
+		break;
+	case RECORD_THREAD:
+	case RECORD_THREAD_EXIT:
+		on_task(decoder, whole);
+		break;
+	case RECORD_FORK:
+		on_fork(decoder, whole);
+		break;
+	case RECORD_EXEC:
+		on_exec(decoder, whole);
+		break;
+	case RECORD_EXIT:
+		end_process(decoder, process_of(decoder, record), record->time);
+		break;
+	case RECORD_TROUBLE:
+		on_trouble(decoder, record);
+		break;
+	case RECORD_ADMISSION:
+		on_admission(decoder, whole);
+		break;
+	}
+}
+
+void decoder_take_tails(struct decoder *decoder)
+{
+	for (struct thread *thread = decoder->tasks.threads; thread; thread = thread->hh.next)
+		events_tail(decoder, thread, now_ns());
+}
+
+/* A living thread may be in a gap that it hasn't been able to report. */
+static void take_open_gaps(struct decoder *decoder)
+{
+	int map = decoder->kernel->threads;
+	struct thread_state state;
+	u32 key;
+
+	while (bpf_map_get_next_key(map, NULL, &key) >= 0) {
+		if (bpf_map_lookup_elem(map, &key, &state) >= 0 && state.gap.time) {
+			struct record record = { state.gap.time, state.pid, state.tid, RECORD_GAP,
+						 0 };
+
+			events_gap(decoder, thread_of(decoder, &record, ""), &state.gap);
+		}
+		bpf_map_delete_elem(map, &key);
+	}
+}
+
+static void note_if_running(struct decoder *decoder, const struct process *process)
+{
+	struct outcome *outcome = decoder->tasks.outcome;
+	struct process_state state;
+
+	if (bpf_map_lookup_elem(decoder->kernel->handles.processes, &process->info.pid, &state) < 0)
+		return;
+	GROW(outcome->running, outcome->running_capacity, outcome->running_count + 1);
+	outcome->running[outcome->running_count++] =
+		(struct running_process){ process->info.pid, must_copy(process->info.name) };
+}
+
+void decoder_finish(struct decoder *decoder)
+{
+	struct outcome *outcome = decoder->tasks.outcome;
+	struct counters counters = kernel_counters(decoder->kernel);
+
+	take_open_gaps(decoder);
+	for (u64 time = now_ns(); decoder->tasks.processes;) {
+		note_if_running(decoder, decoder->tasks.processes);
+		end_process(decoder, decoder->tasks.processes, time);
+	}
+	counters.lost_calls -= decoder->saved_calls;
+	counters.lost_returns -= decoder->saved_returns;
+	counters.lost_records += outcome->kernel.lost_records;
+	outcome->kernel = counters;
+	free(decoder->native_functions.symbols);
+	symbols_clear(&decoder->symbols);
+}

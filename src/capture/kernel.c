@@ -1,0 +1,188 @@
+#include "capture/kernel.h"
+
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/utsname.h>
+
+#include "base/cleanup.h"
+#include "base/memory.h"
+#include "tracer.skel.h"
+
+static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+	return level == LIBBPF_DEBUG ? 0 : vfprintf(stderr, format, arguments);
+}
+
+static int try_load(struct kernel *kernel, const struct kernel_options *options, bool sleepable)
+{
+	struct tracer_bpf *skeleton = tracer_bpf__open();
+
+	if (!skeleton)
+		return error_errno();
+	skeleton->bss->filter = *options->filter;
+	skeleton->rodata->max_depth = options->filter->max_depth;
+	skeleton->rodata->filtering = options->filter->start != FILTER_ACCEPT;
+	skeleton->rodata->sleepable = sleepable;
+	(void)!getrandom(&skeleton->rodata->hash_seed, sizeof(u64), GRND_NONBLOCK);
+	bpf_program__set_autoload(skeleton->progs.on_native_probe, options->native);
+	bpf_program__set_autoload(skeleton->progs.on_bridge_probe, options->bridge);
+	bpf_program__set_flags(skeleton->progs.on_native_probe, sleepable ? BPF_F_SLEEPABLE : 0);
+	bpf_program__set_flags(skeleton->progs.on_bridge_probe, sleepable ? BPF_F_SLEEPABLE : 0);
+
+	int result = tracer_bpf__load(skeleton);
+
+	if (result < 0)
+		tracer_bpf__destroy(skeleton);
+	else
+		kernel->skeleton = skeleton;
+	return result;
+}
+
+static bool has_helper(enum bpf_func_id helper)
+{
+	return libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, helper, NULL) > 0;
+}
+
+/* Features are tried, never read off the version: distributions backport them. */
+static int explain_refusal(int code, struct error *error)
+{
+	int map = bpf_map_create(BPF_MAP_TYPE_ARRAY, NULL, sizeof(u32), sizeof(u32), 1, NULL);
+	struct utsname system;
+
+	uname(&system);
+	if (map == -ENOSYS)
+		return error_set(error, code,
+				 "Linux %s has no BPF. Boot a kernel with CONFIG_BPF_SYSCALL",
+				 system.release);
+	if (map < 0)
+		return error_set(
+			error, code,
+			"the kernel refuses BPF here (%s), as it does in a container or sandbox. Run on the host, or in a privileged container",
+			strerror(-map));
+	close(map);
+
+	struct btf *types = btf__load_vmlinux_btf();
+
+	if (!types)
+		return error_set(
+			error, code,
+			"this kernel has no BTF: /sys/kernel/btf/vmlinux is missing or unreadable. Mount /sys, or boot a kernel with CONFIG_DEBUG_INFO_BTF");
+	btf__free(types);
+
+	const struct {
+		bool present;
+		const char *name;
+	} features[] = {
+		{ libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_KPROBE, NULL) > 0,
+		  ", tracing programs (CONFIG_BPF_EVENTS)" },
+		{ libbpf_probe_bpf_map_type(BPF_MAP_TYPE_RINGBUF, NULL) > 0,
+		  ", the BPF ring buffer (5.8)" },
+		{ has_helper(BPF_FUNC_get_attach_cookie), ", BPF cookies (5.15)" },
+		{ has_helper(BPF_FUNC_loop), ", bpf_loop (5.17)" },
+	};
+	char missing[256] = "", *end = missing;
+
+	for (size_t i = 0; i < ARRAY_SIZE(features); i++)
+		end = stpcpy(end, features[i].present ? "" : features[i].name);
+	if (missing[0])
+		return error_set(error, code, "Linux %s lacks%s. Boot Linux 6.1 or later",
+				 system.release, missing + 1);
+	return error_set(
+		error, code,
+		"Linux %s refused the BPF programs: %s. Check that it isn't locked down, and run with -v for the verifier's reason",
+		system.release, strerror(-code));
+}
+
+static int attach(struct kernel *kernel)
+{
+	struct tracer_bpf *skeleton = kernel->skeleton;
+	LIBBPF_OPTS(bpf_test_run_opts, run);
+	void *shared = mmap(NULL, sizeof(struct shared), PROT_READ | PROT_WRITE, MAP_SHARED,
+			    bpf_map__fd(skeleton->maps.shared), 0);
+
+	if (shared == MAP_FAILED)
+		return error_errno();
+	kernel->handles = (struct bpf_handles){
+		.processes = bpf_map__fd(skeleton->maps.processes),
+		.held = bpf_map__fd(skeleton->maps.held),
+		.other_programs = bpf_map__fd(skeleton->maps.other_programs),
+		.sites = bpf_map__fd(skeleton->maps.sites),
+		.summonses = bpf_map__fd(skeleton->maps.summonses),
+		.on_native_probe = bpf_program__fd(skeleton->progs.on_native_probe),
+		.on_bridge_probe = bpf_program__fd(skeleton->progs.on_bridge_probe),
+		.post_admission = bpf_program__fd(skeleton->progs.post_admission),
+		.shared = shared,
+	};
+	kernel->ring = bpf_map__fd(skeleton->maps.ring);
+	kernel->threads = bpf_map__fd(skeleton->maps.threads);
+	kernel->filter_tail = bpf_program__fd(skeleton->progs.filter_tail);
+
+	int result = bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.meet_tracer), &run);
+
+	if (result < 0)
+		return result;
+	skeleton->links.on_fork = bpf_program__attach(skeleton->progs.on_fork);
+	skeleton->links.on_exec = bpf_program__attach(skeleton->progs.on_exec);
+	skeleton->links.on_exit = bpf_program__attach(skeleton->progs.on_exit);
+	return skeleton->links.on_fork && skeleton->links.on_exec && skeleton->links.on_exit ?
+		       0 :
+		       error_errno();
+}
+
+int kernel_load(struct kernel *kernel, const struct kernel_options *options, struct error *error)
+{
+	*kernel = (struct kernel){ 0 };
+	libbpf_set_print(options->verbose ? print_libbpf : NULL);
+
+	/* Before 6.0 a uprobe's program can't sleep, so a name on a page that is out is unreadable.
+	 */
+	int result = try_load(kernel, options, true);
+
+	if (result < 0)
+		result = try_load(kernel, options, false);
+	if (result >= 0)
+		result = attach(kernel);
+	return result < 0 ? explain_refusal(result, error) : 0;
+}
+
+void kernel_unload(struct kernel *kernel)
+{
+	if (kernel->handles.shared)
+		munmap(kernel->handles.shared, sizeof(struct shared));
+	tracer_bpf__destroy(kernel->skeleton);
+	*kernel = (struct kernel){ 0 };
+}
+
+int kernel_follow_launch(const struct kernel *kernel, pid_t pid)
+{
+	struct process_state state = { .launched = true };
+
+	return bpf_map_update_elem(kernel->handles.processes, &pid, &state, BPF_ANY);
+}
+
+void kernel_end_recording(const struct kernel *kernel)
+{
+	__atomic_store_n(&kernel->skeleton->bss->ended, true, __ATOMIC_SEQ_CST);
+}
+
+struct counters kernel_counters(const struct kernel *kernel)
+{
+	int cpus = MAX(libbpf_num_possible_cpus(), 1);
+	AUTO_FREE struct counters *each = must_allocate(cpus * sizeof(*each));
+	struct counters sum = { 0 };
+	u32 zero = 0;
+
+	bpf_map_lookup_elem(bpf_map__fd(kernel->skeleton->maps.counters), &zero, each);
+	for (int i = 0; i < cpus; i++) {
+		sum.native_hits += each[i].native_hits;
+		sum.filtered_calls += each[i].filtered_calls;
+		sum.lost_calls += each[i].lost_calls;
+		sum.lost_returns += each[i].lost_returns;
+		sum.lost_records += each[i].lost_records;
+		sum.unreadable_names += each[i].unreadable_names;
+	}
+	return sum;
+}

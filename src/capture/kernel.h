@@ -1,0 +1,29 @@
+/* The BPF programs of one capture. */
+#pragma once
+
+#include "base/error.h"
+#include "matcher.h"
+#include "target/uprobe.h"
+
+struct kernel {
+	struct tracer_bpf *skeleton;
+	struct bpf_handles handles;
+	int ring, threads, filter_tail;
+};
+
+struct kernel_options {
+	const struct filter *filter;
+	bool native, bridge; /* the sources that may be used */
+	bool verbose;
+};
+
+int kernel_load(struct kernel *kernel, const struct kernel_options *options, struct error *error);
+void kernel_unload(struct kernel *kernel);
+
+/* Follows a process that is about to exec the user's command, and all its descendants. */
+int kernel_follow_launch(const struct kernel *kernel, pid_t pid);
+
+/* Probe hits are ignored from now on. */
+void kernel_end_recording(const struct kernel *kernel);
+
+struct counters kernel_counters(const struct kernel *kernel);

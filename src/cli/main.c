@@ -1,0 +1,35 @@
+#include <fcntl.h>
+
+#include "base/system.h"
+#include "cli/elevate.h"
+#include "cli/launch.h"
+#include "target/command.h"
+
+/* Else a file of ours would take that number, and our messages. The command still finds it closed.
+ */
+static void fill_closed_streams(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+		if (fcntl(fd, F_GETFD) < 0)
+			silence_fd(fd);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	struct options options;
+	struct error error;
+
+	fill_closed_streams();
+	if (options_parse(&options, argc, argv, &error) < 0) {
+		say("%s", error.text);
+		return options.command ? EXIT_LAUNCH_FAILED : EXIT_USAGE;
+	}
+	if (options.action == ACTION_LAUNCH)
+		return options.recorder_socket ? elevated_main(&options) : launch_main(&options);
+	if (options.action == ACTION_HELP)
+		options_print_help();
+	else
+		puts("bpftrace-py " PROGRAM_VERSION);
+	return fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
+}

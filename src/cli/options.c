@@ -1,0 +1,159 @@
+#include "cli/options.h"
+
+#include <getopt.h>
+#include <string.h>
+
+enum {
+	OPTION_PROBES = 256,
+	OPTION_SUMMARY,
+	OPTION_RECORDER
+};
+
+static const struct option long_options[] = {
+	{ "filter", required_argument, NULL, 'f' },
+	{ "output", required_argument, NULL, 'o' },
+	{ "probes", required_argument, NULL, OPTION_PROBES },
+	{ "summary", required_argument, NULL, OPTION_SUMMARY },
+	{ "quiet", no_argument, NULL, 'q' },
+	{ "verbose", no_argument, NULL, 'v' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ "internal-recorder", required_argument, NULL, OPTION_RECORDER },
+	{ 0 },
+};
+
+void options_print_help(void)
+{
+	fputs("Usage: bpftrace-py [OPTIONS] -- COMMAND [ARG...]\n"
+	      "\n"
+	      "Runs COMMAND and records every Python call in it and its descendants, as a trace\n"
+	      "for https://ui.perfetto.dev. It asks sudo for the privileges that it needs; the\n"
+	      "command keeps your user and environment.\n"
+	      "\n"
+	      "Options:\n"
+	      "  -o, --output FILE    the trace (default: NAME-TIME.pftrace)\n"
+	      "  -f, --filter EXPR    record only calls that pass; may be repeated\n"
+	      "      --probes KIND    native: CPython's own, and nothing enters the process\n"
+	      "                       bridge: a small library of ours; works everywhere, faster\n"
+	      "                       auto (default): native where they work, else the bridge\n"
+	      "      --summary FILE   also write the closing summary as JSON\n"
+	      "  -q, --quiet          no progress line or summary; warnings remain\n"
+	      "  -v, --verbose        list every process, and show libbpf's messages\n"
+	      "  -h, --help\n"
+	      "  -V, --version\n"
+	      "\n"
+	      "Filters join these with and, or, not, commas and parentheses:\n"
+	      "  origin==user         or library, stdlib, core (the import machinery)\n"
+	      "  module==myapp.*      with submodules; module!=stdlib drops stdlib and core\n"
+	      "  file==*/views.py     * and ? are wildcards\n"
+	      "  func==Cart.total     plain or qualified\n"
+	      "  depth<=8             nesting among the calls that pass the rest\n"
+	      "\n"
+	      "Examples:\n"
+	      "  bpftrace-py --filter 'module!=stdlib' -- python x.py\n"
+	      "  bpftrace-py -f 'origin==user, depth<=6' -o tests.pftrace -- pytest -x\n"
+	      "  bpftrace-py --probes bridge -f 'not func==poll' -- python -m myapp\n"
+	      "\n"
+	      "The exit status is the command's, or 125, 126 or 127 if it didn't start.\n",
+	      stdout);
+}
+
+static int parse_probes(struct options *options, const char *value, struct error *error)
+{
+	static const char *const names[] = {
+		[PROBES_AUTO] = "auto", [PROBES_NATIVE] = "native", [PROBES_BRIDGE] = "bridge"
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		if (!strcmp(value, names[i])) {
+			options->probes = i;
+			return 0;
+		}
+	}
+	return error_set(error, -EINVAL, "--probes takes auto, native or bridge, not '%s'", value);
+}
+
+/* The extension chooses the format, so one that we don't write is refused. */
+static int parse_output(struct options *options, const char *path, struct error *error)
+{
+	const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+	const char *extension = strrchr(name, '.');
+
+	options->output = path;
+	if (*path && strcmp(path, "-") != 0 &&
+	    (!extension || extension == name || !strcmp(extension, ".pftrace") ||
+	     !strcmp(extension, ".perfetto-trace")))
+		return 0;
+	return error_set(
+		error, -EINVAL,
+		"'%s' doesn't name a Perfetto trace. Give --output a file ending in .pftrace",
+		path);
+}
+
+static int apply(struct options *options, int option, const char *typed, struct error *error)
+{
+	switch (option) {
+	case 'f':
+		options->filtered = true;
+		return filter_add(&options->filter, optarg, error);
+	case 'o':
+		return parse_output(options, optarg, error);
+	case OPTION_PROBES:
+		return parse_probes(options, optarg, error);
+	case OPTION_SUMMARY:
+		options->summary = optarg;
+		return 0;
+	case OPTION_RECORDER:
+		options->recorder_socket = optarg;
+		return 0;
+	case 'q':
+		options->quiet = true;
+		return 0;
+	case 'v':
+		options->verbose = true;
+		return 0;
+	case 'h':
+		options->action = ACTION_HELP;
+		return 0;
+	case 'V':
+		options->action = ACTION_VERSION;
+		return 0;
+	case ':':
+		return error_set(error, -EINVAL, "%s needs a value. See bpftrace-py --help", typed);
+	default:
+		return error_set(error, -EINVAL, "unknown option in '%s'. See bpftrace-py --help",
+				 typed);
+	}
+}
+
+int options_parse(struct options *options, int argc, char **argv, struct error *error)
+{
+	int own = 1;
+
+	while (own < argc && strcmp(argv[own], "--") != 0)
+		own++;
+	*options = (struct options){ .arguments = argv + 1,
+				     .command = own < argc ? argv + own + 1 : NULL };
+	filter_init(&options->filter);
+
+	for (;;) {
+		const char *typed = argv[optind];
+		int option = getopt_long(own, argv, "+:f:o:qvhV", long_options, NULL);
+		int result = option < 0 ? 0 : apply(options, option, typed, error);
+
+		if (result < 0 || options->action != ACTION_LAUNCH)
+			return result;
+		if (option < 0)
+			break;
+	}
+	if (optind < own)
+		return error_set(
+			error, -EINVAL,
+			"unexpected '%s'. The command goes after --, as in: bpftrace-py -- python x.py",
+			argv[optind]);
+	if (!options->command || !options->command[0])
+		return error_set(
+			error, -EINVAL,
+			"no command to trace. Give one after --, as in: bpftrace-py -- python x.py");
+	return 0;
+}

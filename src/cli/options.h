@@ -1,0 +1,30 @@
+/* The command line. */
+#pragma once
+
+#include "filter/filter.h"
+#include "target/admit.h"
+
+#define PROGRAM_VERSION "0.1.0"
+#define EXIT_USAGE 2
+
+enum action {
+	ACTION_LAUNCH,
+	ACTION_HELP,
+	ACTION_VERSION,
+};
+
+struct options {
+	enum action action;
+	char **arguments; /* as given, without the program's name */
+	char **command;	  /* set if there is a `--`, even when parsing fails */
+	const char *output, *summary;
+	struct filter_builder filter;
+	bool filtered;
+	enum probes probes;
+	bool quiet, verbose;
+	const char *recorder_socket; /* we are the elevated half of another bpftrace-py */
+};
+
+int options_parse(struct options *options, int argc, char **argv, struct error *error);
+
+void options_print_help(void);

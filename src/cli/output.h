@@ -1,0 +1,25 @@
+/* The files that a launch writes. They are opened first, so that a bad path stops it early. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/error.h"
+#include "portable.h"
+
+struct output {
+	char path[PATH_MAX];
+	int fd;
+	bool created;
+};
+
+/* What is in the file stays there until the recorder has something to put in its place. */
+int output_open(struct output *output, const char *path, const char *option, struct error *error);
+
+/* NAME-TIME.pftrace in the working directory, named after the command and never an existing file.
+ */
+int output_create_default(struct output *output, char *const *command, struct error *error);
+
+bool output_same_file(const struct output *a, const struct output *b);
+
+/* Removes the file if we made it and it is still empty. */
+void output_close(struct output *output);

@@ -1,0 +1,42 @@
+#include "cli/units.h"
+
+#include <stdio.h>
+
+struct amount units_count(u64 count, const char *one, const char *many)
+{
+	struct amount amount;
+	char digits[24];
+	int length = snprintf(digits, sizeof(digits), "%llu", count), at = 0;
+
+	for (int i = 0; i < length; i++) {
+		if (i && (length - i) % 3 == 0)
+			amount.text[at++] = ',';
+		amount.text[at++] = digits[i];
+	}
+	snprintf(amount.text + at, sizeof(amount.text) - at, " %s", count == 1 ? one : many);
+	return amount;
+}
+
+struct amount units_bytes(u64 bytes)
+{
+	static const char *const units[] = { "bytes", "kB", "MB", "GB", "TB" };
+	struct amount amount;
+	double value = (double)bytes;
+	size_t unit = 0;
+
+	for (; value >= 1000 && unit + 1 < ARRAY_SIZE(units); unit++)
+		value /= 1000;
+	snprintf(amount.text, sizeof(amount.text), "%.*f %s", unit ? 1 : 0, value, units[unit]);
+	return amount;
+}
+
+struct amount units_duration(u64 ns)
+{
+	struct amount amount;
+
+	if (ns < 1000000000)
+		snprintf(amount.text, sizeof(amount.text), "%llu ms", ns / 1000000);
+	else
+		snprintf(amount.text, sizeof(amount.text), "%.1f s", (double)ns / 1e9);
+	return amount;
+}

@@ -1,0 +1,33 @@
+/* A filter expression as a tree. Private to this room. */
+#pragma once
+
+#include "base/cleanup.h"
+#include "base/error.h"
+#include "portable.h"
+
+enum node_kind {
+	NODE_AND,
+	NODE_OR,
+	NODE_NOT,
+	NODE_ORIGIN,
+	NODE_MODULE,
+	NODE_FILE,
+	NODE_FUNC,
+	NODE_DEPTH,
+};
+
+struct node {
+	enum node_kind kind;
+	const char *start, *end; /* in the expression, for messages */
+	struct node *left, *right;
+	char *pattern;
+	u32 number; /* a mask of origins, or the greatest depth */
+};
+
+int expression_parse(const char *text, struct node **tree, struct error *error);
+void expression_free(struct node *tree);
+DEFINE_CLEANUP(struct node, expression_free)
+
+/* Describes a fault, with a caret under the part of `text` from `start` to `end`. */
+int expression_fault(struct error *error, const char *text, const char *start, const char *end,
+		     const char *problem);

@@ -1,0 +1,151 @@
+/*
+ * Each node is compiled knowing where to go on either outcome, last operand first, and returns
+ * where to enter it. So and, or and not need no tests of their own.
+ */
+#include "filter/filter.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "filter/expression.h"
+
+struct compiler {
+	struct filter_builder *builder;
+	const struct node *fault;
+	const char *problem;
+};
+
+struct exits {
+	u32 if_true, if_false;
+};
+
+void filter_init(struct filter_builder *builder)
+{
+	*builder = (struct filter_builder){
+		.filter = { .start = FILTER_ACCEPT, .max_depth = FILTER_NO_DEPTH },
+		.tests = FILTER_FIRST_TEST,
+	};
+}
+
+static u32 refuse(struct compiler *c, const struct node *node, const char *problem)
+{
+	if (!c->fault) {
+		c->fault = node;
+		c->problem = problem;
+	}
+	return FILTER_REJECT;
+}
+
+static u32 add_test(struct compiler *c, const struct node *node, enum filter_subject subject,
+		    u32 operand, struct exits to)
+{
+	struct filter_builder *b = c->builder;
+
+	if (b->tests == FILTER_TESTS)
+		return refuse(c, node, "too many comparisons; join some with a wildcard");
+	b->filter.tests[b->tests] =
+		(struct filter_test){ subject, operand, to.if_true, to.if_false };
+	return b->tests++;
+}
+
+static u32 add_glob(struct compiler *c, const struct node *node, enum filter_subject subject,
+		    const char *pattern, struct exits to)
+{
+	struct filter_builder *b = c->builder;
+	size_t size = strlen(pattern) + 1, offset = b->pattern_bytes;
+
+	if (size > FILTER_PATTERN_BYTES - offset)
+		return refuse(c, node,
+			      "the patterns are too long together; shorten some with a wildcard");
+	memcpy(b->filter.patterns + offset, pattern, size);
+	b->pattern_bytes += size;
+	return add_test(c, node, subject, offset, to);
+}
+
+static u32 compile_module(struct compiler *c, const struct node *node, struct exits to)
+{
+	int size = (int)strlen(node->pattern);
+
+	if (size > 2 && !strcmp(node->pattern + size - 2, ".*"))
+		size -= 2;
+
+	AUTO_FREE char *itself = must_format("%.*s", size, node->pattern);
+	AUTO_FREE char *below = must_format("%s.*", itself);
+
+	to.if_false = add_glob(c, node, SUBJECT_MODULE, below, to);
+	return add_glob(c, node, SUBJECT_MODULE, itself, to);
+}
+
+static u32 compile_file(struct compiler *c, const struct node *node, struct exits to)
+{
+	const char *pattern = node->pattern;
+
+	while (!strncmp(pattern, "./", 2))
+		pattern += 2;
+	if (*pattern != '/' && *pattern != '*') {
+		AUTO_FREE char *anywhere = must_format("*/%s", pattern);
+
+		to.if_false = add_glob(c, node, SUBJECT_FILE, anywhere, to);
+	}
+	return add_glob(c, node, SUBJECT_FILE, pattern, to);
+}
+
+static u32 compile_func(struct compiler *c, const struct node *node, struct exits to)
+{
+	const char *dot = strrchr(node->pattern, '.');
+
+	if (dot) {
+		struct exits plain = { add_glob(c, node, SUBJECT_NAME, dot + 1, to), to.if_false };
+
+		c->builder->names_a_class = true;
+		to.if_false = add_test(c, node, SUBJECT_FLAGS, FLAG_UNQUALIFIED, plain);
+	} else {
+		to.if_false = add_glob(c, node, SUBJECT_PLAIN_NAME, node->pattern, to);
+	}
+	return add_glob(c, node, SUBJECT_NAME, node->pattern, to);
+}
+
+/* `top` holds while only `and` lies between the node and the root. */
+static u32 compile(struct compiler *c, const struct node *node, struct exits to, bool top)
+{
+	switch (node->kind) {
+	case NODE_AND:
+		to.if_true = compile(c, node->right, to, top);
+		return compile(c, node->left, to, top);
+	case NODE_OR:
+		to.if_false = compile(c, node->right, to, false);
+		return compile(c, node->left, to, false);
+	case NODE_NOT:
+		return compile(c, node->left, (struct exits){ to.if_false, to.if_true }, false);
+	case NODE_ORIGIN:
+		return add_test(c, node, SUBJECT_FLAGS, node->number, to);
+	case NODE_MODULE:
+		return compile_module(c, node, to);
+	case NODE_FILE:
+		return compile_file(c, node, to);
+	case NODE_FUNC:
+		return compile_func(c, node, to);
+	case NODE_DEPTH:
+		break;
+	}
+	if (!top)
+		return refuse(c, node,
+			      "depth can only be joined to the rest with `and` or a comma");
+	c->builder->filter.max_depth = MIN(c->builder->filter.max_depth, node->number);
+	return to.if_true;
+}
+
+int filter_add(struct filter_builder *builder, const char *expression, struct error *error)
+{
+	CLEANUP(expression_free_p) struct node *tree = NULL;
+	struct compiler c = { .builder = builder };
+	int result = expression_parse(expression, &tree, error);
+
+	if (result < 0)
+		return result;
+	builder->filter.start =
+		compile(&c, tree, (struct exits){ builder->filter.start, FILTER_REJECT }, true);
+	if (c.fault)
+		return expression_fault(error, expression, c.fault->start, c.fault->end, c.problem);
+	return 0;
+}

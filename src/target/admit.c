@@ -1,0 +1,203 @@
+#include "target/admit.h"
+
+#include <bpf/bpf.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "base/system.h"
+
+#define MAX_LOADER_CALLS 20000
+
+static bool is_program_call(u64 number)
+{
+	switch (number) {
+#ifdef SYS_fork
+	case SYS_fork:
+	case SYS_vfork:
+#endif
+	case SYS_clone:
+	case SYS_clone3:
+	case SYS_execve:
+	case SYS_execveat:
+	case SYS_ptrace:
+		return true;
+	default:
+		return false;
+	}
+}
+
+/*
+ * Steps until the libraries are loaded and relocated. glibc's loader has finished when a call comes
+ * from outside it. musl's is libc itself, but its last act is to protect the executable's
+ * relocations. A static executable has no loader.
+ */
+static int run_loader(struct tracee *tracee)
+{
+	CLEANUP(mappings_clear) struct mappings mappings = { 0 };
+	char executable[PATH_MAX] = "", link[32];
+	int result = mappings_read(tracee->pid, &mappings);
+	const struct mapping *loader = mappings_find(&mappings, tracee->call.instruction_pointer);
+
+	snprintf(link, sizeof(link), "/proc/%d/exe", tracee->pid);
+	if (result < 0 || readlink(link, executable, sizeof(executable) - 1) < 0)
+		return -ESRCH;
+	if (!loader || !strcmp(loader->path, executable))
+		return 0;
+
+	for (int i = 0; i < MAX_LOADER_CALLS && result >= 0; i++) {
+		const struct mapping *changed =
+			mappings_find(&mappings, tracee->call.entry.args[0]);
+
+		if (mappings_find(&mappings, tracee->call.instruction_pointer) != loader ||
+		    is_program_call(tracee->call.entry.nr) ||
+		    (tracee->call.entry.nr == SYS_mprotect && changed &&
+		     !strcmp(changed->path, executable)))
+			break;
+		result = tracee_step(tracee);
+		if (result >= 0)
+			result = tracee_step(tracee);
+	}
+	return result;
+}
+
+/* Code that the JIT compiles fires no probes. */
+static bool asks_for_jit(pid_t pid)
+{
+	static const char name[] = "PYTHON_JIT=";
+	int fd = proc_open(pid, "environ", O_RDONLY);
+	AUTO_FCLOSE FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	AUTO_FREE char *entry = NULL;
+	size_t capacity = 0;
+
+	while (file && getdelim(&entry, &capacity, '\0', file) > 0) {
+		if (!strncmp(entry, name, strlen(name)))
+			return entry[strlen(name)] && entry[strlen(name)] != '0';
+	}
+	return false;
+}
+
+static int try_native(struct admitter *admitter, pid_t pid, const struct object *object,
+		      struct error *error)
+{
+	if (object->python->no_native)
+		return error_set(error, -ENOTSUP, "%s", object->python->no_native);
+	if (asks_for_jit(pid) && object->python->layout.minor >= 13)
+		return error_set(error, -ENOTSUP,
+				 "PYTHON_JIT is set, and compiled code fires no probes");
+	return native_arm(admitter->native, pid, object, error);
+}
+
+/* Returns the source that the process is now on; if none, `error` says why. */
+static enum source connect_source(struct admitter *admitter, struct tracee *tracee,
+				  const struct mappings *mappings, const struct program *program,
+				  struct error *error)
+{
+	const struct object *object = program->python.object;
+	struct error why;
+
+	if (!object->python->supported)
+		return error_set(
+			error, SOURCE_NONE,
+			"only CPython 3.8 to 3.15 can be traced. Run the program on one of those");
+	if (!tracee->saw_our_stop)
+		return error_set(
+			error, SOURCE_NONE,
+			"something sent it SIGCONT as it started, so it got away. Run it again");
+	if (admitter->probes != PROBES_BRIDGE &&
+	    try_native(admitter, tracee->pid, object, &why) >= 0)
+		return SOURCE_NATIVE;
+	if (admitter->probes == PROBES_NATIVE)
+		return error_set(
+			error, SOURCE_NONE,
+			"--probes native can't work here: %.300s. Use --probes auto or --probes bridge",
+			why.text);
+	return bridge_load(&admitter->bridge, tracee, mappings, program, error) < 0 ? SOURCE_NONE :
+										      SOURCE_BRIDGE;
+}
+
+static void post(const struct admitter *admitter, pid_t pid, struct admission_record *out)
+{
+	u64 address = (u64)out;
+	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &address, .ctx_size_in = sizeof(address));
+	ssize_t length = proc_read(pid, "cmdline", out->command, sizeof(out->command));
+	char link[32];
+
+	for (ssize_t i = 0; i + 1 < length; i++) {
+		if (!out->command[i])
+			out->command[i] = ' ';
+	}
+	snprintf(link, sizeof(link), "/proc/%d/exe", pid);
+	(void)!readlink(link, out->executable, sizeof(out->executable) - 1);
+	out->record = (struct record){ now_ns(), pid, pid, RECORD_ADMISSION, 0 };
+	bpf_prog_test_run_opts(admitter->bpf->post_admission, &run);
+}
+
+static void set_source(const struct admitter *admitter, u32 pid, enum source source)
+{
+	struct process_state state;
+
+	if (bpf_map_lookup_elem(admitter->bpf->processes, &pid, &state) < 0)
+		return;
+	state.source = source;
+	state.was_native |= source == SOURCE_NATIVE;
+	bpf_map_update_elem(admitter->bpf->processes, &pid, &state, BPF_EXIST);
+}
+
+void admit(struct admitter *admitter, const struct summons *summons, struct tracee *tracee)
+{
+	CLEANUP(mappings_clear) struct mappings mappings = { 0 };
+	struct admission_record out = { 0 };
+	struct error error = { "" };
+	struct program program;
+	int result = run_loader(tracee);
+
+	if (result >= 0)
+		result = mappings_read(tracee->pid, &mappings);
+	if (result < 0) /* it has exited */
+		return;
+
+	result = objects_scan(&admitter->objects, &mappings, &program);
+	if (result < 0) {
+		error_write(&error,
+			    "its files can't be read through /proc: %s. Check the security policy",
+			    strerror(-result));
+	} else if (program.python.object) {
+		out.source = connect_source(admitter, tracee, &mappings, &program, &error);
+		out.plain_names = program.python.object->python->layout.minor < 11;
+		memcpy(out.version, program.python.object->python->version, sizeof(out.version));
+	} else {
+		bpf_map_update_elem(admitter->bpf->other_programs, &summons->file, &summons->pid,
+				    BPF_ANY);
+		return;
+	}
+
+	set_source(admitter, tracee->pid, out.source);
+	snprintf(out.reason, sizeof(out.reason), "%.511s", error.text);
+	/* To run the user's command untraced would only waste their time. None of it has run yet.
+	 */
+	out.ended = !out.source && summons->launched && tracee->saw_our_stop;
+	post(admitter, tracee->pid, &out);
+	if (out.ended)
+		kill(tracee->pid, SIGKILL);
+}
+
+void admit_missed(struct admitter *admitter, const struct summons *summons)
+{
+	CLEANUP(mappings_clear) struct mappings mappings = { 0 };
+	struct admission_record out = {
+		.reason =
+			"it couldn't be held at exec, as happens under a debugger or strace. Run it without one",
+	};
+	struct program program;
+	pid_t pid = (pid_t)summons->pid;
+
+	if (mappings_read(pid, &mappings) < 0 ||
+	    objects_scan(&admitter->objects, &mappings, &program) < 0 || !program.python.object)
+		return;
+	memcpy(out.version, program.python.object->python->version, sizeof(out.version));
+	post(admitter, pid, &out);
+}

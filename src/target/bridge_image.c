@@ -1,0 +1,98 @@
+#include "target/bridge_image.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/system.h"
+
+#ifndef MFD_EXEC
+#define MFD_EXEC 0x10
+#endif
+
+#define SEMAPHORE_SHIFT 32
+
+extern const u8 bridge_bytes[], bridge_bytes_end[];
+__asm__(".pushsection .rodata\n"
+	"bridge_bytes: .incbin \"" BRIDGE_FILE "\"\n"
+	"bridge_bytes_end:\n"
+	".popsection");
+
+/* Sealed, because every traced process maps this one file and none may change another's code. */
+static int create_memfd(void)
+{
+	const char *name = "bpftrace-py-bridge";
+	AUTO_CLOSE int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | MFD_EXEC);
+
+	if (fd < 0 && errno == EINVAL) /* before Linux 6.3 */
+		fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (fd < 0 || write_all(fd, bridge_bytes, (u64)bridge_bytes_end - (u64)bridge_bytes) < 0 ||
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
+		return error_errno();
+	return TAKE_FD(fd);
+}
+
+static int read_landmarks(struct bridge_image *image, struct probe *probe)
+{
+	CLEANUP(elf_file_close_p) struct elf_file *file = NULL;
+
+	if (elf_file_open(image->fd, &file) < 0 ||
+	    usdt_find(file, "bpftrace_py", "message", 2, probe, 1) != 1)
+		return -ENOEXEC;
+	image->start = elf_file_symbol(file, "bridge_start");
+	image->setup = elf_file_symbol(file, "bridge_exported_setup");
+	image->data = elf_file_symbol(file, "bridge_data");
+	image->end = elf_file_symbol(file, "bridge_end");
+	return image->start && image->setup && image->data && image->end ? 0 : -ENOEXEC;
+}
+
+/* For every process: only those that we hand the memfd to, and their forks, can map it. */
+static int open_event(int memfd, const struct probe *probe)
+{
+	AUTO_FCLOSE FILE *file = fopen("/sys/bus/event_source/devices/uprobe/type", "re");
+	char type[16], path[32];
+
+	if (!file || !fgets(type, sizeof(type), file))
+		return -EOPNOTSUPP;
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", memfd);
+
+	struct perf_event_attr attr = {
+		.type = strtoul(type, NULL, 10),
+		.config = probe->semaphore_offset << SEMAPHORE_SHIFT,
+		.uprobe_path = (u64)path,
+		.probe_offset = probe->offset,
+	};
+
+	return uprobe_open_event(&attr, -1);
+}
+
+int bridge_image_create(struct bridge_image *image, const struct bpf_handles *bpf,
+			struct error *error)
+{
+	struct site site = { .kind = SITE_BRIDGE };
+	struct probe probe;
+
+	image->fd = create_memfd();
+	if (image->fd < 0)
+		return error_set(
+			error, image->fd,
+			"can't make an executable memfd for the bridge: %s. Check that vm.memfd_noexec is below 2",
+			strerror(-image->fd));
+	if (read_landmarks(image, &probe) < 0)
+		return error_set(error, -ENOEXEC,
+				 "the built-in bridge is damaged. Rebuild bpftrace-py");
+
+	memcpy(site.arguments, probe.arguments, sizeof(site.arguments));
+	image->event = open_event(image->fd, &probe);
+	image->link = image->event < 0 ? image->event :
+					 uprobe_link(bpf, bpf->on_bridge_probe, image->event,
+						     BRIDGE_SITE, &site);
+	if (image->link >= 0)
+		return 0;
+	close_fd(&image->fd);
+	close_fd(&image->event);
+	return error_set(
+		error, image->link,
+		"can't set a uprobe: %s. The kernel needs CONFIG_UPROBE_EVENTS, and /sys must be mounted",
+		strerror(-image->link));
+}

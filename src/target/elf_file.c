@@ -1,0 +1,157 @@
+#include "target/elf_file.h"
+
+#include <gelf.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+#define MAX_SEGMENTS 16
+#define MAX_SECTION_BYTES (256 << 20)
+
+#ifdef __x86_64__
+#define OUR_MACHINE EM_X86_64
+#else
+#define OUR_MACHINE EM_AARCH64
+#endif
+
+struct elf_file {
+	int fd;
+	Elf *elf;
+	GElf_Phdr segments[MAX_SEGMENTS];
+	size_t segment_count;
+	struct symbol_table {
+		const Elf64_Sym *symbols;
+		size_t count;
+		const char *names;
+		size_t names_size;
+	} table;
+};
+
+static Elf_Data *section_data(Elf_Scn *section)
+{
+	GElf_Shdr header;
+
+	if (!gelf_getshdr(section, &header) || header.sh_size > MAX_SECTION_BYTES)
+		return NULL;
+
+	Elf_Data *data = elf_getdata(section, NULL);
+
+	return data && data->d_buf ? data : NULL;
+}
+
+Elf_Data *elf_file_section(struct elf_file *file, const char *name, u64 *address)
+{
+	size_t names;
+
+	if (elf_getshdrstrndx(file->elf, &names))
+		return NULL;
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+		GElf_Shdr header;
+		const char *found = gelf_getshdr(section, &header) ?
+					    elf_strptr(file->elf, names, header.sh_name) :
+					    NULL;
+
+		if (!found || strcmp(found, name) != 0)
+			continue;
+		if (address)
+			*address = header.sh_addr;
+		return section_data(section);
+	}
+	return NULL;
+}
+
+static bool load_symbols(struct elf_file *file, const char *symbols_name, const char *names_name)
+{
+	Elf_Data *symbols = elf_file_section(file, symbols_name, NULL);
+	Elf_Data *names = elf_file_section(file, names_name, NULL);
+
+	if (!symbols || symbols->d_type != ELF_T_SYM || symbols->d_size <= sizeof(Elf64_Sym) ||
+	    !names)
+		return false;
+	file->table = (struct symbol_table){ symbols->d_buf, symbols->d_size / sizeof(Elf64_Sym),
+					     names->d_buf, names->d_size };
+	return true;
+}
+
+int elf_file_open(int fd, struct elf_file **result)
+{
+	CLEANUP(elf_file_close_p) struct elf_file *file = must_allocate(sizeof(*file));
+	GElf_Ehdr header;
+	size_t count;
+
+	elf_version(EV_CURRENT);
+	file->fd = fd;
+	/* Read, not mapped: its owner could truncate the file under us. */
+	file->elf = elf_begin(fd, ELF_C_READ, NULL);
+	if (!file->elf || gelf_getclass(file->elf) != ELFCLASS64 ||
+	    !gelf_getehdr(file->elf, &header) || header.e_machine != OUR_MACHINE ||
+	    elf_getphdrnum(file->elf, &count))
+		return -ENOEXEC;
+
+	for (size_t i = 0; i < count && file->segment_count < MAX_SEGMENTS; i++) {
+		GElf_Phdr *segment = &file->segments[file->segment_count];
+
+		if (!gelf_getphdr(file->elf, (int)i, segment))
+			return -ENOEXEC;
+		file->segment_count += segment->p_type == PT_LOAD;
+	}
+	if (!file->segment_count)
+		return -ENOEXEC;
+	if (!load_symbols(file, ".dynsym", ".dynstr"))
+		load_symbols(file, ".symtab", ".strtab");
+	*result = TAKE_POINTER(file);
+	return 0;
+}
+
+void elf_file_close(struct elf_file *file)
+{
+	if (file)
+		elf_end(file->elf);
+	free(file);
+}
+
+u64 elf_file_symbol(struct elf_file *file, const char *name)
+{
+	const struct symbol_table *table = &file->table;
+	size_t size = strlen(name) + 1;
+
+	for (size_t i = 0; i < table->count; i++) {
+		const Elf64_Sym *symbol = &table->symbols[i];
+
+		/* An indirect function's symbol is the address of its resolver. */
+		if (symbol->st_shndx != SHN_UNDEF &&
+		    ELF64_ST_TYPE(symbol->st_info) != STT_GNU_IFUNC &&
+		    symbol->st_name + size <= table->names_size &&
+		    table->names[symbol->st_name] == name[0] &&
+		    !memcmp(table->names + symbol->st_name, name, size))
+			return symbol->st_value;
+	}
+	return 0;
+}
+
+u64 elf_file_base(const struct elf_file *file)
+{
+	return file->segments[0].p_vaddr - file->segments[0].p_offset;
+}
+
+int elf_file_offset(const struct elf_file *file, u64 address, u64 *offset)
+{
+	for (size_t i = 0; i < file->segment_count; i++) {
+		const GElf_Phdr *segment = &file->segments[i];
+
+		if (address - segment->p_vaddr < segment->p_filesz) {
+			*offset = address - segment->p_vaddr + segment->p_offset;
+			return 0;
+		}
+	}
+	return -EFAULT;
+}
+
+int elf_file_read(const struct elf_file *file, u64 address, void *bytes, size_t size)
+{
+	u64 offset;
+
+	if (elf_file_offset(file, address, &offset) < 0)
+		return -EFAULT;
+	return pread(file->fd, bytes, size, (off_t)offset) == (ssize_t)size ? 0 : -EFAULT;
+}

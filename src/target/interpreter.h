@@ -1,0 +1,23 @@
+/* What an ELF file says of the Python in it. */
+#pragma once
+
+#include "target/usdt.h"
+
+#define INTERPRETER_PROBES 16
+
+struct interpreter {
+	char version[24]; /* "3.13.1"; or the name of another Python */
+	bool supported;
+	struct layout layout;
+	u64 runtime;
+
+	const char *no_native; /* why its own probes won't do; NULL if they will */
+	size_t probe_count;
+	struct interpreter_probe {
+		enum site_kind kind;
+		struct probe probe;
+	} probes[INTERPRETER_PROBES];
+};
+
+/* Returns false if the file has no Python in it. */
+bool interpreter_inspect(struct elf_file *file, struct interpreter *interpreter);

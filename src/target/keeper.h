@@ -1,0 +1,25 @@
+/* The keeper: the process that sees to each exec that BPF holds. */
+#pragma once
+
+#include "target/admit.h"
+
+struct keeper_options {
+	enum probes probes;
+	const struct filter *filter;
+	bool cycle_counter;
+};
+
+struct keeper {
+	const struct bpf_handles *bpf;
+	pid_t pid;
+	int socket; /* readable once the keeper has died */
+};
+
+int keeper_start(struct keeper *keeper, const struct bpf_handles *bpf,
+		 const struct keeper_options *options, struct error *error);
+
+/* Call this now and then. It wakes a keeper that someone has stopped. */
+void keeper_check(const struct keeper *keeper);
+
+/* Disarms all probes and lets every process go, whether or not the keeper is still alive. */
+void keeper_stop(struct keeper *keeper);

@@ -1,0 +1,260 @@
+/*
+ * A uprobe for every process would slow each one that maps the interpreter, and one for a single
+ * process leaves its forks paying for a probe that reports nothing. So each process that we arm
+ * gets perf events that its threads and children inherit; the kernel copies them during fork, and
+ * nobody has to wait for us. Only events named in tracefs can be inherited. The BPF program belongs
+ * to the named event, so it is attached once, through an event on ourselves.
+ *
+ * Between a parent and a child with the same inherited events, the scheduler may swap the two sets,
+ * and the first to exit then takes the other's along. Linux 6.12 lets us forbid that. For older
+ * kernels each process also gets events of its own that aren't inherited, as soon as we hear of it.
+ */
+#include "target/native.h"
+
+#include <string.h>
+#include <uthash.h>
+
+#include "base/memory.h"
+#include "target/arch.h"
+#include "target/bridge_image.h"
+#include "target/tracefs.h"
+
+struct events {
+	size_t count;
+	int fds[2 * INTERPRETER_PROBES];
+};
+
+/* An interpreter whose probes have been named. */
+struct binary {
+	const struct object *object;
+	int ids[INTERPRETER_PROBES];
+	struct events anchors;
+	struct binary *next;
+};
+
+/* A process that we armed, and those forked from it. Closing its events ends their copies too. */
+struct family {
+	const struct binary *binary;
+	struct events inherited;
+	size_t members;
+};
+
+struct member {
+	pid_t pid;
+	struct family *family;
+	struct events own;
+	UT_hash_handle hh;
+};
+
+struct native {
+	pthread_mutex_t lock;
+	const struct bpf_handles *bpf;
+	int tracefs;
+	char group[64];
+	u32 sites;
+	struct binary *binaries;
+	struct member *members;
+};
+
+struct native *native_new(const struct bpf_handles *bpf)
+{
+	struct native *native = must_allocate(sizeof(*native));
+
+	*native = (struct native){ .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .bpf = bpf,
+				   .tracefs = -1,
+				   .sites = BRIDGE_SITE + 1 };
+	return native;
+}
+
+static int events_keep(struct events *events, int fd)
+{
+	if (fd >= 0)
+		events->fds[events->count++] = fd;
+	return fd;
+}
+
+static void events_close(struct events *events)
+{
+	while (events->count)
+		close(events->fds[--events->count]);
+}
+
+static int open_event(int id, pid_t pid, bool inherit)
+{
+	struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
+					.config = id,
+					.inherit = inherit };
+
+	if (inherit) { /* An event that is read in its samples is never swapped. */
+		attr.sample_type = PERF_SAMPLE_READ | PERF_SAMPLE_TID;
+
+		int fd = uprobe_open_event(&attr, pid);
+
+		if (fd != -EINVAL)
+			return fd;
+		attr.sample_type = 0;
+	}
+	return uprobe_open_event(&attr, pid);
+}
+
+static int events_open(struct events *events, const struct binary *binary, pid_t pid, bool inherit)
+{
+	for (size_t i = 0; i < binary->object->python->probe_count; i++) {
+		int fd = events_keep(events, open_event(binary->ids[i], pid, inherit));
+
+		if (fd < 0)
+			return fd;
+	}
+	return 0;
+}
+
+static int name_probe(struct native *native, struct binary *binary, size_t index)
+{
+	const struct interpreter *python = binary->object->python;
+	const struct probe *probe = &python->probes[index].probe;
+	struct site site = {
+		.kind = python->probes[index].kind,
+		.ip_reg = arch_ip_register(),
+		.runtime = (s64)(python->runtime - probe->address),
+		.layout = python->layout,
+	};
+	u32 number = native->sites++;
+
+	if (number >= MAX_SITES)
+		return -E2BIG;
+	memcpy(site.arguments, probe->arguments, sizeof(site.arguments));
+
+	int id = tracefs_define(native->tracefs, native->group, number, binary->object->fd, probe);
+	int event = id < 0 ? id : events_keep(&binary->anchors, open_event(id, getpid(), false));
+
+	if (event < 0)
+		return event;
+	binary->ids[index] = id;
+	return events_keep(&binary->anchors, uprobe_link(native->bpf, native->bpf->on_native_probe,
+							 event, number, &site));
+}
+
+static int find_binary(struct native *native, const struct object *object, struct binary **found)
+{
+	for (*found = native->binaries; *found; *found = (*found)->next) {
+		if ((*found)->object == object)
+			return 0;
+	}
+	if (native->tracefs < 0) {
+		native->tracefs = tracefs_open();
+		tracefs_new_group(native->group, sizeof(native->group));
+	}
+	if (native->tracefs < 0)
+		return native->tracefs;
+
+	AUTO_FREE struct binary *binary = must_allocate(sizeof(*binary));
+
+	binary->object = object;
+	for (size_t i = 0; i < object->python->probe_count; i++) {
+		int result = name_probe(native, binary, i);
+
+		if (result < 0) {
+			events_close(&binary->anchors);
+			return result;
+		}
+	}
+	binary->next = native->binaries;
+	*found = native->binaries = TAKE_POINTER(binary);
+	return 0;
+}
+
+static void leave(struct native *native, pid_t pid)
+{
+	struct member *member;
+
+	HASH_FIND_INT(native->members, &pid, member);
+	if (!member)
+		return;
+	HASH_DEL(native->members, member);
+	events_close(&member->own);
+	if (!--member->family->members) {
+		events_close(&member->family->inherited);
+		free(member->family);
+	}
+	free(member);
+}
+
+static int join(struct native *native, pid_t pid, struct family *family)
+{
+	struct member *member = must_allocate(sizeof(*member));
+
+	*member = (struct member){ .pid = pid, .family = family };
+	family->members++;
+
+	/* Before its old events go, so that its breakpoints needn't be taken out and put back. */
+	int result = events_open(&member->own, family->binary, pid, false);
+
+	leave(native, pid);
+	HASH_ADD_INT(native->members, pid, member);
+	return result;
+}
+
+static int arm(struct native *native, pid_t pid, const struct object *object)
+{
+	struct binary *binary;
+	int result = find_binary(native, object, &binary);
+
+	if (result < 0)
+		return result;
+
+	struct family *family = must_allocate(sizeof(*family));
+
+	family->binary = binary;
+	result = join(native, pid, family);
+	if (result >= 0)
+		result = events_open(&family->inherited, binary, pid, true);
+	if (result < 0)
+		leave(native, pid);
+	return result;
+}
+
+int native_arm(struct native *native, pid_t pid, const struct object *object, struct error *error)
+{
+	pthread_mutex_lock(&native->lock);
+
+	int result = arm(native, pid, object);
+
+	pthread_mutex_unlock(&native->lock);
+	if (result < 0)
+		return error_set(error, result,
+				 "the kernel refused to arm its probes through tracefs (%s)",
+				 strerror(-result));
+	return 0;
+}
+
+void native_forked(struct native *native, pid_t parent, pid_t child)
+{
+	struct member *member;
+
+	pthread_mutex_lock(&native->lock);
+	HASH_FIND_INT(native->members, &parent, member);
+	/* If this fails it has gone already, or has its inherited events alone. */
+	if (member)
+		join(native, child, member->family);
+	pthread_mutex_unlock(&native->lock);
+}
+
+void native_exited(struct native *native, pid_t pid)
+{
+	pthread_mutex_lock(&native->lock);
+	leave(native, pid);
+	pthread_mutex_unlock(&native->lock);
+}
+
+void native_stop(struct native *native)
+{
+	/* Stays locked, so that no thread arms anything afterwards. */
+	pthread_mutex_lock(&native->lock);
+	while (native->members)
+		leave(native, native->members->pid);
+	for (struct binary *binary = native->binaries; binary; binary = binary->next)
+		events_close(&binary->anchors);
+	if (native->tracefs >= 0)
+		tracefs_sweep(native->tracefs, native->group);
+}

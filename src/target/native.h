@@ -1,0 +1,19 @@
+/* Arms CPython's own probes in chosen processes, and in whatever those fork. Safe from any thread.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "target/objects.h"
+#include "target/uprobe.h"
+
+struct native;
+
+struct native *native_new(const struct bpf_handles *bpf);
+
+/* Disarms everything. No call may follow, so the memory isn't freed. */
+void native_stop(struct native *native);
+
+int native_arm(struct native *native, pid_t pid, const struct object *object, struct error *error);
+
+void native_forked(struct native *native, pid_t parent, pid_t child);
+void native_exited(struct native *native, pid_t pid);

@@ -1,0 +1,108 @@
+#include "target/objects.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <uthash.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+
+struct object_entry {
+	struct object_key {
+		u64 device, inode, size, seconds, nanoseconds;
+	} key;
+	struct object object;
+	UT_hash_handle hh;
+};
+
+static void inspect(struct object *object, int *fd)
+{
+	CLEANUP(elf_file_close_p) struct elf_file *file = NULL;
+	AUTO_FREE struct interpreter *python = must_allocate(sizeof(*python));
+
+	if (elf_file_open(*fd, &file) < 0)
+		return;
+	if (interpreter_inspect(file, python))
+		object->python = TAKE_POINTER(python);
+	/* Before glibc 2.34 the first is in libpthread. */
+	object->libc = elf_file_symbol(file, "pthread_key_create") ||
+		       elf_file_symbol(file, "__libc_start_main");
+	if (object->python || object->libc) {
+		object->file = TAKE_POINTER(file);
+		object->fd = TAKE_FD(*fd);
+	}
+}
+
+static int find_object(struct objects *objects, pid_t pid, const struct mapping *code,
+		       struct object **object)
+{
+	AUTO_CLOSE int fd = mapping_open(pid, code->start, code->end, O_RDONLY);
+	struct object_entry *entry;
+	struct stat file;
+
+	if (fd < 0)
+		return fd;
+	if (fstat(fd, &file) < 0)
+		return error_errno();
+
+	struct object_key key = { file.st_dev, file.st_ino, file.st_size, file.st_ctim.tv_sec,
+				  file.st_ctim.tv_nsec };
+
+	pthread_mutex_lock(&objects->lock);
+	HASH_FIND(hh, objects->entries, &key, sizeof(key), entry);
+	if (!entry) {
+		entry = must_allocate(sizeof(*entry));
+		entry->key = key;
+		inspect(&entry->object, &fd);
+		HASH_ADD(hh, objects->entries, key, sizeof(key), entry);
+	}
+	pthread_mutex_unlock(&objects->lock);
+	*object = &entry->object;
+	return 0;
+}
+
+int objects_scan(struct objects *objects, const struct mappings *mappings, struct program *program)
+{
+	const struct mapping *previous = NULL;
+
+	*program = (struct program){ 0 };
+	for (size_t i = 0; i < mappings->count; i++) {
+		struct loaded loaded = { .code = &mappings->entries[i] };
+		const struct mapping *first = mappings_object(mappings, loaded.code);
+
+		if (!first || first == previous)
+			continue;
+		previous = first;
+
+		int result = find_object(objects, mappings->pid, loaded.code, &loaded.object);
+
+		if (result < 0)
+			return result;
+		if (!loaded.object->file)
+			continue;
+		loaded.bias = first->start - elf_file_base(loaded.object->file);
+		/* Some executables have Python built in and link to libpython too. Theirs is used.
+		 */
+		if (loaded.object->python && !program->python.object)
+			program->python = loaded;
+		if (loaded.object->libc && program->libc_count < LOADED_LIBCS)
+			program->libcs[program->libc_count++] = loaded;
+	}
+	return 0;
+}
+
+static u64 loaded_symbol(const struct loaded *loaded, const char *name)
+{
+	u64 address = elf_file_symbol(loaded->object->file, name);
+
+	return address ? address + loaded->bias : 0;
+}
+
+u64 program_symbol(const struct program *program, const char *name)
+{
+	u64 address = loaded_symbol(&program->python, name);
+
+	for (size_t i = 0; !address && i < program->libc_count; i++)
+		address = loaded_symbol(&program->libcs[i], name);
+	return address;
+}

@@ -1,0 +1,40 @@
+/* The ELF files that processes map, each read once however many processes map it. */
+#pragma once
+
+#include <pthread.h>
+
+#include "target/interpreter.h"
+#include "target/mappings.h"
+
+struct object {
+	int fd;
+	struct elf_file *file; /* open while `python` or `libc` is set */
+	struct interpreter *python;
+	bool libc; /* has functions of libc's that the bridge needs */
+};
+
+struct objects {
+	pthread_mutex_t lock;
+	struct object_entry *entries;
+};
+
+/* An object, as one process maps it. */
+struct loaded {
+	struct object *object;
+	const struct mapping *code;
+	u64 bias; /* from the file's addresses to the process's */
+};
+
+#define LOADED_LIBCS 4
+
+struct program {
+	struct loaded python; /* its object is NULL if there is none */
+	struct loaded libcs[LOADED_LIBCS];
+	size_t libc_count;
+};
+
+/* Finds the interpreter and libc by what the process maps. The result points into `mappings`. */
+int objects_scan(struct objects *objects, const struct mappings *mappings, struct program *program);
+
+/* A symbol's address in the process, or 0. */
+u64 program_symbol(const struct program *program, const char *name);

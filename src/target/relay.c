@@ -1,0 +1,121 @@
+/*
+ * A signal sent to us alone must be passed on. One sent to our process group, by the terminal, a
+ * shell or timeout(1), has reached the command already, and a second would cut its clean-up short.
+ * Nothing in a signal says which it was, so a witness in the same group is asked whether it got
+ * one.
+ */
+#include "target/relay.h"
+
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+#include "base/system.h"
+
+static sigset_t relayed_signals(void)
+{
+	static const int signals[] = { SIGHUP,	SIGINT,	 SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
+				       SIGALRM, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGCHLD };
+	sigset_t set;
+
+	sigemptyset(&set);
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+		sigaddset(&set, signals[i]);
+	return set;
+}
+
+static sigset_t only(int signal)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	sigaddset(&set, signal);
+	return set;
+}
+
+void relay_block_signals(sigset_t *original)
+{
+	sigset_t set = relayed_signals();
+
+	sigaddset(&set, SIGPIPE);
+	sigprocmask(SIG_BLOCK, &set, original);
+}
+
+static _Noreturn void bear_witness(int socket)
+{
+	int signal;
+
+	prctl(PR_SET_NAME, "bpy-witness");
+	close_others(0, &socket, 1);
+	while (TEMP_FAILURE_RETRY(read(socket, &signal, sizeof(signal))) == sizeof(signal)) {
+		sigset_t set = only(signal);
+		bool got = sigtimedwait(&set, NULL, &(struct timespec){ 0 }) == signal;
+
+		write_all(socket, &got, sizeof(got));
+	}
+	_exit(0);
+}
+
+/* The kernel signals a group's newest member first, so the witness has it before we do. */
+static bool group_got(int witness, int signal)
+{
+	bool got = false;
+
+	if (!write_all(witness, &signal, sizeof(signal)))
+		(void)!TEMP_FAILURE_RETRY(read(witness, &got, sizeof(got)));
+	return got;
+}
+
+static void stop_as(int signal)
+{
+	sigset_t set = only(signal);
+
+	raise(signal);
+	sigprocmask(SIG_UNBLOCK, &set, NULL);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+}
+
+static int relay(pid_t command, int witness)
+{
+	sigset_t set = relayed_signals();
+	bool suspending = false;
+
+	for (;;) {
+		int signal = sigwaitinfo(&set, NULL), status;
+
+		if (signal > 0 && signal != SIGCHLD) {
+			suspending = signal == SIGTSTP || (suspending && signal != SIGCONT);
+			if (!group_got(witness, signal) || getpgid(command) != getpgrp())
+				kill(command, signal);
+		}
+		if (waitpid(command, &status, WNOHANG | WUNTRACED) != command)
+			continue;
+		if (!WIFSTOPPED(status))
+			return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+		/* Whoever sends the command SIGSTOP will continue it, and wouldn't know to wake us.
+		 */
+		if (WSTOPSIG(status) != SIGSTOP)
+			stop_as(WSTOPSIG(status));
+		else if (suspending)
+			stop_as(SIGTSTP);
+	}
+}
+
+int relay_run(pid_t command)
+{
+	int pair[2] = { -1, -1 };
+	pid_t witness =
+		socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ? -1 : fork();
+
+	if (!witness)
+		bear_witness(pair[1]);
+	close_fd(&pair[1]);
+
+	int status = relay(command, pair[0]);
+
+	close_fd(&pair[0]);
+	if (witness > 0)
+		waitpid(witness, NULL, 0);
+	return status;
+}

@@ -1,0 +1,113 @@
+#include "target/tracee.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+#define SYSCALL_STOP (SIGTRAP | 0x80)
+
+int tracee_seize(struct tracee *tracee, pid_t pid)
+{
+	*tracee = (struct tracee){ .pid = pid };
+	/* Without this option, our death at a system call stop would send it SIGTRAP. */
+	if (ptrace(PTRACE_SEIZE, pid, 0, PTRACE_O_TRACESYSGOOD) < 0 ||
+	    ptrace(PTRACE_INTERRUPT, pid, 0, 0) < 0)
+		return error_errno();
+	return 0;
+}
+
+/* Returns the stop's code. It is left uncollected, so that our death doesn't lose a signal. */
+static int wait_for_stop(const struct tracee *tracee)
+{
+	siginfo_t info;
+
+	if (TEMP_FAILURE_RETRY(
+		    waitid(P_PID, tracee->pid, &info, WSTOPPED | WEXITED | WNOWAIT | __WALL)))
+		return -ESRCH;
+	if (info.si_code == CLD_TRAPPED)
+		return info.si_status;
+	waitid(P_PID, tracee->pid, &info, WEXITED | __WALL); /* passes the death on to its parent */
+	return -ESRCH;
+}
+
+/* Returns the signal to deliver, or 0 if it is one of ours. */
+static int sort_signal(struct tracee *tracee, int signal)
+{
+	siginfo_t info;
+
+	if (signal == SIGCONT && tracee->owes_continue) {
+		tracee->owes_continue = false;
+		return 0;
+	}
+	if (signal != SIGSTOP || tracee->saw_our_stop ||
+	    ptrace(PTRACE_GETSIGINFO, tracee->pid, 0, &info) < 0 || info.si_code != SI_KERNEL)
+		return signal;
+	tracee->saw_our_stop = true;
+	return 0;
+}
+
+static int resume(struct tracee *tracee, int stop)
+{
+	int signal = stop & 0xff;
+
+	if (stop >> 8 != PTRACE_EVENT_STOP)
+		return (int)ptrace(PTRACE_SYSCALL, tracee->pid, 0,
+				   (long)sort_signal(tracee, signal));
+	if (signal == SIGSTOP && !tracee->saw_our_stop) {
+		/* We came too late to swallow it. */
+		tracee->saw_our_stop = tracee->owes_continue = true;
+		kill(tracee->pid, SIGCONT);
+	} else if (signal != SIGTRAP) {
+		/* Someone has stopped it, and it stays so until they continue it. */
+		return (int)ptrace(PTRACE_LISTEN, tracee->pid, 0, 0);
+	}
+	return (int)ptrace(PTRACE_SYSCALL, tracee->pid, 0, 0);
+}
+
+int tracee_start(struct tracee *tracee)
+{
+	int stop;
+
+	while ((stop = wait_for_stop(tracee)) != SYSCALL_STOP) {
+		/* A failure to resume means that it was killed, which the next wait reports. */
+		if (stop < 0 || (resume(tracee, stop) < 0 && errno != ESRCH))
+			return -ESRCH;
+	}
+	if (ptrace(PTRACE_GET_SYSCALL_INFO, tracee->pid, sizeof(tracee->call), &tracee->call) < 0)
+		return error_errno();
+	return 0;
+}
+
+int tracee_step(struct tracee *tracee)
+{
+	ptrace(PTRACE_SYSCALL, tracee->pid, 0, 0);
+	return tracee_start(tracee);
+}
+
+void tracee_release(struct tracee *tracee)
+{
+	ptrace(PTRACE_DETACH, tracee->pid, 0, 0);
+}
+
+static int transferred(ssize_t done, size_t size)
+{
+	return done == (ssize_t)size ? 0 : done < 0 ? error_errno() : -EFAULT;
+}
+
+int tracee_read(const struct tracee *tracee, u64 address, void *bytes, size_t size)
+{
+	struct iovec here = { bytes, size }, there = { (void *)address, size };
+
+	return transferred(process_vm_readv(tracee->pid, &here, 1, &there, 1, 0), size);
+}
+
+int tracee_write(const struct tracee *tracee, u64 address, const void *bytes, size_t size)
+{
+	struct iovec here = { (void *)bytes, size }, there = { (void *)address, size };
+
+	return transferred(process_vm_writev(tracee->pid, &here, 1, &there, 1, 0), size);
+}

@@ -1,0 +1,28 @@
+#include "target/uprobe.h"
+
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+int uprobe_open_event(struct perf_event_attr *attr, pid_t pid)
+{
+	attr->size = sizeof(*attr);
+
+	/* An event for every process has to name a CPU, but its BPF program runs on all of them. */
+	int fd = (int)syscall(SYS_perf_event_open, attr, pid, pid < 0 ? 0 : -1, -1,
+			      PERF_FLAG_FD_CLOEXEC);
+
+	return fd < 0 ? error_errno() : fd;
+}
+
+int uprobe_link(const struct bpf_handles *bpf, int program, int event, u32 index,
+		const struct site *site)
+{
+	LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = index);
+	int result = bpf_map_update_elem(bpf->sites, &index, site, BPF_ANY);
+
+	return result < 0 ? result : bpf_link_create(program, event, BPF_PERF_EVENT, &options);
+}

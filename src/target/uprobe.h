@@ -1,0 +1,21 @@
+/* Ties BPF programs to probe sites. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <sys/types.h>
+
+#include "records.h"
+
+/* The descriptors of a capture's BPF objects that the target room uses. */
+struct bpf_handles {
+	int processes, held, other_programs, sites, summonses; /* maps */
+	int on_native_probe, on_bridge_probe, post_admission;  /* programs */
+	struct shared *shared;
+};
+
+int uprobe_open_event(struct perf_event_attr *attr, pid_t pid);
+
+/* Runs `program` on the event's hits, with `site` as sites[index]. Returns the link's descriptor.
+ */
+int uprobe_link(const struct bpf_handles *bpf, int program, int event, u32 index,
+		const struct site *site);

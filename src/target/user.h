@@ -1,0 +1,26 @@
+/* The person behind sudo, for whom the command runs and files are written. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+#include "portable.h"
+
+struct user {
+	bool behind_sudo; /* else we are that person already, and these functions do nothing */
+	uid_t uid;
+	gid_t gid;
+	gid_t *groups;
+	int group_count;
+	char *name, *home, *shell; /* NULL for a uid without an account */
+};
+
+int user_find(struct user *user, struct error *error);
+void user_clear(struct user *user);
+
+/* Takes on the user's access to files, until user_resume_root(). */
+int user_borrow(const struct user *user);
+void user_resume_root(const struct user *user);
+
+/* For good, with the environment that sudo changed put back as far as it can be known. */
+int user_become(const struct user *user);

@@ -1,0 +1,351 @@
+/*
+ * Each thread is a packet sequence of its own, with its track as the default and an incremental
+ * clock, so an event carries only a time delta and the numbers of its name and location. Packets
+ * gather in a buffer, which is deflated into one bundle when it is full or flushed. The file is
+ * valid after every bundle.
+ */
+#include "trace/perfetto.h"
+
+#include <libdeflate.h>
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "trace/perfetto_fields.h"
+#include "trace/protobuf.h"
+
+/* Perfetto wants a bundle under 512 KB. */
+#define BUNDLE_BYTES (256 << 10)
+/* More than any one operation adds: four texts, each of which cleaning may have tripled. */
+#define PACKET_ROOM (16 << 10)
+#define BUNDLE_HEADER_BYTES 16
+#define COMPRESSION_LEVEL 1
+#define DESCRIPTOR_SEQUENCE 1
+
+struct track {
+	u64 time; /* of the last event, or 0 if the sequence hasn't started */
+	u32 sequence;
+	u8 *interned; /* a bit for each symbol */
+	size_t interned_size;
+};
+
+struct writer {
+	struct sink sink;
+	int fd, error;
+	u32 sequences;
+	u64 buffered_calls;
+	struct libdeflate_compressor *compressor;
+	size_t header_size;
+	u8 *end;
+	u8 header[1024];
+	u8 packets[BUNDLE_BYTES + PACKET_ROOM];
+	u8 bundle[BUNDLE_HEADER_BYTES + BUNDLE_BYTES + 2 * PACKET_ROOM];
+};
+
+static struct writer *writer_of(struct sink *sink)
+{
+	return (struct writer *)sink;
+}
+
+static void write_whole(struct writer *w, const u8 *bytes, size_t size)
+{
+	if (w->error)
+		return;
+	w->error = write_all(w->fd, bytes, size);
+	if (!w->error)
+		w->sink.totals.bytes += size;
+	else /* Half a packet helps nobody. A pipe refuses, and that's no worse. */
+		(void)!ftruncate(w->fd, (off_t)w->sink.totals.bytes);
+}
+
+static void write_header(struct writer *w)
+{
+	struct stat file;
+
+	if (!fstat(w->fd, &file) && S_ISREG(file.st_mode) && ftruncate(w->fd, 0) < 0)
+		w->error = error_errno();
+	write_whole(w, w->header, TAKE(w->header_size, 0));
+}
+
+static void write_bundle(struct writer *w)
+{
+	u8 *deflated = w->bundle + BUNDLE_HEADER_BYTES;
+	size_t size = libdeflate_zlib_compress(w->compressor, w->packets, w->end - w->packets,
+					       deflated, sizeof(w->bundle) - BUNDLE_HEADER_BYTES);
+	u8 inner[BUNDLE_HEADER_BYTES], both[BUNDLE_HEADER_BYTES];
+	size_t inner_size = pb_bytes_header(inner, PACKET_COMPRESSED, size) - inner;
+	u8 *end =
+		mempcpy(pb_bytes_header(both, TRACE_PACKET, inner_size + size), inner, inner_size);
+	size_t prefix = end - both;
+
+	write_whole(w, memcpy(deflated - prefix, both, prefix), prefix + size);
+}
+
+static int flush(struct sink *sink)
+{
+	struct writer *w = writer_of(sink);
+
+	if (w->header_size)
+		write_header(w);
+	if (w->end > w->packets && !w->error)
+		write_bundle(w);
+	if (!w->error)
+		sink->totals.calls += w->buffered_calls;
+	w->buffered_calls = 0;
+	w->end = w->packets;
+	return w->error;
+}
+
+INLINE void commit(struct writer *w, u8 *packet, u8 *end)
+{
+	w->end = pb_close(packet, end);
+	if (w->end - w->packets >= BUNDLE_BYTES)
+		flush(&w->sink);
+}
+
+static u8 *put_clock(u8 *out, u32 id, u64 time)
+{
+	u8 *clock = pb_open(out, SNAPSHOT_CLOCK);
+
+	out = pb_number(clock, CLOCK_FIELD_ID, id);
+	out = pb_number(out, CLOCK_FIELD_TIME, time);
+	if (id == CLOCK_ID_SEQUENCE)
+		out = pb_number(out, CLOCK_FIELD_INCREMENTAL, true);
+	return pb_close(clock, out);
+}
+
+/* Processes have odd uuids, threads even ones. */
+static u64 track_uuid(const struct track *track)
+{
+	return 2ULL * track->sequence;
+}
+
+static void describe(struct writer *w, u64 uuid, const struct process_info *process,
+		     const struct thread_info *thread)
+{
+	u8 *packet = pb_open(w->end, TRACE_PACKET);
+	u8 *descriptor = pb_open(pb_number(packet, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE),
+				 PACKET_TRACK_DESCRIPTOR);
+	u8 *task = pb_open(pb_number(descriptor, TRACK_UUID, uuid),
+			   thread ? TRACK_THREAD : TRACK_PROCESS);
+	u8 *out;
+
+	if (thread) {
+		out = pb_number(task, THREAD_PID, process->pid);
+		out = pb_number(out, THREAD_TID, thread->tid);
+		out = pb_string(out, THREAD_NAME, thread->name);
+	} else {
+		out = pb_number(task, PROCESS_PID, process->pid);
+		out = pb_string(out, PROCESS_NAME, process->name);
+	}
+	commit(w, packet, pb_close(descriptor, pb_close(task, out)));
+}
+
+static void describe_process(struct sink *sink, const struct process_info *process)
+{
+	describe(writer_of(sink), 2 * process->serial + 1, process, NULL);
+}
+
+static void describe_track(struct sink *sink, struct track *track, const struct thread_info *thread)
+{
+	describe(writer_of(sink), track_uuid(track), thread->process, thread);
+}
+
+static struct track *open_track(struct sink *sink, const struct thread_info *thread)
+{
+	struct track *track = must_allocate(sizeof(*track));
+
+	track->sequence = ++writer_of(sink)->sequences;
+	describe_track(sink, track, thread);
+	return track;
+}
+
+static void close_track(struct sink *sink, struct track *track)
+{
+	free(track->interned);
+	free(track);
+}
+
+static u8 *put_entry(u8 *out, u32 table, u64 iid, const char *name)
+{
+	u8 *entry = pb_open(out, table);
+
+	return pb_close(entry, pb_string(pb_number(entry, ENTRY_IID, iid), ENTRY_NAME, name));
+}
+
+static void start_sequence(struct writer *w, struct track *track, u64 time)
+{
+	u8 *packet = pb_open(w->end, TRACE_PACKET);
+	u8 *out = pb_number(packet, PACKET_SEQUENCE, track->sequence);
+	u8 *part =
+		pb_open(pb_number(out, PACKET_SEQUENCE_FLAGS, SEQUENCE_CLEARED), PACKET_DEFAULTS);
+	u8 *event =
+		pb_open(pb_number(part, DEFAULTS_CLOCK, CLOCK_ID_SEQUENCE), DEFAULTS_TRACK_EVENT);
+
+	out = pb_close(part,
+		       pb_close(event, pb_number(event, EVENT_DEFAULTS_TRACK, track_uuid(track))));
+
+	part = pb_open(out, PACKET_CLOCK_SNAPSHOT);
+	out = pb_close(
+		part, put_clock(put_clock(part, CLOCK_ID_BOOTTIME, time), CLOCK_ID_SEQUENCE, time));
+
+	out = part = pb_open(out, PACKET_INTERNED_DATA);
+	for (int origin = 0; origin < ORIGIN_COUNT; origin++)
+		out = put_entry(out, INTERNED_CATEGORY, origin + 1, origin_name(origin));
+	track->time = time;
+	commit(w, packet, pb_close(part, out));
+}
+
+/* Opens a packet with its time, and returns its end. */
+INLINE u8 *open_event_packet(struct writer *w, struct track *track, u64 time, u8 **packet)
+{
+	if (__builtin_expect(!track->time, 0))
+		start_sequence(w, track, time);
+	*packet = pb_open(w->end, TRACE_PACKET);
+
+	u8 *out = pb_number(*packet, PACKET_TIMESTAMP, time - track->time);
+
+	track->time = time;
+	out = pb_number(out, PACKET_SEQUENCE, track->sequence);
+	return pb_number(out, PACKET_SEQUENCE_FLAGS, SEQUENCE_NEEDS_STATE);
+}
+
+static u8 *intern(u8 *out, struct track *track, const struct symbol *symbol)
+{
+	AUTO_FREE char *name = must_format("%s (%s)", symbol->name, symbol->module);
+	u8 *data = pb_open(out, PACKET_INTERNED_DATA);
+	u8 *location =
+		pb_open(put_entry(data, INTERNED_NAME, symbol->index + 1, name), INTERNED_LOCATION);
+
+	out = pb_number(location, ENTRY_IID, symbol->index + 1);
+	out = pb_string(out, LOCATION_FILE, symbol->file);
+	out = pb_string(out, LOCATION_FUNCTION, symbol->name);
+	out = pb_number(out, LOCATION_LINE, symbol->line);
+
+	GROW(track->interned, track->interned_size, symbol->index / 8 + 1);
+	track->interned[symbol->index / 8] |= 1 << symbol->index % 8;
+	return pb_close(data, pb_close(location, out));
+}
+
+static void begin(struct sink *sink, struct track *track, u64 time, const struct symbol *symbol)
+{
+	struct writer *w = writer_of(sink);
+	u32 index = symbol->index;
+	u8 *packet, *out = open_event_packet(w, track, time, &packet);
+
+	if (index / 8 >= track->interned_size || !(track->interned[index / 8] & 1 << index % 8))
+		out = intern(out, track, symbol);
+
+	u8 *event = pb_open(out, PACKET_TRACK_EVENT);
+
+	out = pb_number(event, EVENT_TYPE, TYPE_BEGIN);
+	out = pb_number(out, EVENT_CATEGORY_IID, symbol->origin + 1);
+	out = pb_number(out, EVENT_NAME_IID, index + 1);
+	out = pb_number(out, EVENT_LOCATION_IID, index + 1);
+	w->buffered_calls++;
+	commit(w, packet, pb_close(event, out));
+}
+
+static void end(struct sink *sink, struct track *track, u64 time, enum cut cut)
+{
+	static const char *const cuts[] = {
+		[CUT_START] = "start", [CUT_END] = "end", [CUT_BOTH] = "both"
+	};
+	struct writer *w = writer_of(sink);
+	u8 *packet,
+		*event = pb_open(open_event_packet(w, track, time, &packet), PACKET_TRACK_EVENT);
+	u8 *out = pb_number(event, EVENT_TYPE, TYPE_END);
+
+	if (cut) {
+		u8 *annotation = pb_open(out, EVENT_ANNOTATION);
+
+		out = pb_string(annotation, ANNOTATION_NAME, "cut");
+		out = pb_close(annotation, pb_string(out, ANNOTATION_STRING, cuts[cut]));
+	}
+	commit(w, packet, pb_close(event, out));
+}
+
+static u8 *put_count(u8 *out, const char *name, u64 count)
+{
+	u8 *annotation = pb_open(out, EVENT_ANNOTATION);
+
+	out = pb_string(annotation, ANNOTATION_NAME, name);
+	return pb_close(annotation, pb_number(out, ANNOTATION_INT, count));
+}
+
+static void lost(struct sink *sink, struct track *track, const struct loss *loss)
+{
+	struct writer *w = writer_of(sink);
+	u8 *packet, *event = pb_open(open_event_packet(w, track, loss->start, &packet),
+				     PACKET_TRACK_EVENT);
+	u8 *out = pb_number(event, EVENT_TYPE, TYPE_BEGIN);
+
+	out = pb_string(out, EVENT_CATEGORY, "lost");
+	out = pb_string(out, EVENT_NAME, "lost events");
+	out = put_count(put_count(out, "calls", loss->calls), "returns", loss->returns);
+	commit(w, packet, pb_close(event, out));
+	end(sink, track, loss->end, CUT_NONE);
+}
+
+static void destroy(struct sink *sink)
+{
+	libdeflate_free_compressor(writer_of(sink)->compressor);
+	free(sink);
+}
+
+static u8 *put_metadata(u8 *out, const char *name, const char *string, u64 number)
+{
+	u8 *entry = pb_open(out, CHROME_METADATA);
+
+	out = pb_string(entry, METADATA_NAME, name);
+	return pb_close(entry, string ? pb_string(out, METADATA_STRING, string) :
+					pb_number(out, METADATA_INT, number));
+}
+
+/* Not deflated, so that a file shows in its first bytes what it is. */
+static size_t encode_header(u8 *start, const struct trace_header *header)
+{
+	u8 *packet = pb_open(start, TRACE_PACKET);
+	u8 *part = pb_open(packet, PACKET_CHROME_EVENTS);
+	u8 *out = put_metadata(part, "bpftrace-py-format", NULL, TRACE_FORMAT_VERSION);
+
+	out = put_metadata(out, "bpftrace-py-version", header->producer, 0);
+	out = put_metadata(out, "bpftrace-py-host", header->host, 0);
+	out = pb_number(pb_close(part, out), PACKET_TIMESTAMP, header->boottime);
+	out = pb_close(packet, pb_number(out, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE));
+
+	packet = pb_open(out, TRACE_PACKET);
+	part = pb_open(pb_number(packet, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE),
+		       PACKET_CLOCK_SNAPSHOT);
+	out = put_clock(part, CLOCK_ID_BOOTTIME, header->boottime);
+	out = put_clock(out, CLOCK_ID_MONOTONIC, header->monotonic);
+	out = put_clock(out, CLOCK_ID_REALTIME, header->realtime);
+	return pb_close(packet, pb_close(part, out)) - start;
+}
+
+struct sink *perfetto_writer_new(int fd, const struct trace_header *header)
+{
+	struct writer *w = must_allocate(sizeof(*w));
+
+	w->sink = (struct sink){
+		.describe_process = describe_process,
+		.open_track = open_track,
+		.describe_track = describe_track,
+		.close_track = close_track,
+		.begin = begin,
+		.end = end,
+		.lost = lost,
+		.flush = flush,
+		.destroy = destroy,
+	};
+	w->fd = fd;
+	w->sequences = DESCRIPTOR_SEQUENCE;
+	w->end = w->packets;
+	w->header_size = encode_header(w->header, header);
+	w->compressor = libdeflate_alloc_compressor(COMPRESSION_LEVEL);
+	if (!w->compressor)
+		w->error = -ENOMEM;
+	return &w->sink;
+}

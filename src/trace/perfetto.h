@@ -1,0 +1,14 @@
+/* Writes the event stream as a Perfetto trace. docs/trace-format.md describes the result. */
+#pragma once
+
+#include "trace/sink.h"
+
+#define TRACE_FORMAT_VERSION 1
+
+struct trace_header {
+	const char *producer, *host;
+	u64 boottime, monotonic, realtime; /* one moment, on three clocks */
+};
+
+/* Leaves the file alone until the first flush, which replaces its contents. Doesn't close it. */
+struct sink *perfetto_writer_new(int fd, const struct trace_header *header);
