@@ -1,7 +1,8 @@
 # make           builds build/bpftrace-py
 # make demo      installs what is missing, builds, and traces an example
 # make test      the same, then runs the tests
-# make help      lists the rest
+# make lint      clang-format, clang-tidy, ruff, shellcheck and mypy
+# docs/development.md has the other targets.
 
 BUILD ?= build
 CLANG ?= clang
@@ -25,7 +26,17 @@ BRIDGE_SOURCES := $(wildcard src/bridge/*.c)
 SOURCES := $(filter-out $(BRIDGE_SOURCES) src/target/arch_%.c,$(wildcard src/*/*.c)) src/target/arch_$(ARCH).c
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 
-.PHONY: all clean help
+SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+UNIT_TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(wildcard src/base/*.c src/filter/*.c src/trace/*.c) \
+	$(addprefix src/target/,arch_$(ARCH).c elf_file.c interpreter.c offsets.c usdt.c))
+C_FILES := $(wildcard bpf/* include/* src/*/*.[ch] tests/*/*.[ch])
+OTHER_ARCH := $(filter-out $(ARCH),x86_64 aarch64)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+PYTEST = $(SUDO) env RIG=$(RIG) BPFTRACE_PY=$(BUILD)/bpftrace-py $(RIG)/venv/bin/python -B -m pytest -q $(PYTEST_FLAGS)
+JOBS := $(shell nproc)
+
+.PHONY: all clean demo rig test test-vm unit e2e lint format
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/bpftrace-py
@@ -55,7 +66,58 @@ $(BUILD)/bridge.so: $(wildcard src/bridge/* include/*)
 	$(CC) $(BRIDGE_FLAGS) -shared -nostdlib -Wl,-T,src/bridge/bridge.ld,--no-undefined,--build-id=none \
 		-Wl,-z,max-page-size=65536 -o $@ $(BRIDGE_SOURCES)
 
+# The sub-makes run after the compilers have been installed, which the variables above need.
+demo:
+	@tools/install-packages build
+	@$(MAKE) -s -j$(JOBS) all
+	$(BUILD)/bpftrace-py --filter 'module!=stdlib' -o $(BUILD)/demo.pftrace -- /usr/bin/python3 tests/programs/demo.py
+
+test: rig
+	@$(MAKE) -s -j$(JOBS) all unit
+	@$(MAKE) -s e2e
+
+rig:
+	@tools/install-packages build test
+	@$(SUDO) tools/make-rig $(RIG)
+
+$(BUILD)/unit/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(WARNINGS) $(INCLUDES) $(SANITIZERS) -MD -MP -c -o $@ $<
+
+$(UNIT_TESTS) $(BUILD)/unit/layout_of: $(BUILD)/unit/%: $(BUILD)/unit/tests/unit/%.o $(UNIT_OBJECTS)
+	$(CC) $(SANITIZERS) -o $@ $^ -lelf -ldeflate -lcmocka
+
+unit: $(UNIT_TESTS)
+	@for test in $^; do $$test || exit; done
+
+e2e: all $(BUILD)/unit/layout_of
+	$(PYTEST) -n 2 tests/e2e
+
+test-vm: rig
+	@tools/install-packages vm
+	$(SUDO) tools/make-guest amd64 $(RIG)/guest-amd64
+	$(SUDO) tools/make-guest arm64 $(RIG)/guest-arm64
+	$(PYTEST) tests/vm
+
+lint: $(BUILD)/tracer.skel.h
+	clang-format --dry-run -Werror $(C_FILES)
+	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c) | xargs -P $(JOBS) -n 8 sh -c \
+		'clang-tidy --quiet "$$@" -- $(WARNINGS) $(INCLUDES) -DBRIDGE_FILE=\"\"' sh
+	clang-tidy --quiet $(BRIDGE_SOURCES) -- $(BRIDGE_FLAGS)
+	clang-tidy --quiet bpf/tracer.bpf.c -- $(BPF_FLAGS)
+	clang-tidy --quiet tests/programs/offsets.c -- -isystem $(RIG)/conda-3.9/include/python3.9
+	clang-tidy --quiet src/target/arch_$(OTHER_ARCH).c -- --target=$(OTHER_ARCH)-linux-gnu $(WARNINGS) $(INCLUDES) \
+		-isystem /usr/$(OTHER_ARCH)-linux-gnu/include
+	$(RIG)/venv/bin/ruff check --no-cache .
+	$(RIG)/venv/bin/ruff format --no-cache --check .
+	shellcheck $$(grep -ls '^#!/bin/\(ba\)\?sh' .ci/* tools/*)
+	$(RIG)/venv/bin/mypy --strict --cache-dir=$(BUILD)/mypy tools
+
+format:
+	clang-format -i $(C_FILES)
+	$(RIG)/venv/bin/ruff format --no-cache .
+
 clean:
 	rm -rf $(BUILD)
 
--include $(OBJECTS:.o=.d)
+-include $(OBJECTS:.o=.d) $(wildcard $(BUILD)/unit/*/*/*.d)

@@ -130,7 +130,7 @@ int on_bridge_probe(void *ctx)
 
 /* The loader runs this on events that it took from a thread's buffer. Returns how many pass. */
 SEC("raw_tp")
-int filter_tail(void *ctx)
+int filter_tail(struct bpf_raw_tracepoint_args *ctx)
 {
 	struct shared *state = only_entry(&shared);
 	struct scratch *scratch = state ? scratch_claim() : NULL;
@@ -140,6 +140,8 @@ int filter_tail(void *ctx)
 
 	u32 kept = sift(scratch, &state->tail, MIN(state->tail.header.count, BATCH_EVENTS));
 
+	if (ctx->args[0]) /* the thread will never send them itself */
+		count(filtered_calls, scratch->filtered);
 	scratch_release(scratch);
 	return kept;
 }

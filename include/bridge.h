@@ -48,7 +48,7 @@ struct numbered_function {
 	X(12, 99, int, PyUnstable_Code_SetExtra, (void *, long, void *)) \
 	X(12, 99, void, Py_IncRef, (void *)) \
 	X(12, 99, void *, Py_BuildValue, (const char *, ...)) \
-	X(12, 99, void *, PySys_GetObject, (const char *)) \
+	X(8, 99, void *, PySys_GetObject, (const char *)) \
 	X(12, 99, void *, PyObject_CallMethod, (void *, const char *, const char *, ...)) \
 	X(12, 99, void *, PyCFunction_NewEx, (void *, void *, void *)) \
 	X(13, 99, void, PyMutex_Lock, (u8 *)) \

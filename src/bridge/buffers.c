@@ -1,6 +1,9 @@
 /* Each thread's buffer of events, from its first call to its exit, and across fork. */
 #include "internal.h"
 
+/* A process's nonce is odd, or 0 after a fork. */
+#define NO_BUFFER 2
+
 struct process *process;
 u32 thread_key;
 
@@ -81,23 +84,25 @@ static void process_prepare(void)
 	process_unlock();
 }
 
-struct thread *thread_prepare(struct thread *thread)
+struct thread *thread_create(void)
+{
+	struct thread *thread = map_memory(sizeof(*thread), MEMORY_PRIVATE);
+
+	if (thread && !api.pthread_setspecific(thread_key, thread)) {
+		thread->nonce = NO_BUFFER;
+		return thread;
+	}
+	if (thread)
+		unmap_memory(thread, sizeof(*thread));
+	send_message(MESSAGE_TROUBLE, TROUBLE_MEMORY);
+	return NULL;
+}
+
+void thread_prepare(struct thread *thread)
 {
 	process_prepare();
-	if (!thread) {
-		thread = map_memory(sizeof(*thread), MEMORY_PRIVATE);
-		if (thread && api.pthread_setspecific(thread_key, thread)) {
-			unmap_memory(thread, sizeof(*thread));
-			thread = NULL;
-		}
-	}
-	if (!thread) {
-		send_message(MESSAGE_TROUBLE, TROUBLE_MEMORY);
-		return NULL;
-	}
 	take_buffer(thread);
 	replay_open_calls(thread);
-	return thread;
 }
 
 /* Runs without the GIL. */

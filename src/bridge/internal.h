@@ -63,7 +63,7 @@ struct thread {
 	/* profile.c: the program's own functions, where ours have taken their place. */
 	trace_fn profile, trace;
 	void *profile_object;
-	bool forwarding;
+	bool forwarding, just_set;
 	struct {
 		u32 id, token;
 	} calls[REMEMBERED_CALLS];
@@ -82,7 +82,8 @@ extern struct process *process;
 extern u32 thread_key;
 
 bool buffers_init(void);
-struct thread *thread_prepare(struct thread *thread);
+struct thread *thread_create(void);
+void thread_prepare(struct thread *thread);
 void thread_send(struct thread *thread);
 
 /* The GIL serves as the lock where there is one. A PyMutex lets the world stop while we wait. */
@@ -103,9 +104,14 @@ INLINE struct thread *current_thread(void)
 {
 	struct thread *thread = api.pthread_getspecific(thread_key);
 
-	if (likely(thread && thread->nonce == process->nonce))
-		return thread;
-	return thread_prepare(thread);
+	return likely(thread) ? thread : thread_create();
+}
+
+/* Put off until there is an event, so that a fork which only execs leaves no trace. */
+INLINE void need_buffer(struct thread *thread)
+{
+	if (unlikely(thread->nonce != process->nonce))
+		thread_prepare(thread);
 }
 
 INLINE void thread_append(struct thread *thread, u32 id)
@@ -130,6 +136,7 @@ INLINE void thread_append(struct thread *thread, u32 id)
 /* The token is any address that tells this call from its caller. */
 INLINE void record_entry(struct thread *thread, u32 id, const void *token)
 {
+	need_buffer(thread);
 	if (likely(thread->depth < REMEMBERED_CALLS)) {
 		thread->calls[thread->depth].id = id;
 		thread->calls[thread->depth].token = (u32)(u64)token;
@@ -139,8 +146,10 @@ INLINE void record_entry(struct thread *thread, u32 id, const void *token)
 
 INLINE void record_return(struct thread *thread)
 {
-	if (likely(thread->depth))
-		thread_append(thread, ID_RETURN);
+	if (unlikely(!thread->depth))
+		return;
+	need_buffer(thread);
+	thread_append(thread, ID_RETURN);
 }
 
 /* An exception can end a call before the interpreter has reported its start. */

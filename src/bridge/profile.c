@@ -15,7 +15,8 @@
 
 enum {
 	TRACE_CALL = 0,
-	TRACE_RETURN = 3
+	TRACE_RETURN = 3,
+	TRACE_C_RETURN = 6,
 };
 
 #define INTERPRETER_SEARCH_BYTES 2048
@@ -34,7 +35,20 @@ struct arena_allocator {
 
 typedef void *(*eval_fn)(void *, void *, void *);
 
+typedef void *(*method_fn)(void *module, void *argument);
+
+/* The starts of PyCFunctionObject and PyMethodDef. */
+struct builtin {
+	void *header[2];
+	struct {
+		const char *name;
+		method_fn call;
+	} * method;
+};
+
 static void *main_interpreter;
+static struct builtin *setprofile;
+static method_fn real_setprofile;
 static eval_fn *eval_hook;
 static struct arena_allocator next_allocator;
 
@@ -78,6 +92,11 @@ static int on_profile(void *object, void *frame, int what, void *argument)
 
 	trace_fn next = object == thread->profile_object ? thread->profile : NULL;
 
+	if (unlikely(thread->just_set)) {
+		thread->just_set = false;
+		if (what == TRACE_C_RETURN && argument == setprofile)
+			return 0;
+	}
 	if (unlikely(!bridge_semaphore))
 		step_aside(thread, hooks_of(api.PyThreadState_Get()));
 	else if (what == TRACE_CALL || what == TRACE_RETURN)
@@ -178,6 +197,34 @@ static int on_audit(const char *event, void *arguments, void *context)
 	return 0;
 }
 
+/*
+ * The interpreter reports the return of a C function only if there was a profile function at its
+ * call. Ours was there, so the program's first would hear of a return that it doesn't expect.
+ */
+static void *on_setprofile(void *module, void *function)
+{
+	void *state = api.PyThreadState_Get();
+	struct thread *thread =
+		hooks_of(state)->profile == on_profile ? wanted_thread(state) : NULL;
+	bool first = thread && !thread->profile;
+	void *result = real_setprofile(module, function);
+
+	give_trace_back(state);
+	if (first)
+		thread->just_set = true;
+	return result;
+}
+
+static bool wrap_setprofile(void)
+{
+	setprofile = api.PySys_GetObject("setprofile");
+	if (setprofile && !real_setprofile) {
+		real_setprofile = setprofile->method->call;
+		setprofile->method->call = on_setprofile;
+	}
+	return setprofile != NULL;
+}
+
 /* 3.8 passes (frame, throwflag), later ones the thread state first. */
 static void *on_eval(void *first, void *second, void *third)
 {
@@ -225,7 +272,8 @@ static bool watch_for_threads(void *interpreter)
 bool profile_install(void *interpreter)
 {
 	main_interpreter = interpreter;
-	if (api.PySys_AddAuditHook(on_audit, NULL) || !watch_for_threads(interpreter))
+	if (api.PySys_AddAuditHook(on_audit, NULL) || !wrap_setprofile() ||
+	    !watch_for_threads(interpreter))
 		return false;
 	step_in_front(api.PyThreadState_Get());
 	return true;

@@ -131,19 +131,6 @@ static int watch(struct capture *capture, int fd, enum wake wake)
 	return epoll_ctl(capture->poller, EPOLL_CTL_ADD, fd, &event);
 }
 
-/* Pids from BPF are looked up in /proc, where another namespace's would be strangers. */
-static int check_procfs(struct error *error)
-{
-	char self[16] = "";
-
-	if (readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
-	    strtol(self, NULL, 10) == getpid())
-		return 0;
-	return error_set(
-		error, -ENOENT,
-		"/proc is missing, or belongs to another pid namespace. Mount this namespace's own");
-}
-
 static int prepare(struct capture *capture, struct error *error)
 {
 	const struct capture_options *options = capture->options;
@@ -159,10 +146,8 @@ static int prepare(struct capture *capture, struct error *error)
 
 	struct keeper_options keeper = { options->probes, options->filter,
 					 capture->decoder.ticks.cycle_counter };
-	int result = check_procfs(error);
+	int result = kernel_load(&capture->kernel, &kernel, error);
 
-	if (result >= 0)
-		result = kernel_load(&capture->kernel, &kernel, error);
 	if (result >= 0)
 		result = keeper_start(&capture->keeper, &capture->kernel.handles, &keeper, error);
 	if (result < 0)

@@ -22,7 +22,7 @@ void decoder_init(struct decoder *decoder, const struct kernel *kernel, struct s
 
 static void end_thread(struct decoder *decoder, struct thread *thread, u64 time)
 {
-	events_tail(decoder, thread, time);
+	events_tail(decoder, thread, time, true);
 	tasks_remove_thread(&decoder->tasks, thread, time);
 }
 
@@ -82,7 +82,7 @@ static void on_exec(struct decoder *decoder, const struct task_record *exec)
 			end_thread(decoder, thread, record->time);
 			continue;
 		}
-		events_tail(decoder, thread, record->time);
+		events_tail(decoder, thread, record->time, true);
 		balance_cut(&thread->balance, record->time);
 		thread->stream = (struct stream){ 0 };
 	}
@@ -192,7 +192,7 @@ void decoder_take(struct decoder *decoder, const struct record *record, size_t s
 void decoder_take_tails(struct decoder *decoder)
 {
 	for (struct thread *thread = decoder->tasks.threads; thread; thread = thread->hh.next)
-		events_tail(decoder, thread, now_ns());
+		events_tail(decoder, thread, now_ns(), false);
 }
 
 /* A living thread may be in a gap that it hasn't been able to report. */

@@ -100,11 +100,12 @@ void events_batch(struct decoder *decoder, struct thread *thread, const struct b
 	stream_move(stream, header->stream, header->first + header->count);
 }
 
-void events_tail(struct decoder *decoder, struct thread *thread, u64 time)
+void events_tail(struct decoder *decoder, struct thread *thread, u64 time, bool last)
 {
+	u64 argument = last;
 	struct batch *tail = &decoder->kernel->handles.shared->tail;
 	const struct stream *stream = &thread->stream;
-	LIBBPF_OPTS(bpf_test_run_opts, run);
+	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &argument, .ctx_size_in = sizeof(argument));
 
 	/* At another position, there are batches still in the ring that must come first. */
 	if (thread->process->area < 0 || !area_read(thread->process->area, stream->slot, tail) ||

@@ -10,5 +10,5 @@ void events_batch(struct decoder *decoder, struct thread *thread,
 		  const struct batch_record *record);
 void events_gap(struct decoder *decoder, struct thread *thread, const struct gap *gap);
 
-/* Takes what the thread has buffered. Its batch may still come; nothing is then taken twice. */
-void events_tail(struct decoder *decoder, struct thread *thread, u64 time);
+/* Takes what the thread has buffered. Unless this is the `last` time, the batch may still come. */
+void events_tail(struct decoder *decoder, struct thread *thread, u64 time, bool last);

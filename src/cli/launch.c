@@ -48,6 +48,10 @@ static int check_and_open(struct launch *launch)
 
 static int prepare(struct launch *launch)
 {
+	if (!proc_is_ours())
+		return error_set(
+			&launch->error, EXIT_LAUNCH_FAILED,
+			"/proc is missing, or belongs to another pid namespace. Mount this namespace's own");
 	if (user_find(&launch->user, &launch->error) < 0)
 		return EXIT_LAUNCH_FAILED;
 

@@ -314,6 +314,7 @@ static size_t encode_header(u8 *start, const struct trace_header *header)
 	out = put_metadata(out, "bpftrace-py-version", header->producer, 0);
 	out = put_metadata(out, "bpftrace-py-host", header->host, 0);
 	out = pb_number(pb_close(part, out), PACKET_TIMESTAMP, header->boottime);
+	out = pb_number(out, PACKET_CLOCK, CLOCK_ID_BOOTTIME);
 	out = pb_close(packet, pb_number(out, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE));
 
 	packet = pb_open(out, TRACE_PACKET);

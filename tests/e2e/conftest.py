@@ -1,0 +1,22 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+
+pytest.register_assert_rewrite("harness", "perfetto")
+
+
+@pytest.fixture(autouse=True)
+def folder(monkeypatch):
+    """Each test runs in an empty folder, which unlike pytest's own any user can reach."""
+    assert os.geteuid() == 0, "these tests load BPF programs; run them with `make test`"
+    path = tempfile.mkdtemp(prefix="bpftrace-py-test-")
+    os.chmod(path, 0o755)
+    monkeypatch.chdir(path)
+    # Else the commands would run as whoever called sudo.
+    for name in [name for name in os.environ if name.startswith(("SUDO_", "PYTHON"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    yield path
+    shutil.rmtree(path)

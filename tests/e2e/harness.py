@@ -1,0 +1,128 @@
+"""Runs the tracer."""
+
+import functools
+import json
+import subprocess
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from perfetto import read_slices
+from rig import TRACER
+
+TIMEOUT = 120
+# Leaves out what the interpreter and its site-packages run at start-up.
+OWN_CODE = "origin==user, not file==<*>"
+
+
+def command_line(command, *flags, tracer=TRACER):
+    words = [tracer, "-o", "t.pftrace", "--summary", "summary.json", *flags, "--", *command]
+    return list(map(str, words))
+
+
+@dataclass
+class Run:
+    folder: Path
+    status: int
+    stdout: str = ""
+    stderr: str = ""
+
+    @property
+    def trace(self):
+        return self.folder / "t.pftrace"
+
+    @functools.cached_property
+    def summary(self):
+        return json.loads((self.folder / "summary.json").read_text())
+
+    @functools.cached_property
+    def slices(self):
+        """Of a trace that lost nothing."""
+        slices = read_slices(self.trace)
+        losses = [self.summary[key] for key in ("lost_events", "lost_returns", "lost_records")]
+        assert losses == [0, 0, 0]
+        assert len(slices) == self.summary["calls"]
+        assert self.trace.stat().st_size == self.summary["bytes"]
+        return slices
+
+    def message(self):
+        """The only one that the tracer gave."""
+        assert self.stderr.startswith("bpftrace-py: ")
+        assert self.stderr.count("\nbpftrace-py: ") == 0, self.stderr
+        return self.stderr.removeprefix("bpftrace-py: ")
+
+
+def run(words, status=0, **options):
+    options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
+    done = subprocess.run(
+        list(map(str, words)), capture_output=True, text=True, timeout=TIMEOUT, **options
+    )
+    assert done.returncode == status, done.stderr
+    return Run(Path.cwd(), done.returncode, done.stdout, done.stderr)
+
+
+def trace_command(command, *flags, **options):
+    return run(command_line(command, *flags), **options)
+
+
+def source_flags(source, filter):
+    return ["--probes", source.probes, *(["--filter", filter] if filter else [])]
+
+
+def trace(source, *arguments, filter=OWN_CODE, **options):
+    """Runs the source's interpreter, and checks that every process was on the source's probes."""
+    result = trace_command(
+        [source.python.path, *arguments], *source_flags(source, filter), **options
+    )
+    assert {process["probes"] for process in result.summary["processes"]} == {source.probes}
+    assert result.summary["skipped"] == []
+    return result
+
+
+def start(source, *arguments, filter=OWN_CODE, **options):
+    """As trace(), for a test that talks to the program over its standard streams."""
+    words = command_line([source.python.path, *arguments], *source_flags(source, filter))
+    pipe = subprocess.PIPE
+    return subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe, text=True, **options)
+
+
+def finish(process, status=0):
+    stdout, stderr = process.communicate(timeout=TIMEOUT)
+    assert process.returncode == status, stderr
+    return Run(Path.cwd(), status, stdout, stderr)
+
+
+def write(path, text=""):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(tree(text))
+    if text.lstrip().startswith("#!"):
+        path.chmod(0o755)
+    return path
+
+
+def tree(text):
+    return textwrap.dedent(text).lstrip("\n")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + TIMEOUT
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+    return result
+
+
+def children(pid):
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
+def stat_fields(pid):
+    """From the state on."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def recorder_of(pid):
+    """The child of a privileged tracer that has a session of its own."""
+    return next(child for child in children(pid) if int(stat_fields(child)[3]) == child)

@@ -1,0 +1,108 @@
+"""Traces, as Perfetto's own trace processor reads them."""
+
+import functools
+import json
+import os
+import subprocess
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from rig import RIG, ROOT
+
+SLICES = """
+    select s.name, s.category, s.depth, s.ts, s.dur, p.pid, t.tid, t.utid,
+        extract_arg(s.arg_set_id, 'source.file_name') as file,
+        extract_arg(s.arg_set_id, 'source.line_number') as line,
+        extract_arg(s.arg_set_id, 'debug.cut') as cut
+    from slice s
+    left join thread_track k on k.id = s.track_id
+    left join thread t using (utid)
+    left join process p using (upid)
+    order by s.ts, s.depth"""
+
+# The reader forgives much, so every one of its counters must be zero.
+FAULTS = """
+    select name || ' = ' || value as fault from stats
+        where value != 0 and name != 'clock_sync_cache_miss' and name not glob '*_duration_ns'
+    union all select 'unended or unnamed slice ' || id from slice where dur <= 0 or name is null
+    union all select 'slice without a thread ' || id from slice
+        where track_id not in (select id from thread_track)
+    limit 10"""
+
+
+@functools.cache
+def _processor():
+    environment = {**os.environ, "PERFETTO_UI_DIR": str(RIG / "perfetto/ui")}
+    return subprocess.Popen(
+        [ROOT / "tools/trace-sql"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=environment,
+    )
+
+
+def query(path, *statements, unended=False):
+    """Checks that the trace is sound, and returns the rows of each statement."""
+    checks = FAULTS.replace("dur <= 0", "dur = 0") if unended else FAULTS
+    processor = _processor()
+    print(
+        json.dumps([os.path.abspath(path), checks, *statements]), file=processor.stdin, flush=True
+    )
+    lines = [processor.stdout.readline() for _ in range(1 + len(statements))]
+    if not all(lines):
+        _processor.cache_clear()
+        raise AssertionError(f"Perfetto could not read {path}")
+    faults, *results = map(json.loads, lines)
+    assert faults == []
+    return results
+
+
+@dataclass(frozen=True)
+class Slice:
+    name: str
+    category: str
+    depth: int
+    ts: int
+    dur: int
+    pid: int
+    tid: int
+    utid: int
+    file: str
+    line: int
+    cut: str
+
+    @property
+    def qualname(self):
+        return self.name.rpartition(" (")[0]
+
+    @property
+    def function(self):
+        return self.qualname.rpartition(".")[2]
+
+    @property
+    def module(self):
+        return self.name.rpartition(" (")[2][:-1]
+
+
+def read_slices(path):
+    return [Slice(**row) for row in query(path, SLICES)[0]]
+
+
+def outline(slices):
+    """An indented tree of plain names, with cut edges marked."""
+    return "".join(
+        "  " * s.depth + s.function + (f" [cut {s.cut}]" if s.cut else "") + "\n" for s in slices
+    )
+
+
+def group(slices, field):
+    groups = defaultdict(list)
+    for s in slices:
+        groups[getattr(s, field)].append(s)
+    return groups
+
+
+def outlines(slices):
+    """How many threads have each tree."""
+    return Counter(map(outline, group(slices, "utid").values()))

@@ -1,0 +1,301 @@
+"""Exact trees, on every interpreter and source."""
+
+import re
+import textwrap
+
+from harness import run, trace, tree, write
+from perfetto import group, outline, outlines
+from rig import PROGRAMS, each_mechanism, every_source
+
+ROUNDS = 40
+# What each case of shapes.py calls.
+SHAPES = {
+    "calls": """
+        twice
+          leaf
+          leaf
+        <lambda>
+          leaf
+        <lambda>
+          leaf
+        """,
+    "exceptions": """
+        tidies
+          fails
+          leaf
+        leaf
+        """,
+    "generators": """
+        leaf
+        numbers
+        leaf
+        numbers
+          leaf
+        leaf
+        numbers
+        """,
+    "throwing": """
+        guarded
+        guarded
+          leaf
+        guarded
+        guarded
+        """,
+    "closing": """
+        guarded
+        guarded
+          leaf
+        leaf
+        """,
+    "delegating": """
+        outer
+          numbers
+        outer
+          numbers
+            leaf
+        outer
+          numbers
+        outer
+          guarded
+        guarded
+          leaf
+        guarded
+        outer
+          leaf
+        """,
+    "coroutines": """
+        main
+          inner
+            __await__
+        main
+          inner
+            __await__
+            leaf
+          stream
+          leaf
+          stream
+        """,
+    "constructors": """
+        __init__
+          leaf
+        __getitem__
+          size
+        __init__
+        leaf
+        """,
+}
+# CPython's own versions differ on these.
+VARYING = ["abandoning", "definitions"]
+
+
+def shapes_tree():
+    return "<module>\n  Pause\n  Point\n" + "".join(
+        f"  {case}\n{textwrap.indent(tree(calls), '    ')}" * ROUNDS
+        for case, calls in SHAPES.items()
+    )
+
+
+@every_source
+def test_shapes(source):
+    arguments = [PROGRAMS / "shapes.py", *SHAPES, *VARYING]
+    found = outline(trace(source, *arguments).slices)
+
+    expected = shapes_tree()
+    assert found[: len(expected)].splitlines() == expected.splitlines()
+    oracle = run([source.python.path, PROGRAMS / "oracle.py", *arguments]).stdout
+    assert found.splitlines() == oracle.splitlines()
+
+
+@every_source
+def test_dropping_a_suspended_generator(source):
+    """3.15 resumes one that has nothing to clean up only when a monitoring tool listens."""
+    arguments = [PROGRAMS / "shapes.py", "dropping"]
+    expected = run([source.python.path, PROGRAMS / "oracle.py", *arguments]).stdout
+    if source.python.minor >= 15 and source.probes == "native":
+        expected = "<module>\n  Pause\n  Point\n" + "  dropping\n    numbers\n    leaf\n" * ROUNDS
+    assert outline(trace(source, *arguments).slices) == expected
+
+
+@every_source
+def test_names_and_locations(source):
+    script = PROGRAMS / "shapes.py"
+    slices = trace(source, script, "generators", "constructors").slices
+    lines = script.read_text().splitlines()
+
+    def named(qualname, first_line):
+        name = qualname if source.python.minor >= 11 else qualname.rpartition(".")[2]
+        line = next(n for n, text in enumerate(lines, 1) if text.strip().startswith(first_line))
+        return f"{name} (shapes)", "user", str(script), line
+
+    assert {(s.name, s.category, s.file, s.line) for s in slices} == {
+        named("<module>", '"""'),
+        named("Pause", "class Pause"),
+        named("Point", "class Point"),
+        named("leaf", "def leaf"),
+        named("generators", "def generators"),
+        named("numbers", "def numbers"),
+        named("constructors", "def constructors"),
+        named("Point.__init__", "def __init__"),
+        named("Point.__getitem__", "def __getitem__"),
+        named("Point.size", "@property"),
+    }
+
+
+@every_source
+def test_threads(source):
+    script = write(
+        "threads.py",
+        """
+        import _thread, concurrent.futures, ctypes, threading
+
+        def leaf(): pass
+        def work(count):
+            together.wait()
+            for _ in range(count): leaf()
+        def raw():
+            leaf()
+            threading.Event().wait()
+        def foreign(argument): leaf()
+        def pooled(): leaf()
+
+        together = threading.Barrier(4)
+        threads = []
+        for count in 1, 2, 3000, 3000: threads.append(threading.Thread(target=work, args=[count]))
+        for thread in threads: thread.start()
+        for thread in threads: thread.join()
+
+        for _ in range(3):  # these reuse one another's stacks
+            with concurrent.futures.ThreadPoolExecutor(1) as pool:
+                pool.submit(pooled)
+
+        libc, handle = ctypes.CDLL(None), ctypes.c_ulong()
+        callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(foreign)
+        libc.pthread_create(ctypes.byref(handle), None, callback, None)
+        libc.pthread_join(handle, None)
+
+        def leaf(): done.set()
+        done = threading.Event()
+        _thread.start_new_thread(raw, ())
+        done.wait()
+        import time; time.sleep(0.2)
+        """,
+    )
+    assert outlines(trace(source, script).slices) == {
+        "<module>\n": 1,
+        "work\n  leaf\n": 1,
+        "work\n  leaf\n  leaf\n": 1,
+        "work\n" + "  leaf\n" * 3000: 2,
+        "pooled\n  leaf\n": 3,
+        "foreign\n  leaf\n": 1,
+        "raw [cut end]\n  leaf\n": 1,
+    }
+
+
+@every_source
+def test_deep_recursion(source):
+    script = write(
+        "deep.py",
+        """
+        def down():
+            global calls
+            calls += 1
+            down()
+        def after(): pass
+
+        calls = 0
+        for _ in range(3):
+            try:
+                down()
+            except RecursionError:
+                after()
+        print(calls)
+        """,
+    )
+    untraced = run([source.python.path, script]).stdout
+    result = trace(source, script)
+
+    assert result.stdout == untraced
+    descent = "".join("  " * depth + "down\n" for depth in range(1, 255))
+    assert outline(result.slices) == "<module>\n" + (descent + "  after\n") * 3
+    assert result.summary["too_deep"] == int(untraced) - 3 * 254
+    assert "deeper than the 255 levels" in result.stderr
+
+
+@each_mechanism
+def test_exceptions_from_signals_keep_the_tree(source):
+    """They can strike between the making of a frame and the report of its start."""
+    script = write(
+        "storm.py",
+        """
+        import signal
+
+        def leaf(): pass
+        def spin():
+            signal.setitimer(signal.ITIMER_REAL, 0.0002)
+            while True: leaf()
+        def attempt():
+            try:
+                spin()
+            except KeyboardInterrupt:
+                caught()
+        def caught(): pass
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(100): attempt()
+        """,
+    )
+    found = outline(s for s in trace(source, script).slices if s.function != "leaf" or s.depth != 3)
+    assert found == "<module>\n" + "  attempt\n    spin\n    caught\n" * 100
+
+
+@each_mechanism
+def test_reused_code_addresses(source):
+    script = write(
+        "reuse.py",
+        """
+        for n in range(3000):
+            exec(compile(f"def f{n}(): pass\\nf{n}()", f"{'keep' if n % 3 else 'drop'}.py", "exec"), {})
+        """,
+    )
+    slices = trace(source, script, filter="module==keep, func==f*").slices
+    assert [s.name for s in slices] == [f"f{n} (keep)" for n in range(3000) if n % 3]
+
+
+@each_mechanism
+def test_names_in_any_script_and_of_any_length(source):
+    names = ["größe", "函数", "𠀀𠀁", "a" * 5000, "é" * 5000, "a" + "函" * 5000]
+    text = "# coding: utf-8\n" + "".join(f"def {name}(): pass\n{name}()\n" for name in names)
+    slices = trace(source, write("каталог/模块.py", text)).slices
+
+    cut = [name.encode()[:1023].decode(errors="ignore") for name in names]
+    assert [s.name for s in slices] == [f"{name} (模块)" for name in ["<module>", *cut]]
+    assert {s.file.rpartition("каталог/")[2] for s in slices} == {"模块.py"}
+
+
+@each_mechanism
+def test_times_are_boottime(source):
+    script = write(
+        "clock.py",
+        """
+        import time
+
+        def nap():
+            first = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+            time.sleep(0.15)
+            print(first, time.clock_gettime_ns(time.CLOCK_BOOTTIME))
+        for _ in range(4):
+            print(time.clock_gettime_ns(time.CLOCK_BOOTTIME))
+            nap()
+        print(time.clock_gettime_ns(time.CLOCK_BOOTTIME))
+        """,
+    )
+    result = trace(source, script)
+    clock = list(map(int, re.findall(r"\d+", result.stdout)))
+    naps = group(result.slices, "function")["nap"]
+
+    assert len(naps) == 4
+    slack = 20_000  # for converting the cycle counter
+    for index, nap in enumerate(naps):
+        before, first, last, after = clock[3 * index : 3 * index + 4]
+        assert before - slack <= nap.ts <= first + slack
+        assert last - slack <= nap.ts + nap.dur <= after + slack

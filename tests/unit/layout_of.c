@@ -1,0 +1,27 @@
+/* usage: layout_of PYTHON. Prints the offsets that the tracer would use, for test_offsets.py. */
+#include <fcntl.h>
+
+#include "target/interpreter.h"
+#include "target/offsets.h"
+
+#define SHOW(name) printf(#name " %u\n", python.layout.name)
+
+int main(int argc, char **argv)
+{
+	AUTO_CLOSE int fd = argc == 2 ? open(argv[1], O_RDONLY | O_CLOEXEC) : -1;
+	CLEANUP(elf_file_close_p) struct elf_file *file = NULL;
+	struct interpreter python;
+
+	if (elf_file_open(fd, &file) < 0 || !interpreter_inspect(file, &python) ||
+	    (python.layout.minor >= 15 &&
+	     offsets_read_published(file, python.runtime, &python.layout) < 0))
+		return EXIT_FAILURE;
+	SHOW(runtime_interpreters), SHOW(interp_next), SHOW(interp_threads);
+	SHOW(thread_next), SHOW(thread_interp), SHOW(thread_frame), SHOW(thread_native_id);
+	SHOW(thread_profile), SHOW(thread_tracing);
+	SHOW(frame_data), SHOW(frame_code), SHOW(frame_globals), SHOW(frame_owner);
+	SHOW(code_file), SHOW(code_name), SHOW(code_qualname), SHOW(code_line), SHOW(code_flags);
+	SHOW(dict_keys), SHOW(cfunction_vectorcall);
+	SHOW(str_length), SHOW(str_state), SHOW(str_ascii_size), SHOW(str_compact_size);
+	return EXIT_SUCCESS;
+}

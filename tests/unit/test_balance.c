@@ -1,0 +1,137 @@
+#include <stdio.h>
+
+#include "trace/balance.h"
+#include "unit.h"
+
+/* A sink that writes "a(b())" for b inside a, with ^ and $ for cut edges. */
+struct recording {
+	struct sink sink;
+	struct balance balance;
+	char text[4096], *end;
+	u64 time;
+};
+
+static struct recording *at_time(struct sink *sink, u64 time)
+{
+	struct recording *r = (struct recording *)sink;
+
+	assert_true(time > r->time);
+	r->time = time;
+	return r;
+}
+
+static void on_begin(struct sink *sink, struct track *track, u64 time, const struct symbol *symbol)
+{
+	struct recording *r = at_time(sink, time);
+
+	r->end += sprintf(r->end, "%s(", symbol->name);
+}
+
+static void on_end(struct sink *sink, struct track *track, u64 time, enum cut cut)
+{
+	struct recording *r = at_time(sink, time);
+
+	r->end += sprintf(r->end, "%s%s)", cut & CUT_START ? "^" : "", cut & CUT_END ? "$" : "");
+}
+
+static void on_lost(struct sink *sink, struct track *track, const struct loss *loss)
+{
+	struct recording *r = at_time(&at_time(sink, loss->start)->sink, loss->end);
+
+	r->end += sprintf(r->end, "[%llu]", loss->calls);
+}
+
+static void start(struct recording *r)
+{
+	*r = (struct recording){ .sink = { .begin = on_begin, .end = on_end, .lost = on_lost } };
+	r->balance.sink = &r->sink;
+	r->end = r->text;
+}
+
+/* A letter enters, a capital enters a running call, and a dot returns. All at one time. */
+static void play(struct recording *r, const char *events)
+{
+	static const struct symbol symbols[] = { { .name = "a" },
+						 { .name = "b" },
+						 { .name = "c" } };
+
+	for (; *events; events++) {
+		if (*events == '.')
+			balance_return(&r->balance, 100);
+		else
+			balance_enter(&r->balance, 100, &symbols[(*events | 0x20) - 'a'],
+				      *events < 'a' ? CUT_START : CUT_NONE);
+	}
+}
+
+static void test_edges(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "ab.c..", "a(b()c())" },
+		{ "..a..b.", "a()b()" },
+		{ "ab.c", "a(b()c($)$)" },
+		{ "AB.c.", "a(b(^)c()^$)" },
+	};
+	struct recording r;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		start(&r);
+		play(&r, cases[i][0]);
+		balance_cut(&r.balance, 50);
+		assert_string_equal(r.text, cases[i][1]);
+	}
+}
+
+static void test_gap(void **state)
+{
+	struct recording r;
+
+	/* b and c returned unseen, and two unknown calls began. */
+	start(&r);
+	play(&r, "abc");
+	balance_gap(&r.balance, &(struct loss){ 100, 200, 7, 7 }, 1, 3);
+	play(&r, "c...b..");
+	assert_string_equal(r.text, "a(b(c($)$)[7]c()b())");
+	assert_int_equal(r.balance.depth, 0);
+}
+
+static void test_gap_with_false_depths(void **state)
+{
+	struct recording r;
+
+	start(&r);
+	play(&r, "a");
+	balance_gap(&r.balance, &(struct loss){ 0, 0, 1, 0 }, 4000000000, 4000000000);
+	play(&r, "b.");
+	balance_cut(&r.balance, 100);
+	assert_string_equal(r.text, "a([1]$)");
+	assert_int_equal(r.balance.too_deep, 1);
+}
+
+static void test_too_deep(void **state)
+{
+	struct recording r;
+
+	start(&r);
+	for (int i = 0; i < 1000; i++)
+		play(&r, "a");
+	assert_int_equal(r.end - r.text, 2 * BALANCE_MAX_DEPTH);
+	r.end = r.text;
+	for (int i = 0; i < 1000 - BALANCE_MAX_DEPTH; i++)
+		play(&r, ".");
+	play(&r, "b..c.");
+	assert_string_equal(r.text, ")c()");
+	assert_int_equal(r.balance.too_deep, 1000 - BALANCE_MAX_DEPTH + 1);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_edges),
+		cmocka_unit_test(test_gap),
+		cmocka_unit_test(test_gap_with_false_depths),
+		cmocka_unit_test(test_too_deep),
+	};
+
+	return cmocka_run_group_tests_name("balance", tests, NULL, NULL);
+}

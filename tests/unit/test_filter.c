@@ -1,0 +1,296 @@
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "base/memory.h"
+#include "filter/filter.h"
+#include "place.h"
+#include "unit.h"
+
+static void set_text(struct text *text, const char *string)
+{
+	text_clear(text);
+	while (*string)
+		text_add_byte(text, *string++);
+}
+
+static struct function placed(const char *file, const char *package, const char *name,
+			      bool qualified)
+{
+	struct function function = { .qualified = qualified };
+
+	set_text(&function.texts[TEXT_FILE], file);
+	set_text(&function.texts[TEXT_MODULE], package);
+	set_text(&function.texts[TEXT_NAME], name);
+	function_place(&function);
+	return function;
+}
+
+static struct filter_builder compiled(const char *expression)
+{
+	struct filter_builder builder;
+	struct error error;
+
+	filter_init(&builder);
+	if (filter_add(&builder, expression, &error) < 0)
+		fail_msg("%s", error.text);
+	return builder;
+}
+
+static bool accepts(const char *expression, struct function function)
+{
+	struct filter_builder builder = compiled(expression);
+
+	return filter_accepts(&builder.filter, &function);
+}
+
+static void test_places(void **state)
+{
+	static const struct {
+		const char *file, *package, *origin, *module;
+	} cases[] = {
+		{ "x.py", "", "user", "x" },
+		{ "/srv/app/views.py", "app", "user", "app.views" },
+		{ "/srv/app/__init__.py", "app", "user", "app" },
+		{ "/srv/app/__init__.py", "", "user", "app" },
+		{ "/srv/src/__init__.py", "shop.cart", "user", "shop.cart" },
+		{ "/venv/bin/pytest", "", "user", "pytest" },
+		{ "/home/python3.12/x.py", "", "user", "x" },
+		{ "/my-site-packages/x.py", "", "user", "x" },
+		{ "/srv/zipimport.py", "", "user", "zipimport" },
+		{ "<string>", "app", "user", "<string>" },
+		{ "<template a/b.py>", "", "user", "<template a/b.py>" },
+		{ "", "", "user", "" },
+		{ "/usr/lib/python3.11/json/decoder.py", "json", "stdlib", "json.decoder" },
+		{ "/usr/lib64/python3.13t/json/__init__.py", "json", "stdlib", "json" },
+		{ "/opt/lib/python312.zip/os.py", "", "stdlib", "os" },
+		{ "<frozen posixpath>", "", "stdlib", "posixpath" },
+		{ "<frozen importlib.util>", "importlib", "stdlib", "importlib.util" },
+		{ "<frozen importlib._bootstrap>", "", "core", "importlib._bootstrap" },
+		{ "<frozen zipimport>", "", "core", "zipimport" },
+		{ "/usr/lib/python3.9/importlib/_bootstrap_external.py", "", "core",
+		  "importlib._bootstrap_external" },
+		{ "/usr/lib/python3/dist-packages/apt/cache.py", "", "library", "apt.cache" },
+		{ "/v/lib/python3.9/site-packages/six.py", "", "library", "six" },
+		{ "/v/lib/python3.9/site-packages/a-1.egg/a/b.py", "a", "library", "a.b" },
+		{ "site-packages/zmq/__init__.py", "zmq", "library", "zmq" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct function function = placed(cases[i].file, cases[i].package, "f", true);
+		struct text *module = &function.texts[TEXT_MODULE];
+
+		module->bytes[module->length] = '\0';
+		assert_string_equal(module->bytes, cases[i].module);
+		assert_string_equal(origin_name(function.origin), cases[i].origin);
+	}
+}
+
+static void test_verdicts(void **state)
+{
+	static const char *const accepted[] = {
+		"origin==user",
+		"ORIGIN = User",
+		"module!=stdlib",
+		"module==shop",
+		"module==shop.*",
+		"module==shop.cart.*",
+		"module==sh*",
+		"module=='shop.cart'",
+		"file==cart.py",
+		"file==./shop/*",
+		"file==/srv/*.py",
+		"file==*/shop/*",
+		"func==total",
+		"func==Cart.total",
+		"func==Cart.*",
+		"func==t?tal",
+		"not not func==total",
+		"!(func==a||func==b)",
+		/* Each of these is false under another order of operators. */
+		"func==total or func==a and func==b",
+		"not func==total or func==total",
+		"func==a && func==b || func==total",
+		"depth<3,func==total",
+		"(depth<=1) and module==shop",
+	};
+	static const char *const rejected[] = {
+		"origin==library",
+		"module==stdlib",
+		"module==sho",
+		"module==cart",
+		"module==shop.cart.x",
+		"file==art.py",
+		"file==/shop/*",
+		"func==Cart",
+		"func==Order.total",
+		"func==tota",
+		"func==?total",
+		"func=='[t]otal'",
+		"func==total or func==a, func==b",
+		"not func==a and func==b",
+		"(func==total or func==a) and func==b",
+	};
+	struct function function = placed("/srv/shop/cart.py", "shop", "Cart.total", true);
+
+	for (size_t i = 0; i < ARRAY_SIZE(accepted); i++) {
+		if (!accepts(accepted[i], function))
+			fail_msg("rejected by %s", accepted[i]);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(rejected); i++) {
+		if (accepts(rejected[i], function))
+			fail_msg("accepted by %s", rejected[i]);
+	}
+}
+
+static void test_plain_names_match_by_method(void **state)
+{
+	assert_true(accepts("func==Order.total", placed("x.py", "", "total", false)));
+	assert_false(accepts("func==Order.total", placed("x.py", "", "Order", false)));
+	assert_false(accepts("func==Order.total", placed("x.py", "", "total", true)));
+	assert_true(compiled("func==Order.total").names_a_class);
+	assert_false(compiled("func==total, module==a.b").names_a_class);
+}
+
+static void test_question_mark_is_one_character(void **state)
+{
+	assert_true(accepts("func==?数", placed("x.py", "", "函数", true)));
+	assert_false(accepts("func==*???", placed("x.py", "", "函数", true)));
+}
+
+static void random_string(char *out, const char *alphabet, unsigned int *seed)
+{
+	int length = 1 + rand_r(seed) % 8;
+
+	for (int i = 0; i < length; i++)
+		out[i] = alphabet[rand_r(seed) % strlen(alphabet)];
+	out[length] = '\0';
+}
+
+static void test_globs_agree_with_fnmatch(void **state)
+{
+	unsigned int seed = 1, matched = 0;
+
+	for (int i = 0; i < 20000; i++) {
+		char expression[32] = "func==", name[16];
+		char *pattern = expression + strlen(expression);
+
+		random_string(pattern, "ab*?", &seed);
+		random_string(name, "ab", &seed);
+
+		bool expected = !fnmatch(pattern, name, 0);
+
+		if (accepts(expression, placed("x.py", "", name, true)) != expected)
+			fail_msg("%s on %s", expression, name);
+		matched += expected;
+	}
+	assert_in_range(matched, 2000, 18000);
+}
+
+static void test_depth(void **state)
+{
+	const char *events = "((())())))(", *expected = "yy..yyyy..y";
+	u32 depth = 0;
+
+	assert_int_equal(compiled("depth<=8, func==f and depth<5").filter.max_depth, 4);
+	assert_int_equal(compiled("func==f").filter.max_depth, FILTER_NO_DEPTH);
+	for (size_t i = 0; events[i]; i++)
+		assert_int_equal(filter_accepts_depth(2, &depth, events[i] == '('),
+				 expected[i] == 'y');
+}
+
+static struct error fault_of(const char *expression)
+{
+	struct filter_builder builder;
+	struct error error;
+
+	filter_init(&builder);
+	assert_int_equal(filter_add(&builder, expression, &error), -EINVAL);
+	return error;
+}
+
+static void test_faults(void **state)
+{
+	static const struct {
+		const char *expression, *marks, *problem;
+	} cases[] = {
+		{ "", "^", "expected a field" },
+		{ "modul==x", "^~~~~", "expected a field" },
+		{ "func==a and", "           ^", "expected a field" },
+		{ "module", "      ^", "expected == or !=" },
+		{ "module>=x", "      ^~", "expected == or !=" },
+		{ "module==", "        ^", "expected a value" },
+		{ "module===x", "        ^", "expected a value" },
+		{ "module=='x", "        ^", "never closed" },
+		{ "origin==users", "        ^~~~~", "the origins are" },
+		{ "func==[ab]", "      ^~~~", "the wildcards are" },
+		{ "func==poll()", "          ^", "without parentheses" },
+		{ "func==a func==b", "        ^~~~", "expected `and`" },
+		{ "func==a & func==b", "        ^", "expected `and`" },
+		{ "(func==a", "^", "never closed" },
+		{ "func==a)", "       ^", "closes nothing" },
+		{ "depth==3", "     ^~", "depth takes < or <=" },
+		{ "depth<=x", "       ^", "whole number" },
+		{ "depth<=9999999999", "       ^~~~~~~~~~", "whole number" },
+		{ "depth<1", "      ^", "no call could pass" },
+		{ "func==a or depth<3", "           ^~~~~~~", "depth can only be joined" },
+		{ "not depth<3", "    ^~~~~~~", "depth can only be joined" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct error error = fault_of(cases[i].expression);
+		AUTO_FREE char *picture =
+			must_format("\n  %s\n  %s", cases[i].expression, cases[i].marks);
+
+		assert_string_equal(strchr(error.text, '\n'), picture);
+		assert_non_null(strstr(error.text, cases[i].problem));
+	}
+}
+
+static void test_limits(void **state)
+{
+	static const struct {
+		const char *piece;
+		size_t times;
+		const char *problem;
+	} cases[] = {
+		{ "(", 100000, "nested more than 64" },
+		{ "!", 100000, "nested more than 64" },
+		{ "func==a or ", 100000, "too many comparisons" },
+		{ "func==a or ", 200, "too many comparisons" },
+		{ "func==aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa,", 100,
+		  "too long" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		AUTO_FREE char *expression =
+			must_allocate(cases[i].times * strlen(cases[i].piece) + 8);
+		char *end = expression;
+
+		for (size_t n = 0; n < cases[i].times; n++)
+			end = stpcpy(end, cases[i].piece);
+		memcpy(end, "func==a", sizeof("func==a"));
+
+		struct error error = fault_of(expression);
+
+		assert_non_null(strstr(error.text, cases[i].problem));
+		assert_in_range(strlen(error.text), 0, 400);
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_places),
+		cmocka_unit_test(test_verdicts),
+		cmocka_unit_test(test_plain_names_match_by_method),
+		cmocka_unit_test(test_question_mark_is_one_character),
+		cmocka_unit_test(test_globs_agree_with_fnmatch),
+		cmocka_unit_test(test_depth),
+		cmocka_unit_test(test_faults),
+		cmocka_unit_test(test_limits),
+	};
+
+	return cmocka_run_group_tests_name("filter", tests, NULL, NULL);
+}

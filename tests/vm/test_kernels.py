@@ -1,0 +1,130 @@
+"""Debian's kernels and both architectures, in QEMU. The guest traces; the host reads the traces."""
+
+import functools
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import test_descendants
+import test_trees
+from harness import OWN_CODE, Run, command_line
+from perfetto import outline, outlines
+from rig import PROGRAMS, RIG, ROOT
+
+MACHINES = {
+    "amd64": ("qemu-system-x86_64 -cpu max", "ttyS0", "x86_64-linux-gnu"),
+    "arm64": ("qemu-system-aarch64 -M virt -cpu neoverse-n1", "ttyAMA0", "aarch64-linux-gnu"),
+}
+# Debian 11 has Linux 5.10, 12 has 6.1, and 13 has 6.12.
+KERNELS = [("amd64", "bookworm"), ("amd64", "trixie"), ("arm64", "bookworm"), ("arm64", "trixie")]
+SOURCES = [
+    ("3.9", "native"),
+    ("3.15", "native"),
+    ("3.9", "bridge"),
+    ("3.11", "bridge"),
+    ("3.13", "bridge"),
+]
+JOBS = {
+    "shapes": (["shapes.py", *test_trees.SHAPES], OWN_CODE),
+    "forks": (["forks.py"], OWN_CODE),
+    "daemons": (["daemons.py"], OWN_CODE),
+    "depth": (["fib.py", "15"], "func==fib, depth<=3"),
+}
+
+
+def build(arch, root):
+    triplet = MACHINES[arch][2]
+    folder = ROOT / "build" / arch
+    words = ["make", "-s", "-j2", "-C", ROOT, f"BUILD={folder}", f"CC={triplet}-gcc"]
+    libraries = root / "usr/lib" / triplet
+    words += [f"CPPFLAGS=--sysroot={root}", f"LDFLAGS=-L{libraries} -Wl,-rpath-link,{libraries}"]
+    subprocess.run(words, check=True)
+    return folder / "bpftrace-py"
+
+
+def job_lines(guest, sources):
+    for version, probes in sources:
+        python = (
+            "/usr/bin/python3"
+            if version == "3.11"
+            else f"{guest}/{version}/usr/bin/python{version}"
+        )
+        for job, ([script, *arguments], filter) in JOBS.items():
+            command = [python, f"/programs/{script}", *arguments]
+            words = command_line(command, "--probes", probes, "-f", filter, tracer="/bpftrace-py")
+            folder = f"/out/{version}-{probes}-{job}"
+            yield f"mkdir -p {folder}; cd {folder}; {shlex.join(words)} 2>stderr; echo $? >status"
+
+
+@functools.cache
+def boot(arch, suite, sources=tuple(SOURCES)):
+    """Runs every job, and returns the folder of their results, which lasts while it is cached."""
+    guest, work = RIG / f"guest-{arch}", tempfile.TemporaryDirectory()
+    root, disk = guest / "root", Path(work.name, "disk")
+    shutil.copy(build(arch, root), root)
+    shutil.copytree(PROGRAMS, root / "programs", dirs_exist_ok=True)
+    lines = [
+        "#!/bin/busybox sh",
+        "busybox mkdir -p /applets /proc /sys /out",
+        "busybox --install -s /applets",
+    ]
+    lines += ["export PATH=/applets", "mount -t proc proc /proc", "mount -t sysfs sysfs /sys"]
+    lines += [
+        "mkdir -p /dev; mount -t devtmpfs dev /dev",
+        *job_lines(guest, sources),
+        "sync",
+        "poweroff -f",
+    ]
+    (root / "init").write_text("\n".join(lines) + "\n")
+    (root / "init").chmod(0o755)
+    subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", root, disk, "2G"], check=True)
+
+    qemu, console, _ = MACHINES[arch]
+    words = [*qemu.split(), "-m", "2G", "-smp", "2", "-nographic", "-nic", "none", "-no-reboot"]
+    words += [
+        "-drive",
+        f"file={disk},format=raw,if=none,id=disk",
+        "-device",
+        "nvme,drive=disk,serial=1",
+    ]
+    words += ["-kernel", guest / f"{suite}.vmlinuz"]
+    words += [
+        "-append",
+        f"root=/dev/nvme0n1 rootwait rw init=/init console={console} panic=-1 quiet",
+    ]
+    subprocess.run(words, check=True, stdin=subprocess.DEVNULL, timeout=1500)
+    subprocess.run(["debugfs", "-R", f"rdump /out {work.name}", disk], check=True)
+    disk.unlink()
+    return work
+
+
+def result_of(work, version, probes, job):
+    folder = Path(work.name, f"out/{version}-{probes}-{job}")
+    return Run(folder, int((folder / "status").read_text()), "", (folder / "stderr").read_text())
+
+
+@pytest.mark.parametrize(("version", "probes"), SOURCES)
+@pytest.mark.parametrize(("arch", "suite"), KERNELS)
+def test_exact_trees(arch, suite, version, probes):
+    results = {job: result_of(boot(arch, suite), version, probes, job) for job in JOBS}
+    for result in results.values():
+        assert result.status == 0, result.stderr
+        assert {process["probes"] for process in result.summary["processes"]} == {probes}, (
+            result.stderr
+        )
+
+    assert outline(results["shapes"].slices).splitlines() == test_trees.shapes_tree().splitlines()
+    assert outlines(results["forks"].slices) == test_descendants.FORKS_TREES
+    assert outlines(results["daemons"].slices) == test_descendants.DAEMONS_TREES
+    assert outline(results["depth"].slices) == "fib\n" + "  fib\n    fib\n    fib\n" * 2
+
+
+def test_an_old_kernel_hears_what_it_lacks():
+    result = result_of(boot("amd64", "bullseye", (("3.11", "auto"),)), "3.11", "auto", "depth")
+    assert result.status == 125
+    assert result.message().endswith(
+        "lacks BPF cookies (5.15), bpf_loop (5.17). Boot Linux 6.1 or later\n"
+    )
