@@ -56,7 +56,8 @@ enum message {
 };
 
 enum trouble {
-	TROUBLE_HOOKS,	/* the interpreter refused them */
-	TROUBLE_MEMORY, /* a thread got no buffer */
+	TROUBLE_HOOKS,		/* the interpreter refused them */
+	TROUBLE_MEMORY,		/* a thread got no buffer */
+	TROUBLE_SUBINTERPRETER, /* one was made, and isn't hooked */
 	TROUBLE_COUNT,
 };

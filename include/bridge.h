@@ -23,6 +23,7 @@ struct numbered_function {
 	X(8, 99, void, Py_DecRef, (void *)) \
 	X(8, 99, void, PyErr_Clear, (void)) \
 	X(8, 99, void *, PyThreadState_Get, (void)) \
+	X(8, 99, void *, PyInterpreterState_Head, (void)) \
 	X(8, 99, void *, PyInterpreterState_Main, (void)) \
 	X(8, 99, void *, PyInterpreterState_GetDict, (void *)) \
 	X(8, 99, void *, PyEval_GetGlobals, (void)) \

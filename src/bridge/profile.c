@@ -180,6 +180,9 @@ static int on_audit(const char *event, void *arguments, void *context)
 {
 	bool profile = equal(event, "sys.setprofile");
 
+	/* Before 3.10 a subinterpreter copies its modules, so bridge_start() doesn't hear of it. */
+	if (equal(event, "cpython.PyInterpreterState_New"))
+		send_message(MESSAGE_TROUBLE, TROUBLE_SUBINTERPRETER);
 	if (!profile && !equal(event, "sys.settrace"))
 		return 0;
 

@@ -18,7 +18,7 @@ static bool install(void *interpreter)
 
 	if (!marks)
 		return false;
-	/* The module is initialised again for each subinterpreter, and after Py_Finalize(). */
+	/* The module can be initialised again, on this interpreter or after Py_Finalize(). */
 	if (api.PyDict_GetItemString(marks, "bpftrace_py"))
 		return true;
 
@@ -34,9 +34,9 @@ void *bridge_start(void)
 {
 	void *interpreter = api.PyInterpreterState_Main();
 
-	if (bridge_semaphore &&
-	    FIELD(api.PyThreadState_Get(), python.thread_interp) == interpreter &&
-	    !install(interpreter)) {
+	if (api.PyInterpreterState_Head() != interpreter) {
+		send_message(MESSAGE_TROUBLE, TROUBLE_SUBINTERPRETER);
+	} else if (bridge_semaphore && !install(interpreter)) {
 		api.PyErr_Clear();
 		send_message(MESSAGE_TROUBLE, TROUBLE_HOOKS);
 	}

@@ -119,6 +119,8 @@ static void on_trouble(struct decoder *decoder, const struct record *record)
 	static const char *const reasons[TROUBLE_COUNT] = {
 		[TROUBLE_HOOKS] =
 			"the interpreter refused the bridge's hooks. Try a build with native probes",
+		[TROUBLE_SUBINTERPRETER] =
+			"the bridge doesn't record calls in subinterpreters. Use a build with native probes for those",
 		[TROUBLE_MEMORY] =
 			"it had no memory for a thread's buffer, so calls are missing. Raise its limit on address space",
 	};

@@ -144,7 +144,7 @@ static void run_sudo(const struct options *options, char *self, const char *name
 		"--",	self, flag
 	};
 	int messages[2] = { -1, -1 };
-	pid_t pid;
+	pid_t pid = -1;
 
 	/* The command's own arguments stay out of sudo's log. */
 	memcpy(mempcpy(argv, before, sizeof(before)), options->arguments,
@@ -161,7 +161,7 @@ static void run_sudo(const struct options *options, char *self, const char *name
 				     "it gave up");
 	while (said && fgets(why, (int)size, said))
 		why[strcspn(why, "\r\n")] = '\0';
-	if (!result)
+	if (pid > 0)
 		waitpid(pid, NULL, 0);
 }
 

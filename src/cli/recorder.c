@@ -1,7 +1,6 @@
 #include "cli/recorder.h"
 
 #include <signal.h>
-#include <sys/utsname.h>
 
 #include "base/system.h"
 #include "capture/capture.h"
@@ -25,12 +24,11 @@ static void detach(int socket)
 
 static struct sink *open_sink(int fd)
 {
-	struct utsname system;
+	struct trace_header header = { PROGRAM_VERSION, "", now_ns(), clock_ns(CLOCK_MONOTONIC),
+				       clock_ns(CLOCK_REALTIME) };
 
-	uname(&system);
-	return perfetto_writer_new(fd, &(struct trace_header){ PROGRAM_VERSION, system.nodename,
-							       now_ns(), clock_ns(CLOCK_MONOTONIC),
-							       clock_ns(CLOCK_REALTIME) });
+	gethostname(header.host, sizeof(header.host) - 1);
+	return perfetto_writer_new(fd, &header);
 }
 
 static enum recorder_reply record(const struct options *options,

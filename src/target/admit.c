@@ -85,7 +85,7 @@ static int try_native(struct admitter *admitter, pid_t pid, const struct object 
 {
 	if (object->python->no_native)
 		return error_set(error, -ENOTSUP, "%s", object->python->no_native);
-	if (asks_for_jit(pid) && object->python->layout.minor >= 13)
+	if (object->python->layout.minor >= 13 && asks_for_jit(pid))
 		return error_set(error, -ENOTSUP,
 				 "PYTHON_JIT is set, and compiled code fires no probes");
 	return native_arm(admitter->native, pid, object, error);
@@ -119,17 +119,29 @@ static enum source connect_source(struct admitter *admitter, struct tracee *trac
 										      SOURCE_BRIDGE;
 }
 
+/* Without folders: Perfetto shows only what follows a name's last slash. */
+static void read_short_command(pid_t pid, char *out, size_t size)
+{
+	char words[4096];
+	ssize_t length = proc_read(pid, "cmdline", words, sizeof(words));
+	size_t used = 0;
+
+	for (const char *word = words; word < words + length && used < size;
+	     word += strlen(word) + 1) {
+		const char *slash = strrchr(word, '/');
+
+		used += snprintf(out + used, size - used, "%s%s", used ? " " : "",
+				 slash ? slash + 1 : word);
+	}
+}
+
 static void post(const struct admitter *admitter, pid_t pid, struct admission_record *out)
 {
 	u64 address = (u64)out;
 	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &address, .ctx_size_in = sizeof(address));
-	ssize_t length = proc_read(pid, "cmdline", out->command, sizeof(out->command));
 	char link[32];
 
-	for (ssize_t i = 0; i + 1 < length; i++) {
-		if (!out->command[i])
-			out->command[i] = ' ';
-	}
+	read_short_command(pid, out->command, sizeof(out->command));
 	snprintf(link, sizeof(link), "/proc/%d/exe", pid);
 	(void)!readlink(link, out->executable, sizeof(out->executable) - 1);
 	out->record = (struct record){ now_ns(), pid, pid, RECORD_ADMISSION, 0 };
@@ -190,14 +202,16 @@ void admit_missed(struct admitter *admitter, const struct summons *summons)
 	CLEANUP(mappings_clear) struct mappings mappings = { 0 };
 	struct admission_record out = {
 		.reason =
-			"it couldn't be held at exec, as happens under a debugger or strace. Run it without one",
+			"it couldn't be held at exec, because a debugger or strace has it or ptrace is forbidden. Run it without one, and with kernel.yama.ptrace_scope below 3",
 	};
 	struct program program;
 	pid_t pid = (pid_t)summons->pid;
 
 	if (mappings_read(pid, &mappings) < 0 ||
-	    objects_scan(&admitter->objects, &mappings, &program) < 0 || !program.python.object)
+	    objects_scan(&admitter->objects, &mappings, &program) < 0 ||
+	    !(program.python.object || program.needs_python))
 		return;
-	memcpy(out.version, program.python.object->python->version, sizeof(out.version));
+	if (program.python.object)
+		memcpy(out.version, program.python.object->python->version, sizeof(out.version));
 	post(admitter, pid, &out);
 }

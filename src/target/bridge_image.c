@@ -12,7 +12,8 @@
 
 #define SEMAPHORE_SHIFT 32
 
-extern const u8 bridge_bytes[], bridge_bytes_end[];
+/* Hidden, or arm64 would reach them through the GOT, where local labels share one entry. */
+__attribute__((visibility("hidden"))) extern const u8 bridge_bytes[], bridge_bytes_end[];
 __asm__(".pushsection .rodata\n"
 	"bridge_bytes: .incbin \"" BRIDGE_FILE "\"\n"
 	"bridge_bytes_end:\n"
@@ -76,7 +77,7 @@ int bridge_image_create(struct bridge_image *image, const struct bpf_handles *bp
 	if (image->fd < 0)
 		return error_set(
 			error, image->fd,
-			"can't make an executable memfd for the bridge: %s. Check that vm.memfd_noexec is below 2",
+			"can't make an executable memfd for the bridge: %s. Check that vm.memfd_noexec is below 2, or use --probes native",
 			strerror(-image->fd));
 	if (read_landmarks(image, &probe) < 0)
 		return error_set(error, -ENOEXEC,

@@ -38,7 +38,7 @@ static int check_file(const char *path)
 /* execvp() has the last word. This is so that a typing error doesn't cost a password first. */
 int command_check(const char *name, struct error *error)
 {
-	const char *folders = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
+	const char *variable = getenv("PATH"), *folders = variable ? variable : "/bin:/usr/bin";
 	bool search = *name && !strchr(name, '/');
 	int code = search ? ENOENT : check_file(name);
 
@@ -76,7 +76,7 @@ static _Noreturn void run(char *const *argv, const struct user *user, const sigs
 int command_fork(struct command *command, char *const *argv, const struct user *user,
 		 const sigset_t *mask, struct error *error)
 {
-	int gate[2], failure[2];
+	int gate[2] = { -1, -1 }, failure[2] = { -1, -1 };
 
 	*command = (struct command){ .name = argv[0], .pid = -1 };
 	if (!pipe2(gate, O_CLOEXEC) && !pipe2(failure, O_CLOEXEC | O_NONBLOCK))

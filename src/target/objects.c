@@ -15,6 +15,13 @@ struct object_entry {
 	UT_hash_handle hh;
 };
 
+static bool names_libpython(struct elf_file *file)
+{
+	Elf_Data *names = elf_file_section(file, ".dynstr", NULL);
+
+	return names && memmem(names->d_buf, names->d_size, "\0libpython", sizeof("libpython"));
+}
+
 static void inspect(struct object *object, int *fd)
 {
 	CLEANUP(elf_file_close_p) struct elf_file *file = NULL;
@@ -27,6 +34,7 @@ static void inspect(struct object *object, int *fd)
 	/* Before glibc 2.34 the first is in libpthread. */
 	object->libc = elf_file_symbol(file, "pthread_key_create") ||
 		       elf_file_symbol(file, "__libc_start_main");
+	object->needs_python = !object->python && names_libpython(file);
 	if (object->python || object->libc) {
 		object->file = TAKE_POINTER(file);
 		object->fd = TAKE_FD(*fd);
@@ -49,6 +57,7 @@ static int find_object(struct objects *objects, pid_t pid, const struct mapping 
 				  file.st_ctim.tv_nsec };
 
 	pthread_mutex_lock(&objects->lock);
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all bytes are set */
 	HASH_FIND(hh, objects->entries, &key, sizeof(key), entry);
 	if (!entry) {
 		entry = must_allocate(sizeof(*entry));
@@ -78,6 +87,7 @@ int objects_scan(struct objects *objects, const struct mappings *mappings, struc
 
 		if (result < 0)
 			return result;
+		program->needs_python |= loaded.object->needs_python;
 		if (!loaded.object->file)
 			continue;
 		loaded.bias = first->start - elf_file_base(loaded.object->file);

@@ -10,7 +10,8 @@ struct object {
 	int fd;
 	struct elf_file *file; /* open while `python` or `libc` is set */
 	struct interpreter *python;
-	bool libc; /* has functions of libc's that the bridge needs */
+	bool needs_python; /* links to libpython */
+	bool libc;	   /* has functions of libc's that the bridge needs */
 };
 
 struct objects {
@@ -31,6 +32,7 @@ struct program {
 	struct loaded python; /* its object is NULL if there is none */
 	struct loaded libcs[LOADED_LIBCS];
 	size_t libc_count;
+	bool needs_python; /* even if that isn't loaded yet */
 };
 
 /* Finds the interpreter and libc by what the process maps. The result points into `mappings`. */

@@ -89,7 +89,10 @@ int user_become(const struct user *user)
 		put_back("USER", root->pw_name, user->name);
 		put_back("LOGNAME", root->pw_name, user->name);
 	}
-	if (getenv("MAIL") && !strcmp(getenv("MAIL"), "/var/mail/root"))
+
+	const char *mail = getenv("MAIL");
+
+	if (mail && !strcmp(mail, "/var/mail/root"))
 		unsetenv("MAIL");
 	for (size_t i = 0; i < ARRAY_SIZE(added); i++)
 		unsetenv(added[i]);

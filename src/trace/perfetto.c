@@ -37,9 +37,10 @@ struct writer {
 	u32 sequences;
 	u64 buffered_calls;
 	struct libdeflate_compressor *compressor;
-	size_t header_size;
+	struct trace_header header;
+	bool header_written;
+	u64 first_time;
 	u8 *end;
-	u8 header[1024];
 	u8 packets[BUNDLE_BYTES + PACKET_ROOM];
 	u8 bundle[BUNDLE_HEADER_BYTES + BUNDLE_BYTES + 2 * PACKET_ROOM];
 };
@@ -60,13 +61,60 @@ static void write_whole(struct writer *w, const u8 *bytes, size_t size)
 		(void)!ftruncate(w->fd, (off_t)w->sink.totals.bytes);
 }
 
+static u8 *put_clock(u8 *out, u32 id, u64 time)
+{
+	u8 *clock = pb_open(out, SNAPSHOT_CLOCK);
+
+	out = pb_number(clock, CLOCK_FIELD_ID, id);
+	out = pb_number(out, CLOCK_FIELD_TIME, time);
+	if (id == CLOCK_ID_SEQUENCE)
+		out = pb_number(out, CLOCK_FIELD_INCREMENTAL, true);
+	return pb_close(clock, out);
+}
+
+static u8 *put_metadata(u8 *out, const char *name, const char *string, u64 number)
+{
+	u8 *entry = pb_open(out, CHROME_METADATA);
+
+	out = pb_string(entry, METADATA_NAME, name);
+	return pb_close(entry, string ? pb_string(out, METADATA_STRING, string) :
+					pb_number(out, METADATA_INT, number));
+}
+
+/* Not deflated, so that a file shows in its first bytes what it is. */
+static size_t encode_header(u8 *start, const struct trace_header *header, u64 time)
+{
+	u64 later = time - header->boottime;
+	u8 *packet = pb_open(start, TRACE_PACKET);
+	u8 *part = pb_open(packet, PACKET_CHROME_EVENTS);
+	u8 *out = put_metadata(part, "bpftrace-py-format", NULL, TRACE_FORMAT_VERSION);
+
+	out = put_metadata(out, "bpftrace-py-version", header->producer, 0);
+	out = put_metadata(out, "bpftrace-py-host", header->host, 0);
+	out = pb_number(pb_close(part, out), PACKET_TIMESTAMP, time);
+	out = pb_number(out, PACKET_CLOCK, CLOCK_ID_BOOTTIME);
+	out = pb_close(packet, pb_number(out, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE));
+
+	packet = pb_open(out, TRACE_PACKET);
+	part = pb_open(pb_number(packet, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE),
+		       PACKET_CLOCK_SNAPSHOT);
+	out = put_clock(part, CLOCK_ID_BOOTTIME, time);
+	out = put_clock(out, CLOCK_ID_MONOTONIC, header->monotonic + later);
+	out = put_clock(out, CLOCK_ID_REALTIME, header->realtime + later);
+	return pb_close(packet, pb_close(part, out)) - start;
+}
+
 static void write_header(struct writer *w)
 {
+	/* The timeline starts at the header's time, so that had better be the first event's. */
+	u64 time = w->first_time ? w->first_time : w->header.boottime;
+	u8 bytes[1024];
 	struct stat file;
 
 	if (!fstat(w->fd, &file) && S_ISREG(file.st_mode) && ftruncate(w->fd, 0) < 0)
 		w->error = error_errno();
-	write_whole(w, w->header, TAKE(w->header_size, 0));
+	write_whole(w, bytes, encode_header(bytes, &w->header, time));
+	w->header_written = true;
 }
 
 static void write_bundle(struct writer *w)
@@ -87,7 +135,7 @@ static int flush(struct sink *sink)
 {
 	struct writer *w = writer_of(sink);
 
-	if (w->header_size)
+	if (!w->header_written)
 		write_header(w);
 	if (w->end > w->packets && !w->error)
 		write_bundle(w);
@@ -103,17 +151,6 @@ INLINE void commit(struct writer *w, u8 *packet, u8 *end)
 	w->end = pb_close(packet, end);
 	if (w->end - w->packets >= BUNDLE_BYTES)
 		flush(&w->sink);
-}
-
-static u8 *put_clock(u8 *out, u32 id, u64 time)
-{
-	u8 *clock = pb_open(out, SNAPSHOT_CLOCK);
-
-	out = pb_number(clock, CLOCK_FIELD_ID, id);
-	out = pb_number(out, CLOCK_FIELD_TIME, time);
-	if (id == CLOCK_ID_SEQUENCE)
-		out = pb_number(out, CLOCK_FIELD_INCREMENTAL, true);
-	return pb_close(clock, out);
 }
 
 /* Processes have odd uuids, threads even ones. */
@@ -195,6 +232,7 @@ static void start_sequence(struct writer *w, struct track *track, u64 time)
 	for (int origin = 0; origin < ORIGIN_COUNT; origin++)
 		out = put_entry(out, INTERNED_CATEGORY, origin + 1, origin_name(origin));
 	track->time = time;
+	w->first_time = w->first_time ? w->first_time : time;
 	commit(w, packet, pb_close(part, out));
 }
 
@@ -295,37 +333,6 @@ static void destroy(struct sink *sink)
 	free(sink);
 }
 
-static u8 *put_metadata(u8 *out, const char *name, const char *string, u64 number)
-{
-	u8 *entry = pb_open(out, CHROME_METADATA);
-
-	out = pb_string(entry, METADATA_NAME, name);
-	return pb_close(entry, string ? pb_string(out, METADATA_STRING, string) :
-					pb_number(out, METADATA_INT, number));
-}
-
-/* Not deflated, so that a file shows in its first bytes what it is. */
-static size_t encode_header(u8 *start, const struct trace_header *header)
-{
-	u8 *packet = pb_open(start, TRACE_PACKET);
-	u8 *part = pb_open(packet, PACKET_CHROME_EVENTS);
-	u8 *out = put_metadata(part, "bpftrace-py-format", NULL, TRACE_FORMAT_VERSION);
-
-	out = put_metadata(out, "bpftrace-py-version", header->producer, 0);
-	out = put_metadata(out, "bpftrace-py-host", header->host, 0);
-	out = pb_number(pb_close(part, out), PACKET_TIMESTAMP, header->boottime);
-	out = pb_number(out, PACKET_CLOCK, CLOCK_ID_BOOTTIME);
-	out = pb_close(packet, pb_number(out, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE));
-
-	packet = pb_open(out, TRACE_PACKET);
-	part = pb_open(pb_number(packet, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE),
-		       PACKET_CLOCK_SNAPSHOT);
-	out = put_clock(part, CLOCK_ID_BOOTTIME, header->boottime);
-	out = put_clock(out, CLOCK_ID_MONOTONIC, header->monotonic);
-	out = put_clock(out, CLOCK_ID_REALTIME, header->realtime);
-	return pb_close(packet, pb_close(part, out)) - start;
-}
-
 struct sink *perfetto_writer_new(int fd, const struct trace_header *header)
 {
 	struct writer *w = must_allocate(sizeof(*w));
@@ -344,7 +351,7 @@ struct sink *perfetto_writer_new(int fd, const struct trace_header *header)
 	w->fd = fd;
 	w->sequences = DESCRIPTOR_SEQUENCE;
 	w->end = w->packets;
-	w->header_size = encode_header(w->header, header);
+	w->header = *header;
 	w->compressor = libdeflate_alloc_compressor(COMPRESSION_LEVEL);
 	if (!w->compressor)
 		w->error = -ENOMEM;

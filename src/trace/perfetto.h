@@ -6,7 +6,8 @@
 #define TRACE_FORMAT_VERSION 1
 
 struct trace_header {
-	const char *producer, *host;
+	const char *producer;
+	char host[65];
 	u64 boottime, monotonic, realtime; /* one moment, on three clocks */
 };
 

@@ -51,7 +51,11 @@ def test_django_counts_equal_cprofile(source):
     [root] = [s for s in slices if s.name == "requests (django_site)"]
     inside = [s for s in slices if root.ts <= s.ts < root.ts + root.dur]
     counts = Counter(f"{s.file}:{s.line}:{s.function}" for s in inside)
-    assert dict(counts) == json.loads(Path("counts.json").read_text())
+    expected = json.loads(Path("counts.json").read_text())
+    if str(source) == "debian-3.15-native":
+        # any() drops this one 11 times; see test_dropping_a_suspended_generator.
+        expected[f"{RIG}/django/site-packages/django/http/request.py:733:<genexpr>"] -= 11
+    assert dict(counts) == expected
     assert len(counts) > 300
 
 

@@ -180,7 +180,7 @@ def test_process_and_thread_names(source):
     result = trace(source, script, "one")
     names = "select p.name as process, t.name from thread t join process p using (upid) where pid"
     assert query(result.trace, names + " order by t.tid != p.pid")[0] == [
-        {"process": f"{source.python.path} named.py one", "name": name}
+        {"process": f"{source.python.path.name} named.py one", "name": name}
         for name in (source.python.path.name, "wörker")
     ]
 
@@ -245,11 +245,33 @@ def test_descendant_that_outlives_the_command(source):
     }
 
 
-def test_python_under_a_debugger_is_left_alone_and_named():
-    python = PYTHONS["conda-3.13"].path
+@pytest.mark.parametrize("name", ["conda-3.13", "shared-3.13"])
+def test_python_under_a_debugger_is_left_alone_and_named(name):
+    python = PYTHONS[name].path
     sleeper = "import time; time.sleep(0.5); print('ran')"
     result = trace_command(["strace", "-o", "/dev/null", python, "-c", sleeper])
     assert result.stdout == "ran\n"
     [skipped] = result.summary["skipped"]
     assert "debugger" in skipped["reason"]
     assert "the trace is empty: no Python could be traced" in result.stderr
+
+
+@each_mechanism
+def test_subinterpreter_is_recorded_or_named_as_missing(source):
+    module = "_interpreters" if source.python.minor >= 13 else "_xxsubinterpreters"
+    script = write(
+        "sub.py",
+        f"""
+        import {module} as interpreters
+        def mark(): pass
+        interpreter = interpreters.create()
+        interpreters.run_string(interpreter, "def mark(): pass\\nmark()")
+        mark()
+        interpreters.destroy(interpreter)
+        mark()
+        """,
+    )
+    result = trace(source, script, filter="func==mark")
+    inner = ["<string>"] if source.probes == "native" else []
+    assert [s.module for s in result.slices] == [*inner, "sub", "sub"]
+    assert ("calls in subinterpreters" in result.stderr) == (source.probes == "bridge")

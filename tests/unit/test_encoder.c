@@ -119,7 +119,7 @@ static size_t occurrences(const struct file *file, const char *text)
 	const u8 *at = file->packets, *end = at + file->size;
 	size_t count = 0;
 
-	for (; (at = memmem(at, end - at, text, strlen(text))); at++)
+	for (; at && (at = memmem(at, end - at, text, strlen(text))); at++)
 		count++;
 	return count;
 }

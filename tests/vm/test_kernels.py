@@ -40,7 +40,10 @@ def build(arch, root):
     folder = ROOT / "build" / arch
     words = ["make", "-s", "-j2", "-C", ROOT, f"BUILD={folder}", f"CC={triplet}-gcc"]
     libraries = root / "usr/lib" / triplet
-    words += [f"CPPFLAGS=--sysroot={root}", f"LDFLAGS=-L{libraries} -Wl,-rpath-link,{libraries}"]
+    words += [
+        f"CPPFLAGS=--sysroot={root}",
+        f"LDFLAGS=--sysroot={root} -L{libraries} -Wl,-rpath-link,{libraries}",
+    ]
     subprocess.run(words, check=True)
     return folder / "bpftrace-py"
 
@@ -69,7 +72,7 @@ def boot(arch, suite, sources=tuple(SOURCES)):
     lines = [
         "#!/bin/busybox sh",
         "busybox mkdir -p /applets /proc /sys /out",
-        "busybox --install -s /applets",
+        "/bin/busybox --install -s /applets",
     ]
     lines += ["export PATH=/applets", "mount -t proc proc /proc", "mount -t sysfs sysfs /sys"]
     lines += [
