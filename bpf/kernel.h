@@ -46,9 +46,15 @@ typedef struct {
 
 struct signal_struct {
 	atomic_t live;
+	unsigned int flags;
+};
+
+struct thread_info {
+	unsigned long flags;
 };
 
 struct task_struct {
+	struct thread_info thread_info;
 	unsigned int ptrace;
 	struct mm_struct *mm;
 	int pid;

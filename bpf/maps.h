@@ -26,7 +26,7 @@ u32 last_function_id;
 
 MAP(processes, HASH, u32, struct process_state, MAX_PROCESSES);
 MAP(threads, HASH, u32, struct thread_state, MAX_THREADS);
-/* Pids that we have stopped and the keeper hasn't yet taken over. */
+/* Pids that we may have stopped and the keeper hasn't yet taken over. */
 MAP(held, HASH, u32, u32, 1024);
 /* Programs that the keeper found not to be Python. They aren't held again. */
 MAP(other_programs, LRU_HASH, struct file_key, u32, 4096);

@@ -1,6 +1,6 @@
 /* The kernel's half of the tracer. One object, so that all programs share the maps and the ring. */
 #include "batches.h"
+#include "lifecycle.h"
 #include "native.h"
-#include "tasks.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

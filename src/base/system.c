@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
@@ -140,6 +141,18 @@ void close_others(int first, const int *keep, size_t count)
 		if (next == INT_MAX)
 			return;
 		first = next + 1;
+	}
+}
+
+void rename_process(const char *name)
+{
+	char arguments[4096];
+	ssize_t size = proc_read(getpid(), "cmdline", arguments, sizeof(arguments));
+
+	prctl(PR_SET_NAME, name);
+	if (size > 0) {
+		memset(program_invocation_name, 0, size);
+		snprintf(program_invocation_name, size, "%s", name);
 	}
 }
 

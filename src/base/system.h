@@ -37,5 +37,8 @@ ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t 
 /* Closes every descriptor from `first` up, but those listed. */
 void close_others(int first, const int *keep, size_t count);
 
+/* Changes what ps shows, and so what pkill matches. The arguments are gone afterwards. */
+void rename_process(const char *name);
+
 /* Points a descriptor at /dev/null. */
 void silence_fd(int fd);

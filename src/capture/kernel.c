@@ -113,6 +113,7 @@ static int attach(struct kernel *kernel)
 		.summonses = bpf_map__fd(skeleton->maps.summonses),
 		.on_native_probe = bpf_program__fd(skeleton->progs.on_native_probe),
 		.on_bridge_probe = bpf_program__fd(skeleton->progs.on_bridge_probe),
+		.meet_keeper = bpf_program__fd(skeleton->progs.meet_keeper),
 		.post_admission = bpf_program__fd(skeleton->progs.post_admission),
 		.shared = shared,
 	};

@@ -103,7 +103,7 @@ static enum source connect_source(struct admitter *admitter, struct tracee *trac
 		return error_set(
 			error, SOURCE_NONE,
 			"only CPython 3.8 to 3.15 can be traced. Run the program on one of those");
-	if (!tracee->saw_our_stop)
+	if (!tracee->in_time)
 		return error_set(
 			error, SOURCE_NONE,
 			"something sent it SIGCONT as it started, so it got away. Run it again");
@@ -191,7 +191,7 @@ void admit(struct admitter *admitter, const struct summons *summons, struct trac
 	snprintf(out.reason, sizeof(out.reason), "%.511s", error.text);
 	/* To run the user's command untraced would only waste their time. None of it has run yet.
 	 */
-	out.ended = !out.source && summons->launched && tracee->saw_our_stop;
+	out.ended = !out.source && summons->launched && tracee->in_time;
 	post(admitter, tracee->pid, &out);
 	if (out.ended)
 		kill(tracee->pid, SIGKILL);

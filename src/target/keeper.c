@@ -14,14 +14,13 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/system.h"
 
 /* Long enough for a BPF program that has decided to stop a process to have done so. */
-#define HOLD_SETTLES_US 5000
+#define HOLD_SETTLES_US 1000
 #define THREAD_STACK_BYTES (512 << 10)
 #define GOT_ONE (-ECANCELED)
 
@@ -34,8 +33,10 @@ struct service {
 static void release(const struct bpf_handles *bpf, u32 pid)
 {
 	/* BPF removes a process that exits, so the pid is still that process's. */
-	if (bpf_map_delete_elem(bpf->held, &pid) >= 0)
-		kill((pid_t)pid, SIGCONT);
+	if (bpf_map_delete_elem(bpf->held, &pid) < 0)
+		return;
+	usleep(HOLD_SETTLES_US);
+	kill((pid_t)pid, SIGCONT);
 }
 
 static void end_holding(const struct bpf_handles *bpf)
@@ -43,9 +44,6 @@ static void end_holding(const struct bpf_handles *bpf)
 	u32 pid;
 
 	__atomic_store_n(&bpf->shared->holding, false, __ATOMIC_SEQ_CST);
-	if (bpf_map_get_next_key(bpf->held, NULL, &pid) < 0)
-		return;
-	usleep(HOLD_SETTLES_US);
 	while (bpf_map_get_next_key(bpf->held, NULL, &pid) >= 0)
 		release(bpf, pid);
 }
@@ -85,7 +83,8 @@ static void see_to(struct admitter *admitter, const struct summons *summons, str
 {
 	if (tracee_start(tracee) < 0)
 		return;
-	/* Its SIGSTOP is spent, so from here the kernel would release it for us. */
+	set_urgent(false);
+	/* Any SIGSTOP of ours is spent, so from here the kernel would release it for us. */
 	bpf_map_delete_elem(admitter->bpf->held, &summons->pid);
 	admit(admitter, summons, tracee);
 	tracee_release(tracee);
@@ -115,7 +114,6 @@ static void *listen_for_holds(void *context)
 		} else {
 			bool relieved = start_listener(service);
 
-			set_urgent(false);
 			see_to(admitter, &summons, &tracee);
 			if (relieved)
 				return NULL;
@@ -134,6 +132,9 @@ static int service_start(struct service *service, struct error *error)
 		return result;
 	service->summonses =
 		ring_buffer__new(admitter->bpf->summonses, take_summons, service, NULL);
+	bpf_prog_test_run_opts(
+		admitter->bpf->meet_keeper,
+		&(struct bpf_test_run_opts){ .sz = sizeof(struct bpf_test_run_opts) });
 	set_urgent(true); /* inherited, so that the first listener is in time for the first hold */
 	if (!service->summonses || !start_listener(service))
 		return error_set(
@@ -154,7 +155,8 @@ static _Noreturn void keep(int socket, const struct bpf_handles *bpf,
 			       bpf->summonses,
 			       bpf->on_native_probe,
 			       bpf->on_bridge_probe,
-			       bpf->post_admission };
+			       bpf->post_admission,
+			       bpf->meet_keeper };
 	struct service service = { .admitter = {
 					   .bpf = bpf,
 					   .probes = options->probes,
@@ -172,7 +174,7 @@ static _Noreturn void keep(int socket, const struct bpf_handles *bpf,
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	setsid();
-	prctl(PR_SET_NAME, "bpy-keeper");
+	rename_process("bpy-keeper");
 	close_others(STDERR_FILENO + 1, needed, ARRAY_SIZE(needed));
 	silence_fd(STDERR_FILENO);
 

@@ -6,7 +6,6 @@
  */
 #include "target/relay.h"
 
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -46,7 +45,7 @@ static _Noreturn void bear_witness(int socket)
 {
 	int signal;
 
-	prctl(PR_SET_NAME, "bpy-witness");
+	rename_process("bpy-witness");
 	close_others(0, &socket, 1);
 	while (TEMP_FAILURE_RETRY(read(socket, &signal, sizeof(signal))) == sizeof(signal)) {
 		sigset_t set = only(signal);

@@ -13,8 +13,8 @@
 int tracee_seize(struct tracee *tracee, pid_t pid)
 {
 	*tracee = (struct tracee){ .pid = pid };
-	/* Without this option, our death at a system call stop would send it SIGTRAP. */
-	if (ptrace(PTRACE_SEIZE, pid, 0, PTRACE_O_TRACESYSGOOD) < 0 ||
+	/* Without TRACESYSGOOD, our death at a system call stop would send it SIGTRAP. */
+	if (ptrace(PTRACE_SEIZE, pid, 0, PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC) < 0 ||
 	    ptrace(PTRACE_INTERRUPT, pid, 0, 0) < 0)
 		return error_errno();
 	return 0;
@@ -43,10 +43,12 @@ static int sort_signal(struct tracee *tracee, int signal)
 		tracee->owes_continue = false;
 		return 0;
 	}
-	if (signal != SIGSTOP || tracee->saw_our_stop ||
-	    ptrace(PTRACE_GETSIGINFO, tracee->pid, 0, &info) < 0 || info.si_code != SI_KERNEL)
+	if (signal != SIGSTOP || tracee->saw_stop)
 		return signal;
-	tracee->saw_our_stop = true;
+	tracee->saw_stop = true;
+	if (ptrace(PTRACE_GETSIGINFO, tracee->pid, 0, &info) < 0 || info.si_code != SI_KERNEL)
+		return signal;
+	tracee->in_time = true;
 	return 0;
 }
 
@@ -54,12 +56,14 @@ static int resume(struct tracee *tracee, int stop)
 {
 	int signal = stop & 0xff;
 
-	if (stop >> 8 != PTRACE_EVENT_STOP)
+	if (!(stop >> 8))
 		return (int)ptrace(PTRACE_SYSCALL, tracee->pid, 0,
 				   (long)sort_signal(tracee, signal));
-	if (signal == SIGSTOP && !tracee->saw_our_stop) {
+	if (stop >> 8 == PTRACE_EVENT_EXEC) {
+		tracee->in_time = true;
+	} else if (signal == SIGSTOP && !tracee->saw_stop) {
 		/* We came too late to swallow it. */
-		tracee->saw_our_stop = tracee->owes_continue = true;
+		tracee->in_time = tracee->saw_stop = tracee->owes_continue = true;
 		kill(tracee->pid, SIGCONT);
 	} else if (signal != SIGTRAP) {
 		/* Someone has stopped it, and it stays so until they continue it. */
@@ -68,7 +72,7 @@ static int resume(struct tracee *tracee, int stop)
 	return (int)ptrace(PTRACE_SYSCALL, tracee->pid, 0, 0);
 }
 
-int tracee_start(struct tracee *tracee)
+static int wait_for_call(struct tracee *tracee)
 {
 	int stop;
 
@@ -85,7 +89,16 @@ int tracee_start(struct tracee *tracee)
 int tracee_step(struct tracee *tracee)
 {
 	ptrace(PTRACE_SYSCALL, tracee->pid, 0, 0);
-	return tracee_start(tracee);
+	return wait_for_call(tracee);
+}
+
+int tracee_start(struct tracee *tracee)
+{
+	int result = wait_for_call(tracee);
+
+	/* That may have been the end of exec itself. */
+	return result < 0 || tracee->call.op == PTRACE_SYSCALL_INFO_ENTRY ? result :
+									    tracee_step(tracee);
 }
 
 void tracee_release(struct tracee *tracee)

@@ -12,7 +12,8 @@
 
 struct tracee {
 	pid_t pid;
-	bool saw_our_stop;  /* else a SIGCONT from elsewhere let it run on before we had it */
+	bool in_time;	    /* we had it before it ran; a SIGCONT from elsewhere can prevent that */
+	bool saw_stop;	    /* there is no SIGSTOP of ours still to come */
 	bool owes_continue; /* we sent it SIGCONT, which it needn't hear of */
 	struct __ptrace_syscall_info call; /* where it stands */
 };

@@ -8,8 +8,8 @@
 
 /* The descriptors of a capture's BPF objects that the target room uses. */
 struct bpf_handles {
-	int processes, held, other_programs, sites, summonses; /* maps */
-	int on_native_probe, on_bridge_probe, post_admission;  /* programs */
+	int processes, held, other_programs, sites, summonses;		   /* maps */
+	int on_native_probe, on_bridge_probe, meet_keeper, post_admission; /* programs */
 	struct shared *shared;
 };
 

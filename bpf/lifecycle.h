@@ -1,0 +1,115 @@
+/* Follows the selected processes through fork, exec and exit. */
+#pragma once
+
+#include "keeper.h"
+
+/* A forked child goes on inside the calls that its parent had open. */
+INLINE void inherit_native_thread(struct task_struct *child, u32 pid, u32 parent_pid)
+{
+	u32 key = (u32)bpf_get_current_pid_tgid();
+	struct thread_state *from = bpf_map_lookup_elem(&threads, &key);
+	struct summons summons = { .type = SUMMONS_FORK, .pid = pid, .parent = parent_pid };
+	struct thread_state *to = from ? thread_add(child, pid, SOURCE_NATIVE) : NULL;
+
+	if (from && to) {
+		to->depth = from->depth;
+		to->python_thread = from->python_thread;
+	}
+	summon(&summons);
+}
+
+SEC("raw_tp/sched_process_fork")
+int on_fork(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct task_struct *parent = (void *)ctx->args[0], *child = (void *)ctx->args[1];
+
+	if (BPF_CORE_READ(parent, tgid) == BPF_CORE_READ(child, tgid))
+		return 0;
+
+	u32 parent_pid = visible_pid(parent);
+	struct process_state *from = bpf_map_lookup_elem(&processes, &parent_pid);
+
+	if (!from)
+		return 0;
+
+	u32 pid = visible_tid(child);
+	bool vfork = BPF_CORE_READ(parent, mm) == BPF_CORE_READ(child, mm);
+	struct process_state state = { .source = vfork ? SOURCE_NONE : from->source };
+	struct task_record out = { { bpf_ktime_get_boot_ns(), pid, visible_tid(parent), RECORD_FORK,
+				     parent_pid } };
+
+	state.was_native = state.source == SOURCE_NATIVE;
+	if (bpf_map_update_elem(&processes, &pid, &state, BPF_ANY)) {
+		count(lost_records, 1);
+		return 0;
+	}
+	if (state.was_native)
+		inherit_native_thread(child, pid, parent_pid);
+	bpf_get_current_comm(out.comm, sizeof(out.comm));
+	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
+	return 0;
+}
+
+SEC("raw_tp/sched_process_exec")
+int on_exec(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct task_struct *task = (void *)ctx->args[0];
+	u32 pid = visible_pid(task);
+	struct process_state *process = bpf_map_lookup_elem(&processes, &pid);
+
+	if (!process)
+		return 0;
+
+	struct inode *inode = BPF_CORE_READ(task, mm, exe_file, f_inode);
+	struct task_record out = { { bpf_ktime_get_boot_ns(), pid, pid, RECORD_EXEC } };
+	struct summons summons = {
+		.pid = pid,
+		.launched = process->launched,
+		.file = { BPF_CORE_READ(inode, i_ino), BPF_CORE_READ(inode, i_size),
+			  BPF_CORE_READ(inode, i_sb, s_dev), BPF_CORE_READ(inode, i_generation) },
+	};
+	u32 old_key = ctx->args[1]; /* a thread that execs takes over its leader's id */
+	struct thread_state *thread = bpf_map_lookup_elem(&threads, &old_key);
+
+	if (thread)
+		gap_send(thread, SEND_QUIETLY);
+	bpf_map_delete_elem(&threads, &old_key);
+	process->source = SOURCE_NONE;
+	process->launched = 0;
+	bpf_get_current_comm(out.comm, sizeof(out.comm));
+	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
+	if (!bpf_map_lookup_elem(&other_programs, &summons.file))
+		hold(task, &summons);
+	return 0;
+}
+
+SEC("raw_tp/sched_process_exit")
+int on_exit(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct task_struct *task = (void *)ctx->args[0];
+
+	thread_end((u32)bpf_get_current_pid_tgid());
+	if ((u64)task == keeper_task)
+		keeper_task = 0;
+	if (BPF_CORE_READ(task, signal, live.counter))
+		return 0;
+
+	u32 pid = visible_pid(task);
+	struct process_state *process = bpf_map_lookup_elem(&processes, &pid);
+
+	if (!process)
+		return 0;
+
+	struct record out = { bpf_ktime_get_boot_ns(), pid, pid, RECORD_EXIT };
+	struct summons summons = { .type = SUMMONS_EXIT, .pid = pid };
+	bool was_native = process->was_native;
+
+	/* Two threads can both find themselves last. */
+	if (bpf_map_delete_elem(&processes, &pid))
+		return 0;
+	bpf_map_delete_elem(&held, &pid);
+	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
+	if (was_native)
+		summon(&summons);
+	return 0;
+}
