@@ -1,0 +1,10 @@
+/* The keeper's threads, which answer BPF's summonses. */
+#pragma once
+
+#include "target/admit.h"
+
+/* They run until the process exits. */
+int listeners_start(struct admitter *admitter);
+
+/* Continues a held process that we won't be seizing. */
+void listeners_release(const struct bpf_handles *bpf, u32 pid);
