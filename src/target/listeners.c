@@ -14,12 +14,14 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
 #include "base/memory.h"
 
 #define POSTS 2
 /* Long enough for a BPF program that has decided to stop a process to have done so. */
 #define HOLD_SETTLES_US 1000
+#define LONGEST_RUN_US 1000000
 #define THREAD_STACK_BYTES (512 << 10)
 #define GOT_ONE (-ECANCELED)
 
@@ -158,6 +160,9 @@ int listeners_start(struct admitter *admitter)
 	if (sched_getaffinity(0, sizeof(all->cpus), &all->cpus) <
 	    0) /* more CPUs than a set holds */
 		memset(&all->cpus, 0xff, sizeof(all->cpus));
+	/* A fault that made a real-time thread spin would otherwise take a CPU from the whole host.
+	 */
+	setrlimit(RLIMIT_RTTIME, &(struct rlimit){ LONGEST_RUN_US, LONGEST_RUN_US });
 	all->summonses = ring_buffer__new(admitter->bpf->summonses, take_one, all, NULL);
 
 	bool started = all->summonses != NULL;

@@ -28,10 +28,19 @@ static int wait_for_stop(const struct tracee *tracee)
 	if (TEMP_FAILURE_RETRY(
 		    waitid(P_PID, tracee->pid, &info, WSTOPPED | WEXITED | WNOWAIT | __WALL)))
 		return -ESRCH;
-	if (info.si_code == CLD_TRAPPED)
-		return info.si_status;
-	waitid(P_PID, tracee->pid, &info, WEXITED | __WALL); /* passes the death on to its parent */
-	return -ESRCH;
+	if (info.si_code != CLD_TRAPPED) {
+		waitid(P_PID, tracee->pid, &info,
+		       WEXITED | __WALL); /* passes it on to the parent */
+		return -ESRCH;
+	}
+
+	int stop = info.si_status;
+
+	/* After an exec from another thread, ptrace refuses every request until this is collected.
+	 */
+	if (stop >> 8 == PTRACE_EVENT_EXEC)
+		waitid(P_PID, tracee->pid, &info, WSTOPPED | WNOHANG | __WALL);
+	return stop;
 }
 
 /* Returns the signal to deliver, or 0 if it is one of ours. */
