@@ -4,12 +4,13 @@
 #include "keeper.h"
 
 /* A forked child goes on inside the calls that its parent had open. */
-INLINE void inherit_native_thread(struct task_struct *child, u32 pid, u32 parent_pid)
+INLINE void inherit_native_thread(struct task_struct *child, u32 pid, u32 parent_pid,
+				  const struct process_state *process)
 {
 	u32 key = (u32)bpf_get_current_pid_tgid();
 	struct thread_state *from = bpf_map_lookup_elem(&threads, &key);
 	struct summons summons = { .type = SUMMONS_FORK, .pid = pid, .parent = parent_pid };
-	struct thread_state *to = from ? thread_add(child, pid, SOURCE_NATIVE) : NULL;
+	struct thread_state *to = from ? thread_add(child, pid, process) : NULL;
 
 	if (from && to) {
 		to->depth = from->depth;
@@ -34,7 +35,8 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
 
 	u32 pid = visible_tid(child);
 	bool vfork = BPF_CORE_READ(parent, mm) == BPF_CORE_READ(child, mm);
-	struct process_state state = { .source = vfork ? SOURCE_NONE : from->source };
+	struct process_state state = { .source = vfork ? SOURCE_NONE : from->source,
+				       .exec_time = from->exec_time };
 	struct task_record out = { { bpf_ktime_get_boot_ns(), pid, visible_tid(parent), RECORD_FORK,
 				     parent_pid } };
 
@@ -44,7 +46,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
 		return 0;
 	}
 	if (state.was_native)
-		inherit_native_thread(child, pid, parent_pid);
+		inherit_native_thread(child, pid, parent_pid, &state);
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
 	return 0;
@@ -76,6 +78,7 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
 	bpf_map_delete_elem(&threads, &old_key);
 	process->source = SOURCE_NONE;
 	process->launched = 0;
+	process->exec_time = out.record.time;
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
 	if (!bpf_map_lookup_elem(&other_programs, &summons.file))

@@ -30,8 +30,8 @@ MAP(threads, HASH, u32, struct thread_state, MAX_THREADS);
 MAP(held, HASH, u32, u32, 1024);
 /* Programs that the keeper found not to be Python. They aren't held again. */
 MAP(other_programs, LRU_HASH, struct file_key, u32, 4096);
-/* From a function's hash to its number, or REJECTED. One that is evicted gets a new number. */
-MAP(functions, LRU_HASH, u64, u32, 65536);
+/* From a function's hashes to its verdict and its number. What is evicted is worked out again. */
+MAP(functions, LRU_HASH, u64, u32, 131072);
 MAP(sites, ARRAY, u32, struct site, MAX_SITES);
 MAP(counters, PERCPU_ARRAY, u32, struct counters, 1);
 

@@ -17,7 +17,14 @@
 #include "place.h"
 #include "tasks.h"
 
-#define REJECTED 0
+/* In `functions`, beside the numbers. */
+enum {
+	REJECTED,
+	ACCEPTED = ID_UNNAMED + 1,
+	EACH_EXEC,
+	UNKNOWN
+};
+
 #define CO_SUSPENDS (0x20 | 0x80 | 0x200) /* a generator, a coroutine or both */
 #define FRAME_OWNED_BY_THREAD 0
 
@@ -34,15 +41,14 @@ struct hit {
 	struct scratch *scratch;
 };
 
-INLINE enum outcome name_from_arguments(const struct hit *hit, bool entry)
+INLINE enum outcome name_from_arguments(const struct hit *hit)
 {
 	struct function *function = &hit->scratch->found.function;
 
 	hit->scratch->frame = 0;
 	hit->scratch->line = site_argument(hit->ctx, hit->site, 2);
 	function->qualified = false;
-	/* A return needs only the verdict, which is the same at every line. */
-	function->line = entry ? hit->scratch->line : 0;
+	function->line = hit->scratch->line;
 
 	bool file =
 		read_c_string(&function->texts[TEXT_FILE], site_argument(hit->ctx, hit->site, 0));
@@ -98,12 +104,11 @@ INLINE enum outcome name_from_frame(const struct hit *hit)
 	return has_file && has_name ? NAMED : UNREADABLE;
 }
 
-/* First sight of a function: places it, filters it, and tells the loader its names. */
-INLINE u32 meet_function(const struct hit *hit, bool entry)
+/* Gives the function its module and origin. Only needed on first sight. */
+INLINE void place_hit(const struct hit *hit)
 {
 	struct scratch *scratch = hit->scratch;
 	struct function *function = &scratch->found.function;
-	u32 id = REJECTED;
 
 	/* This also corrects the line, which at a generator's resumption isn't the first. */
 	if (!function->qualified)
@@ -111,41 +116,86 @@ INLINE u32 meet_function(const struct hit *hit, bool entry)
 			   site_argument(hit->ctx, hit->site, 1));
 	read_package(&hit->site->layout, scratch, scratch->frame);
 	function_place(function);
+}
 
-	if (!filtering || filter_accepts(&filter, function)) {
-		id = ID_UNNAMED;
-		if ((entry || function->qualified) && last_function_id < ID_UNNAMED) {
-			id = __sync_fetch_and_add(&last_function_id, 1) + 1;
-			scratch->found.id = id = MIN(id, ID_UNNAMED);
-			/* Not remembered, so that the next call tries again. */
-			if (!function_send(hit->thread, scratch)) {
-				count(lost_records, 1);
-				return ID_UNNAMED;
-			}
+INLINE u32 recall(u64 key)
+{
+	u32 *known = bpf_map_lookup_elem(&functions, &key);
+
+	return known ? *known : UNKNOWN;
+}
+
+INLINE u32 remember(u64 key, u32 value)
+{
+	bpf_map_update_elem(&functions, &key, &value, BPF_ANY);
+	return value;
+}
+
+INLINE u32 number_function(const struct hit *hit, u64 key)
+{
+	if (last_function_id >= ID_UNNAMED - 1)
+		return ID_UNNAMED;
+
+	u32 id = __sync_fetch_and_add(&last_function_id, 1) + 1;
+
+	hit->scratch->found.id = id = MIN(id, ID_UNNAMED);
+	if (function_send(hit->thread, hit->scratch))
+		return remember(key, id);
+	count(lost_records, 1); /* not remembered, so the next call tries again */
+	return ID_UNNAMED;
+}
+
+/*
+ * The verdict goes by file and name alone, so a return gets the same as its entry. A user's file
+ * can be a script in one program and part of a package in another, so its verdict is kept for each
+ * exec. The number also depends on the line. Returns it, or REJECTED, or for a return anything
+ * else.
+ */
+INLINE u32 look_up(const struct hit *hit, bool entry)
+{
+	struct scratch *scratch = hit->scratch;
+	struct function *function = &scratch->found.function;
+
+	scratch->hash = hash_seed;
+	function_hash_names(function, &scratch->hash);
+
+	u64 shared_key = scratch->hash, own_key = hash_mix(shared_key, hit->thread->exec_time);
+	u64 line = (u64)function->line << 1 | function->qualified;
+	u32 verdict = recall(shared_key);
+	u64 key = verdict == EACH_EXEC ? own_key : shared_key;
+
+	if (verdict == EACH_EXEC)
+		verdict = recall(key);
+	if (verdict == REJECTED || (verdict == ACCEPTED && !entry))
+		return verdict;
+
+	u32 id = verdict == ACCEPTED ? recall(hash_mix(key, line)) : UNKNOWN;
+
+	if (id != UNKNOWN)
+		return id;
+	place_hit(hit);
+	if (verdict == UNKNOWN) {
+		if (function->origin == ORIGIN_USER) {
+			remember(shared_key, EACH_EXEC);
+			key = own_key;
 		}
+		verdict = remember(key, !filtering || filter_accepts(&filter, function) ? ACCEPTED :
+											  REJECTED);
 	}
-	bpf_map_update_elem(&functions, &scratch->hash, &id, BPF_ANY);
-	return id;
+	return verdict == ACCEPTED && entry ? number_function(hit, hash_mix(key, line)) : verdict;
 }
 
 /* Returns false if the hit is no event at all. */
 INLINE bool identify(const struct hit *hit, bool entry, u32 *id)
 {
-	struct scratch *scratch = hit->scratch;
-	enum outcome outcome = hit->site->layout.minor >= 15 ? name_from_frame(hit) :
-							       name_from_arguments(hit, entry);
+	enum outcome outcome =
+		hit->site->layout.minor >= 15 ? name_from_frame(hit) : name_from_arguments(hit);
 
 	if (outcome == NO_EVENT)
 		return false;
 	if (outcome == UNREADABLE && entry)
 		count(unreadable_names, 1);
-
-	scratch->hash = hash_seed;
-	function_hash(&scratch->found.function, &scratch->hash);
-
-	u32 *known = bpf_map_lookup_elem(&functions, &scratch->hash);
-
-	*id = known ? *known : meet_function(hit, entry);
+	*id = look_up(hit, entry);
 	return true;
 }
 

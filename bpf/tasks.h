@@ -39,7 +39,8 @@ INLINE struct task_struct *current_task(void)
 	return (struct task_struct *)bpf_get_current_task();
 }
 
-INLINE struct thread_state *thread_add(struct task_struct *task, u32 pid, u32 source)
+INLINE struct thread_state *thread_add(struct task_struct *task, u32 pid,
+				       const struct process_state *process)
 {
 	struct upid *upid = own_upid(task);
 	u32 key = BPF_CORE_READ(task, pid);
@@ -47,7 +48,8 @@ INLINE struct thread_state *thread_add(struct task_struct *task, u32 pid, u32 so
 		.pid = pid,
 		.tid = visible_tid(task),
 		.own_tid = BPF_CORE_READ(upid, nr),
-		.source = source,
+		.source = process->source,
+		.exec_time = process->exec_time,
 	};
 
 	if (bpf_map_update_elem(&threads, &key, &fresh, BPF_ANY))
@@ -71,7 +73,7 @@ INLINE struct thread_state *traced_thread(u32 source)
 
 	if (!process || process->source != source)
 		return NULL;
-	return thread_add(current_task(), pid, source);
+	return thread_add(current_task(), pid, process);
 }
 
 INLINE void thread_end(u32 key)

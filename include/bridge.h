@@ -40,6 +40,8 @@ struct numbered_function {
 	X(8, 11, int, _PyCode_SetExtra, (void *, long, void *)) \
 	X(8, 10, void *, _PyEval_EvalFrameDefault, (void *, void *, void *)) \
 	X(8, 11, void *, _PyThreadState_UncheckedGet, (void)) \
+	X(11, 11, void *, PyInterpreterState_ThreadHead, (void *)) \
+	X(11, 11, void *, PyThreadState_Next, (void *)) \
 	X(11, 11, void, PyObject_GetArenaAllocator, (void *)) \
 	X(11, 11, void, PyObject_SetArenaAllocator, (void *)) \
 	X(11, 11, void, PyThreadState_EnterTracing, (void *)) \

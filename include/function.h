@@ -128,9 +128,8 @@ INLINE void text_hash(const struct text *text, u64 *hash)
  * Functions are told apart by content, because code objects die and their addresses are reused.
  * *hash holds a seed on entry.
  */
-INLINE void function_hash(const struct function *function, u64 *hash)
+INLINE void function_hash_names(const struct function *function, u64 *hash)
 {
 	text_hash(&function->texts[TEXT_FILE], hash);
 	text_hash(&function->texts[TEXT_NAME], hash);
-	*hash = hash_mix(*hash, (u64)function->line << 1 | function->qualified);
 }

@@ -121,6 +121,7 @@ struct process_state {
 	u32 source;
 	u32 launched; /* hasn't reached its first exec */
 	u32 was_native;
+	u64 exec_time; /* a fork has its parent's */
 };
 
 /* The `threads` map, by the kernel's own thread id. */
@@ -128,8 +129,9 @@ struct thread_state {
 	u32 pid, tid;
 	u32 source;
 	u32 announced;
-	u32 depth;	   /* native */
-	u32 own_tid;	   /* as the thread's own namespace sees it */
+	u32 depth;   /* native */
+	u32 own_tid; /* as the thread's own namespace sees it */
+	u64 exec_time;
 	u64 python_thread; /* the PyThreadState that it was last seen to run */
 	struct gap gap;
 };

@@ -84,7 +84,8 @@ u32 function_meet(void *code)
 
 	process_lock();
 	describe(&found.function, code);
-	function_hash(&found.function, &hash);
+	function_hash_names(&found.function, &hash);
+	hash = hash_mix(hash, found.function.line);
 
 	__auto_type known = &recent[hash % RECENT_FUNCTIONS];
 

@@ -45,6 +45,13 @@ enum edge {
 	UNWIND
 };
 
+/* From 3.13 a signal's exception can come before PY_START, and the caller may have the same code.
+ */
+INLINE const void *call_token(const void *code)
+{
+	return python.thread_frame ? FIELD(api.PyThreadState_Get(), python.thread_frame) : code;
+}
+
 /* DISABLE makes rejected code free, but the interpreter forbids it for exceptions. */
 INLINE void *on_event(void *code, enum edge edge)
 {
@@ -61,11 +68,11 @@ INLINE void *on_event(void *code, enum edge edge)
 	if (unlikely(!thread))
 		return none;
 	if (edge == ENTRY || edge == THROW)
-		record_entry(thread, id, code);
+		record_entry(thread, id, call_token(code));
 	else if (edge == RETURN)
 		record_return(thread);
 	else
-		record_unwind(thread, code);
+		record_unwind(thread, call_token(code));
 	return none;
 }
 

@@ -157,6 +157,8 @@ static trace_fn give_trace_back(void *state)
 	if (hooks->trace != on_borrowed_trace)
 		return NULL;
 	hooks->trace = thread ? thread->trace : NULL;
+	if (thread)
+		thread->trace = NULL;
 	step_in_front(state);
 	return hooks->trace;
 }
@@ -174,6 +176,16 @@ static bool equal(const char *a, const char *b)
 	for (; *a && *a == *b; a++)
 		b++;
 	return *a == *b;
+}
+
+/* The event doesn't say whose function is being set. Before 3.11, on_eval() would notice. */
+static void borrow_from_all_threads(void)
+{
+	for (void *state = api.PyInterpreterState_ThreadHead(main_interpreter); state;
+	     state = api.PyThreadState_Next(state)) {
+		if (!hooks_of(state)->trace && hooks_of(state)->profile == on_profile)
+			hooks_of(state)->trace = on_borrowed_trace;
+	}
 }
 
 static int on_audit(const char *event, void *arguments, void *context)
@@ -196,6 +208,8 @@ static int on_audit(const char *event, void *arguments, void *context)
 		step_aside(thread, hooks_of(state));
 		thread->trace = hooks_of(state)->trace;
 		hooks_of(state)->trace = on_borrowed_trace;
+		if (python.minor == 11)
+			borrow_from_all_threads();
 	}
 	return 0;
 }

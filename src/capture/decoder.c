@@ -233,9 +233,16 @@ void decoder_finish(struct decoder *decoder)
 	struct counters counters = kernel_counters(decoder->kernel);
 
 	take_open_gaps(decoder);
-	for (u64 time = now_ns(); decoder->tasks.processes;) {
-		note_if_running(decoder, decoder->tasks.processes);
-		end_process(decoder, decoder->tasks.processes, time);
+	for (struct thread *thread; (thread = decoder->tasks.threads);) {
+		/* A busy thread's recording ends with the last of its events that we have. */
+		bool up_to_date = events_tail(decoder, thread, now_ns(), false);
+
+		tasks_remove_thread(&decoder->tasks, thread,
+				    up_to_date ? now_ns() : thread->balance.time);
+	}
+	for (struct process *process; (process = decoder->tasks.processes);) {
+		note_if_running(decoder, process);
+		tasks_remove_process(&decoder->tasks, process);
 	}
 	counters.lost_calls -= decoder->saved_calls;
 	counters.lost_returns -= decoder->saved_returns;

@@ -7,7 +7,8 @@
 #include "base/utf8.h"
 #include "capture/area.h"
 
-/* Numbers are given out in order. One far ahead is false, and would cost us memory. */
+/* The bridge numbers in order. One far ahead of those received is false, and would cost us memory.
+ */
 #define MAX_SKIPPED_IDS 65536
 
 void events_function(struct decoder *decoder, struct process *process,
@@ -18,7 +19,8 @@ void events_function(struct decoder *decoder, struct process *process,
 	const u32 *lengths = record->lengths;
 	u32 id = record->record.value;
 
-	if (id > table->capacity + MAX_SKIPPED_IDS || record->origin >= ORIGIN_COUNT ||
+	if ((!native && id > table->received + MAX_SKIPPED_IDS) || id >= ID_UNNAMED ||
+	    record->origin >= ORIGIN_COUNT ||
 	    offsetof(struct function_record, bytes) + lengths[0] + lengths[1] + lengths[2] > size)
 		return;
 
@@ -28,6 +30,7 @@ void events_function(struct decoder *decoder, struct process *process,
 		utf8_clean(record->bytes + lengths[0] + lengths[1], lengths[TEXT_MODULE]);
 	struct symbol symbol = { 0, record->line, record->origin, file, name, module };
 
+	table->received++;
 	GROW(table->symbols, table->capacity, id + 1);
 	table->symbols[id] = symbols_intern(&decoder->symbols, &symbol);
 }
@@ -100,22 +103,43 @@ void events_batch(struct decoder *decoder, struct thread *thread, const struct b
 	stream_move(stream, header->stream, header->first + header->count);
 }
 
-void events_tail(struct decoder *decoder, struct thread *thread, u64 time, bool last)
+/* The events before the first whose function's name is still on its way through the ring. */
+static u32 count_named(const struct decoder *decoder, const struct thread *thread,
+		       const struct batch *batch, u32 count)
+{
+	for (u32 i = thread->stream.taken; i < count; i++) {
+		u32 id = batch->events[i] & EVENT_ID_MASK;
+
+		if (id != ID_RETURN && id != ID_UNNAMED &&
+		    symbol_of(decoder, &thread->process->functions, id) == decoder->unnamed)
+			return i;
+	}
+	return count;
+}
+
+bool events_tail(struct decoder *decoder, struct thread *thread, u64 time, bool last)
 {
 	u64 argument = last;
 	struct batch *tail = &decoder->kernel->handles.shared->tail;
 	const struct stream *stream = &thread->stream;
 	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &argument, .ctx_size_in = sizeof(argument));
 
-	/* At another position, there are batches still in the ring that must come first. */
 	if (thread->process->area < 0 || !area_read(thread->process->area, stream->slot, tail) ||
-	    tail->header.stream != stream->id || tail->header.first != stream->position)
-		return;
+	    tail->header.stream != stream->id)
+		return true;
+	/* There are batches still in the ring that must come first. */
+	if (tail->header.first != stream->position)
+		return false;
 	if (bpf_prog_test_run_opts(decoder->kernel->filter_tail, &run) < 0 ||
-	    run.retval > BATCH_EVENTS)
+	    run.retval > BATCH_EVENTS) {
 		decoder->tasks.outcome->kernel.lost_records++;
-	else
-		take_events(decoder, thread, tail, run.retval, time);
+		return false;
+	}
+
+	u32 count = last ? run.retval : count_named(decoder, thread, tail, run.retval);
+
+	take_events(decoder, thread, tail, count, time);
+	return count == run.retval;
 }
 
 void events_gap(struct decoder *decoder, struct thread *thread, const struct gap *gap)

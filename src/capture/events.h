@@ -10,5 +10,8 @@ void events_batch(struct decoder *decoder, struct thread *thread,
 		  const struct batch_record *record);
 void events_gap(struct decoder *decoder, struct thread *thread, const struct gap *gap);
 
-/* Takes what the thread has buffered. Unless this is the `last` time, the batch may still come. */
-void events_tail(struct decoder *decoder, struct thread *thread, u64 time, bool last);
+/*
+ * Takes what the thread has buffered. Unless this is the `last` time, the batch may still come.
+ * Returns false if the thread is known to be further on than that.
+ */
+bool events_tail(struct decoder *decoder, struct thread *thread, u64 time, bool last);

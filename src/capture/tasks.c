@@ -53,11 +53,10 @@ void tasks_inherit(struct process *child, const struct process *parent, const st
 
 	set_name(&child->info.name, parent->info.name);
 	child->python = parent->python;
+	child->functions = *functions;
 	if (functions->symbols)
-		child->functions =
-			(struct function_table){ copy_of(functions->symbols,
-							 functions->capacity * sizeof(void *)),
-						 functions->capacity };
+		child->functions.symbols =
+			copy_of(functions->symbols, functions->capacity * sizeof(void *));
 
 	const struct balance *open = forker ? &forker->balance : parent->inherited;
 

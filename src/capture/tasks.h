@@ -9,7 +9,7 @@
 /* From a source's function numbers to symbols. */
 struct function_table {
 	const struct symbol **symbols;
-	size_t capacity;
+	size_t capacity, received;
 };
 
 struct process {

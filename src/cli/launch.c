@@ -65,6 +65,16 @@ static int prepare(struct launch *launch)
 			check_and_open(launch);
 
 	user_resume_root(&launch->user);
+	/* In a root shell from sudo -i, it is a surprise that we are not root. */
+	if (status && result >= 0 && launch->user.behind_sudo &&
+	    strstr(launch->error.text, strerror(EACCES))) {
+		struct error first = launch->error;
+
+		error_write(
+			&launch->error,
+			"%.1500s. This is done as uid %u, who ran sudo; unset SUDO_UID to do it as root",
+			first.text, launch->user.uid);
+	}
 	return status;
 }
 

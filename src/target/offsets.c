@@ -31,7 +31,8 @@ void offsets_for_version(u32 minor, bool free_threaded, struct layout *layout)
 		*layout =
 			(struct layout){ .thread_profile = 64, .frame_data = 24, .frame_code = 32 };
 	else
-		*layout = (struct layout){ .cfunction_vectorcall = free_threaded ? 64 : 48 };
+		*layout = (struct layout){ .cfunction_vectorcall = free_threaded ? 64 : 48,
+					   .thread_frame = minor >= 13 ? 72 : 0 };
 	layout->minor = minor;
 	layout->free_threaded = free_threaded;
 	layout->thread_interp = 16;

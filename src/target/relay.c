@@ -12,15 +12,13 @@
 #include "base/cleanup.h"
 #include "base/system.h"
 
+/* SIGPIPE would be from a write of our own. */
 static sigset_t relayed_signals(void)
 {
-	static const int signals[] = { SIGHUP,	SIGINT,	 SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
-				       SIGALRM, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGCHLD };
 	sigset_t set;
 
-	sigemptyset(&set);
-	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
-		sigaddset(&set, signals[i]);
+	sigfillset(&set);
+	sigdelset(&set, SIGPIPE);
 	return set;
 }
 

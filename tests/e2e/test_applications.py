@@ -225,6 +225,27 @@ def test_programs_own_profilers_and_ours_both_work(source):
         """)
 
 
+@sources("conda-3.10-bridge", "conda-3.11-bridge")
+def test_profile_function_set_from_another_thread(source):
+    script = write(
+        "others.py",
+        """
+        import ctypes, queue, threading
+        ctypes.pythonapi.PyThreadState_Get.restype = ctypes.c_void_p
+        states, changed = queue.Queue(), threading.Event()
+        def leaf(): pass
+        def work():
+            states.put(ctypes.pythonapi.PyThreadState_Get())
+            changed.wait()
+            leaf()
+        threading.Thread(target=work).start()
+        ctypes.pythonapi._PyEval_SetProfile(ctypes.c_void_p(states.get()), None, None)
+        changed.set()
+        """,
+    )
+    assert outline(trace(source, script).slices) == "<module>\nwork\n  leaf\n"
+
+
 @sources("debian-3.9-native")
 def test_bystander_on_the_same_binary_is_untouched(source):
     notes = run(["readelf", "-n", source.python.path]).stdout

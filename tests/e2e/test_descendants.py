@@ -272,6 +272,7 @@ def test_subinterpreter_is_recorded_or_named_as_missing(source):
         """,
     )
     result = trace(source, script, filter="func==mark")
-    inner = ["<string>"] if source.probes == "native" else []
+    pseudo_file = "<script>" if source.python.minor >= 14 else "<string>"
+    inner = [pseudo_file] if source.probes == "native" else []
     assert [s.module for s in result.slices] == [*inner, "sub", "sub"]
     assert ("calls in subinterpreters" in result.stderr) == (source.probes == "bridge")

@@ -97,6 +97,19 @@ def test_dash_m(source):
     assert modules("app/cli/serve.py") == ["serve"]
 
 
+@each_mechanism
+def test_one_file_as_a_script_and_in_a_package(source):
+    script = write("app/views.py", MARKED).resolve()
+    python = source.python.path
+    command = ["sh", "-c", f"{python} {script}; {python} -m app.views; {python} {script}"]
+    for pattern, expected in (
+        ("app", ["app.views"]),
+        ("*views", ["views", "app.views", "views"]),
+    ):
+        flags = ["--probes", source.probes, "-f", f"func==mark, module=={pattern}"]
+        assert [s.module for s in trace_command(command, *flags).slices] == expected
+
+
 def test_debian_dist_packages():
     write("usr/lib/python3/dist-packages/distro_tool/cache.py", MARKED)
     environment = {**os.environ, "PYTHONPATH": "usr/lib/python3/dist-packages"}

@@ -96,6 +96,7 @@ def test_under_sudo_nothing_is_written_that_the_user_could_not():
     os.symlink(precious, "t.pftrace")
     result = account.shell("sudo " + account.traced("python3", "who.py"), status=125)
     assert result.message().startswith("can't write t.pftrace: Permission denied")
+    assert f"done as uid {UID}, who ran sudo" in result.message()
     assert precious.read_text() == "root's"
 
 

@@ -5,7 +5,7 @@ import textwrap
 
 from harness import run, trace, tree, write
 from perfetto import group, outline, outlines
-from rig import PROGRAMS, each_mechanism, every_source
+from rig import PROGRAMS, each_mechanism, every_source, sources
 
 ROUNDS = 40
 # What each case of shapes.py calls.
@@ -229,23 +229,46 @@ def test_exceptions_from_signals_keep_the_tree(source):
         """
         import signal
 
-        def leaf(): pass
-        def spin():
-            signal.setitimer(signal.ITIMER_REAL, 0.0002)
-            while True: leaf()
-        def attempt():
-            try:
-                spin()
-            except KeyboardInterrupt:
-                caught()
+        def recur(outer):
+            if outer:
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 0.0002)
+                    while True: recur(False)
+                except KeyboardInterrupt:
+                    caught()
         def caught(): pass
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        for _ in range(100): attempt()
+        for _ in range(100): recur(True)
         """,
     )
-    found = outline(s for s in trace(source, script).slices if s.function != "leaf" or s.depth != 3)
-    assert found == "<module>\n" + "  attempt\n    spin\n    caught\n" * 100
+    slices = trace(source, script).slices
+    found = outline(s for s in slices if (s.function, s.depth) != ("recur", 2))
+    assert found == "<module>\n" + "  recur\n    caught\n" * 100
+
+
+@sources("conda-3.13-bridge")
+def test_new_functions_among_idle_threads_all_have_names(source):
+    """The recorder reads buffers while the names of their functions are still in the ring."""
+    script = write(
+        "lazy.py",
+        """
+        import threading, time
+        def define():
+            end, n = time.monotonic() + 1.5, 0
+            while time.monotonic() < end:
+                exec(compile(f"def f{n}(): pass\\nf{n}()", "new.py", "exec"), {})
+                n += 1
+            print(n)
+            done.set()
+        def idle(): done.wait()
+        done = threading.Event()
+        for target in [idle] * 100 + [define]: threading.Thread(target=target).start()
+        """,
+    )
+    result = trace(source, script, filter="func==idle or module==new, func!=<module>")
+    names = [s.function for s in result.slices if s.function != "idle"]
+    assert names == [f"f{n}" for n in range(int(result.stdout))]
 
 
 @each_mechanism

@@ -59,7 +59,7 @@ def test_closing_stdout_closes_the_pipe(source):
 COUNTER = """
     import os, signal, sys
     def handler(number, frame): os.write(1, signal.Signals(number).name.encode() + b"\\n")
-    for name in "INT", "TERM", "HUP", "QUIT": signal.signal(getattr(signal, "SIG" + name), handler)
+    for name in "INT", "TERM", "HUP", "QUIT", "ABRT", "WINCH", "RTMIN": signal.signal(getattr(signal, "SIG" + name), handler)
     print("ready", flush=True)
     sys.stdin.read()
     """
@@ -73,13 +73,14 @@ def test_each_signal_arrives_once(send):
         words, stdin=pipe, stdout=pipe, stderr=pipe, text=True, process_group=0
     )
     assert tracer.stdout.readline() == "ready\n"
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT:
+    for name in "INT", "TERM", "HUP", "QUIT", "ABRT", "WINCH", "RTMIN":
+        number = getattr(signal, "SIG" + name)
         send(tracer.pid, number)
         assert tracer.stdout.readline() == number.name + "\n"
         time.sleep(0.1)  # for a duplicate to show
     result = finish(tracer)
     assert result.stdout == ""
-    assert outline(result.slices) == "<module>\n" + "  handler\n" * 4
+    assert outline(result.slices) == "<module>\n" + "  handler\n" * 7
 
 
 @both_sources

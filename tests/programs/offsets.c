@@ -35,6 +35,10 @@ int main(void)
 	SHOW(cfunction_vectorcall, offsetof(PyCFunctionObject, vectorcall));
 #endif
 
+#if PY_MINOR_VERSION >= 13
+	SHOW(thread_frame, offsetof(PyThreadState, current_frame));
+#endif
+
 #if PY_MINOR_VERSION <= 9
 	SHOW(thread_tracing, offsetof(PyThreadState, use_tracing));
 #elif PY_MINOR_VERSION == 10
@@ -51,7 +55,6 @@ int main(void)
 	SHOW(frame_code, offsetof(_PyInterpreterFrame, f_code));
 #elif PY_MINOR_VERSION >= 15
 	SHOW(interp_threads, offsetof(PyInterpreterState, threads.head));
-	SHOW(thread_frame, offsetof(PyThreadState, current_frame));
 	SHOW(thread_native_id, offsetof(PyThreadState, native_thread_id));
 	SHOW(frame_code, offsetof(_PyInterpreterFrame, f_executable));
 	SHOW(frame_globals, offsetof(_PyInterpreterFrame, f_globals));
