@@ -21,6 +21,7 @@ struct numbered_function {
 	X(8, 99, int, pthread_setspecific, (u32, const void *)) \
 	X(8, 99, int, clock_gettime, (int, void *)) \
 	X(8, 99, void, Py_DecRef, (void *)) \
+	X(8, 99, void *, PyMem_Malloc, (size_t)) \
 	X(8, 99, void, PyErr_Clear, (void)) \
 	X(8, 99, void *, PyThreadState_Get, (void)) \
 	X(8, 99, void *, PyInterpreterState_Head, (void)) \

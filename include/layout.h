@@ -15,7 +15,7 @@ struct layout {
 	u32 thread_tracing; /* use_tracing, or from 3.10 the cframe that begins with it */
 	u32 frame_data;	    /* 3.11: from the frame object to the frame proper */
 	u32 frame_code, frame_globals, frame_owner;
-	u32 code_file, code_name, code_qualname, code_line, code_flags;
+	u32 code_file, code_name, code_qualname, code_line, code_flags, code_extra;
 	u32 dict_keys;
 	u32 str_length, str_state, str_ascii_size, str_compact_size;
 	u32 cfunction_vectorcall;

@@ -78,6 +78,30 @@ static u32 number(struct function *function)
 	return last_id;
 }
 
+/*
+ * The API makes room for every tool's slot, and each tool's free function is then called for code
+ * that it never saw. So we make room for ours alone, once the API has shown that we know how.
+ */
+static void store_extra(void *code, void *value)
+{
+	static bool layout_confirmed;
+	struct extras {
+		long count;
+		void *first;
+	} **field = (void *)((char *)code + python.code_extra);
+	bool first_slot = !extra_index && !*field;
+	struct extras *own = first_slot && layout_confirmed ? api.PyMem_Malloc(sizeof(*own)) : NULL;
+
+	if (own) {
+		*own = (struct extras){ 1, value };
+		__atomic_store_n(field, own, __ATOMIC_RELEASE);
+	} else if (set_extra(code, extra_index, value)) {
+		api.PyErr_Clear();
+	} else if (first_slot && *field) {
+		layout_confirmed = (*field)->count == 1 && (*field)->first == value;
+	}
+}
+
 u32 function_meet(void *code)
 {
 	u64 hash = 1;
@@ -96,8 +120,7 @@ u32 function_meet(void *code)
 
 	u32 id = known->id;
 
-	if (set_extra(code, extra_index, (void *)((u64)ID_TAG << 32 | id)))
-		api.PyErr_Clear();
+	store_extra(code, (void *)((u64)ID_TAG << 32 | id));
 	process_unlock();
 	return id;
 }

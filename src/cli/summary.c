@@ -57,7 +57,7 @@ static void print_group(const struct python_process *python, size_t count, bool 
 
 	if (python->reason)
 		say("warning: %s, %s, %s: %s", who, what,
-		    python->source ? "is incomplete" : "wasn't traced", python->reason);
+		    python->source ? "traced in part" : "not traced", python->reason);
 	else if (!quiet)
 		say("%s: %s, on %s", who, what,
 		    python->source == SOURCE_NATIVE ? "native probes" : "the bridge");

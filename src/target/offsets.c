@@ -25,6 +25,9 @@ static const struct layout before_3_11 = {
 
 void offsets_for_version(u32 minor, bool free_threaded, struct layout *layout)
 {
+	static const u32 code_extra[NEWEST_MINOR - OLDEST_MINOR + 1] = { 144, 144, 144, 176,
+									 184, 192, 200, 200 };
+
 	if (minor < 11)
 		*layout = before_3_11;
 	else if (minor == 11)
@@ -36,6 +39,7 @@ void offsets_for_version(u32 minor, bool free_threaded, struct layout *layout)
 	layout->minor = minor;
 	layout->free_threaded = free_threaded;
 	layout->thread_interp = 16;
+	layout->code_extra = code_extra[minor - OLDEST_MINOR] + (free_threaded ? 16 : 0);
 }
 
 /* Indexes into 3.15's _Py_DebugOffsets, which is a row of 64-bit words. */

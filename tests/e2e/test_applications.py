@@ -246,6 +246,40 @@ def test_profile_function_set_from_another_thread(source):
     assert outline(trace(source, script).slices) == "<module>\nwork\n  leaf\n"
 
 
+@sources(
+    "conda-3.8-bridge",
+    "system-bridge",
+    "conda-3.13-bridge",
+    "conda-3.14t-bridge",
+    "conda-3.15-bridge",
+)
+def test_another_tools_code_slots_are_as_untraced(source):
+    script = write(
+        "slots.py",
+        """
+        import ctypes, gc, os, sys
+        api, new = ctypes.pythonapi, sys.version_info >= (3, 12)
+        request = api.PyUnstable_Eval_RequestCodeExtraIndex if new else api._PyEval_RequestCodeExtraIndex
+        store = api.PyUnstable_Code_SetExtra if new else api._PyCode_SetExtra
+        freed = []
+        free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(freed.append)
+        index = request(free)
+        for value in None, 7, None:
+            code = compile("pass", "made.py", "exec")
+            exec(code)
+            if value: store(ctypes.py_object(code), ctypes.c_long(index), ctypes.c_void_p(value))
+            exec(code)
+        del code
+        gc.collect()
+        print(freed, flush=True)
+        os._exit(0)
+        """,
+    )
+    result = trace(source, script, filter="module==made")
+    assert result.stdout == run([source.python.path, script]).stdout == "[7]\n"
+    assert outline(result.slices) == "<module>\n" * 6
+
+
 @sources("debian-3.9-native")
 def test_bystander_on_the_same_binary_is_untouched(source):
     notes = run(["readelf", "-n", source.python.path]).stdout

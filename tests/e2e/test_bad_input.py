@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 from pathlib import Path
 
 import pytest
@@ -88,7 +89,8 @@ def test_kernel_without_btf():
 
 
 def test_kernel_that_refuses_bpf():
-    message = refused(["unshare", "--map-root-user", *command_line([PYTHON, *RAN])])
+    tracer = shutil.copy(TRACER, ".")  # the new namespace's root can't enter a private home
+    message = refused(["unshare", "--map-root-user", *command_line([PYTHON, *RAN], tracer=tracer)])
     assert "the kernel refuses BPF here" in message
 
 
@@ -122,7 +124,7 @@ def test_descendant_that_cannot_be_traced_still_runs():
     line = f"{UNSUPPORTED.path} -c 'print(1)'; {PYTHON} {PROGRAMS}/fib.py 1"
     result = trace_command(["sh", "-c", line], "-q", "-f", OWN_CODE)
     assert result.stdout == "1\n1\n"
-    assert "wasn't traced: only CPython 3.8 to 3.15" in result.message()
+    assert "not traced: only CPython 3.8 to 3.15" in result.message()
     assert [p["python"] for p in result.summary["skipped"]] == ["3.7 or older"]
     assert outline(result.slices) == "<module>\n  fib\n"
 

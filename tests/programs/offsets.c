@@ -22,6 +22,7 @@
 
 int main(void)
 {
+	SHOW(code_extra, offsetof(PyCodeObject, co_extra));
 	SHOW(thread_interp, offsetof(PyThreadState, interp));
 #if PY_MINOR_VERSION <= 11
 	_Static_assert(offsetof(PyThreadState, c_profileobj) ==

@@ -21,7 +21,7 @@ int main(int argc, char **argv)
 	SHOW(thread_profile), SHOW(thread_tracing);
 	SHOW(frame_data), SHOW(frame_code), SHOW(frame_globals), SHOW(frame_owner);
 	SHOW(code_file), SHOW(code_name), SHOW(code_qualname), SHOW(code_line), SHOW(code_flags);
-	SHOW(dict_keys), SHOW(cfunction_vectorcall);
+	SHOW(code_extra), SHOW(dict_keys), SHOW(cfunction_vectorcall);
 	SHOW(str_length), SHOW(str_state), SHOW(str_ascii_size), SHOW(str_compact_size);
 	return EXIT_SUCCESS;
 }
