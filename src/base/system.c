@@ -35,14 +35,6 @@ int write_all(int fd, const void *bytes, size_t size)
 	return 0;
 }
 
-bool proc_is_ours(void)
-{
-	char self[16] = "";
-
-	return readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
-	       strtol(self, NULL, 10) == getpid();
-}
-
 int proc_open(pid_t pid, const char *name, int flags)
 {
 	char path[128];

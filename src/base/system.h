@@ -16,9 +16,6 @@ u64 now_ns(void);
 
 int write_all(int fd, const void *bytes, size_t size);
 
-/* Whether /proc shows our pid namespace. In another's, our pids would name strangers. */
-bool proc_is_ours(void);
-
 /* Opens /proc/PID/NAME, close-on-exec. */
 int proc_open(pid_t pid, const char *name, int flags);
 

@@ -102,11 +102,32 @@ static bool wait_for_work(struct capture *capture, int timeout)
 	return true;
 }
 
+/* However short the duration, the command gets as far as exec, so that there is a trace. */
+static bool time_is_up(struct capture *capture)
+{
+	u64 duration = capture->options->duration;
+
+	capture->outcome->timed_out =
+		duration && capture->outcome->started && now_ns() - capture->started >= duration;
+	return capture->outcome->timed_out;
+}
+
+/* In milliseconds. */
+static int longest_wait(const struct capture *capture)
+{
+	u64 duration = capture->options->duration, elapsed = now_ns() - capture->started;
+
+	if (!duration)
+		return TICK_MS;
+	return (int)MIN((duration - MIN(elapsed, duration)) / NS_PER_MS + 1, TICK_MS);
+}
+
 static void record(struct capture *capture)
 {
 	u64 next_tick = capture->started + TICK_MS * NS_PER_MS;
 
-	for (bool more = false; wait_for_work(capture, more ? 0 : TICK_MS);) {
+	for (bool more = false;
+	     !time_is_up(capture) && wait_for_work(capture, more ? 0 : longest_wait(capture));) {
 		more = drain(capture);
 		if (now_ns() >= next_tick) {
 			tick(capture);

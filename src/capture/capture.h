@@ -8,6 +8,7 @@
 struct capture_options {
 	const struct filter *filter;
 	enum probes probes;
+	u64 duration; /* 0 for no limit */
 	bool verbose;
 
 	pid_t pid; /* the command's process, which waits to call exec */

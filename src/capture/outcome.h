@@ -18,8 +18,9 @@ struct running_process {
 };
 
 struct outcome {
-	bool started; /* the command got to run */
-	bool refused; /* we ended it first; pythons[0] says why */
+	bool started;	/* the command got to run */
+	bool refused;	/* we ended it first; pythons[0] says why */
+	bool timed_out; /* the duration was reached */
 	bool keeper_died;
 	int write_error;
 	u64 duration;

@@ -6,37 +6,19 @@
 #include "cli/elevate.h"
 
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <spawn.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "capture/survey.h"
 #include "cli/recorder.h"
 
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_CLOEXEC)
-
-static bool is_privileged(void)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
-	struct __user_cap_data_struct have[2] = { 0 };
-	u32 needed = 1U << CAP_SYS_ADMIN | 1U << CAP_SYS_PTRACE;
-
-	syscall(SYS_capget, &header, have);
-	return (have[0].effective & needed) == needed;
-}
-
-static int explain_confinement(struct error *error)
-{
-	return error_set(
-		error, -EPERM,
-		"root lacks CAP_SYS_ADMIN or CAP_SYS_PTRACE here, as in most containers. Run on the host, or start the container with --privileged");
-}
 
 static struct sockaddr_un address_of(const char *name)
 {
@@ -60,8 +42,7 @@ int elevated_main(const struct options *options)
 	int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
 	struct error error;
 
-	if (!is_privileged()) {
-		explain_confinement(&error);
+	if (survey_privileges(&error) < 0) {
 		fputs(error.text, stderr);
 		return EXIT_FAILURE;
 	}
@@ -196,12 +177,13 @@ int elevate_recorder(struct recorder *recorder, const struct options *options, c
 		     struct error *error)
 {
 	pid_t client = getpid();
+	struct error lack;
 	int pair[2];
 
 	*recorder = (struct recorder){ .socket = -1 };
-	if (!is_privileged())
+	if (survey_privileges(&lack) < 0)
 		return geteuid() ? start_through_sudo(recorder, options, mask, error) :
-				   explain_confinement(error);
+				   error_set(error, -EPERM, "%s", lack.text);
 
 	recorder->pid = socketpair(AF_UNIX, SOCKET_TYPE, 0, pair) < 0 ? -1 : fork();
 	if (recorder->pid < 0)

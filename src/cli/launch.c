@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/system.h"
+#include "capture/survey.h"
 #include "cli/elevate.h"
 #include "cli/output.h"
 #include "cli/recorder.h"
@@ -48,11 +49,7 @@ static int check_and_open(struct launch *launch)
 
 static int prepare(struct launch *launch)
 {
-	if (!proc_is_ours())
-		return error_set(
-			&launch->error, EXIT_LAUNCH_FAILED,
-			"/proc is missing, or belongs to another pid namespace. Mount this namespace's own");
-	if (user_find(&launch->user, &launch->error) < 0)
+	if (survey_procfs(&launch->error) < 0 || user_find(&launch->user, &launch->error) < 0)
 		return EXIT_LAUNCH_FAILED;
 
 	int result = user_borrow(&launch->user);

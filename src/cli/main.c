@@ -1,6 +1,7 @@
 #include <fcntl.h>
 
 #include "base/system.h"
+#include "cli/doctor.h"
 #include "cli/elevate.h"
 #include "cli/launch.h"
 #include "target/command.h"
@@ -27,6 +28,8 @@ int main(int argc, char **argv)
 	}
 	if (options.action == ACTION_LAUNCH)
 		return options.recorder_socket ? elevated_main(&options) : launch_main(&options);
+	if (options.action == ACTION_DOCTOR)
+		return doctor_main(options.json);
 	if (options.action == ACTION_HELP)
 		options_print_help();
 	else

@@ -3,6 +3,8 @@
 #include <getopt.h>
 #include <string.h>
 
+#include "base/parse.h"
+
 enum {
 	OPTION_PROBES = 256,
 	OPTION_SUMMARY,
@@ -10,6 +12,7 @@ enum {
 };
 
 static const struct option long_options[] = {
+	{ "duration", required_argument, NULL, 'd' },
 	{ "filter", required_argument, NULL, 'f' },
 	{ "output", required_argument, NULL, 'o' },
 	{ "probes", required_argument, NULL, OPTION_PROBES },
@@ -25,6 +28,7 @@ static const struct option long_options[] = {
 void options_print_help(void)
 {
 	fputs("Usage: bpftrace-py [OPTIONS] -- COMMAND [ARG...]\n"
+	      "       bpftrace-py doctor [--json]      what this host allows, with remedies\n"
 	      "\n"
 	      "Runs COMMAND and records every Python call in it and its descendants, as a trace\n"
 	      "for https://ui.perfetto.dev. It asks sudo for the privileges that it needs; the\n"
@@ -32,6 +36,7 @@ void options_print_help(void)
 	      "\n"
 	      "Options:\n"
 	      "  -o, --output FILE    the trace (default: NAME-TIME.pftrace)\n"
+	      "  -d, --duration TIME  stop recording after 500ms, 10s, 2m; the command goes on\n"
 	      "  -f, --filter EXPR    record only calls that pass; may be repeated\n"
 	      "      --probes KIND    native: CPython's own, and nothing enters the process\n"
 	      "                       bridge: a small library of ours; works everywhere, faster\n"
@@ -93,6 +98,13 @@ static int parse_output(struct options *options, const char *path, struct error 
 static int apply(struct options *options, int option, const char *typed, struct error *error)
 {
 	switch (option) {
+	case 'd':
+		if (parse_duration(optarg, &options->duration) < 0)
+			return error_set(
+				error, -EINVAL,
+				"--duration takes a time such as 500ms, 10s or 2m, above 0 and up to a year, not '%s'",
+				optarg);
+		return 0;
 	case 'f':
 		options->filtered = true;
 		return filter_add(&options->filter, optarg, error);
@@ -126,10 +138,27 @@ static int apply(struct options *options, int option, const char *typed, struct 
 	}
 }
 
+static int parse_doctor(struct options *options, char **words, struct error *error)
+{
+	*options = (struct options){ .action = ACTION_DOCTOR };
+	for (; *words; words++) {
+		if (!strcmp(*words, "--json"))
+			options->json = true;
+		else if (!strcmp(*words, "--help") || !strcmp(*words, "-h"))
+			options->action = ACTION_HELP;
+		else
+			return error_set(error, -EINVAL, "doctor takes only --json, not '%s'",
+					 *words);
+	}
+	return 0;
+}
+
 int options_parse(struct options *options, int argc, char **argv, struct error *error)
 {
 	int own = 1;
 
+	if (argc > 1 && !strcmp(argv[1], "doctor"))
+		return parse_doctor(options, argv + 2, error);
 	while (own < argc && strcmp(argv[own], "--") != 0)
 		own++;
 	*options = (struct options){ .arguments = argv + 1,
@@ -138,7 +167,7 @@ int options_parse(struct options *options, int argc, char **argv, struct error *
 
 	for (;;) {
 		const char *typed = argv[optind];
-		int option = getopt_long(own, argv, "+:f:o:qvhV", long_options, NULL);
+		int option = getopt_long(own, argv, "+:d:f:o:qvhV", long_options, NULL);
 		int result = option < 0 ? 0 : apply(options, option, typed, error);
 
 		if (result < 0 || options->action != ACTION_LAUNCH)

@@ -9,6 +9,7 @@
 
 enum action {
 	ACTION_LAUNCH,
+	ACTION_DOCTOR,
 	ACTION_HELP,
 	ACTION_VERSION,
 };
@@ -21,7 +22,8 @@ struct options {
 	struct filter_builder filter;
 	bool filtered;
 	enum probes probes;
-	bool quiet, verbose;
+	u64 duration; /* 0: as long as the command runs */
+	bool quiet, verbose, json;
 	const char *recorder_socket; /* we are the elevated half of another bpftrace-py */
 };
 

@@ -39,6 +39,7 @@ static enum recorder_reply record(const struct options *options,
 	struct capture_options capture = {
 		.filter = &options->filter.filter,
 		.probes = options->probes,
+		.duration = options->duration,
 		.verbose = options->verbose,
 		.pid = request->command,
 		.gate = fds[REQUEST_GATE],

@@ -109,7 +109,9 @@ static void explain_empty(const struct options *options, const struct outcome *o
 
 	for (size_t i = 0; i < outcome->python_count; i++)
 		traced |= outcome->pythons[i].source != SOURCE_NONE;
-	if (!outcome->python_count)
+	if (outcome->timed_out)
+		say("warning: the trace is empty: --duration ended before a call was recorded. Give it longer");
+	else if (!outcome->python_count)
 		say("warning: the trace is empty: the command started no Python. One that loads libpython later, or that another service runs for it, isn't seen; launch that Python directly");
 	else if (!traced)
 		say("warning: the trace is empty: no Python could be traced, for the reason above");

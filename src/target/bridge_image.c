@@ -33,12 +33,12 @@ static int create_memfd(void)
 	return TAKE_FD(fd);
 }
 
-static int read_landmarks(struct bridge_image *image, struct probe *probe)
+static int read_landmarks(struct bridge_image *image)
 {
 	CLEANUP(elf_file_close_p) struct elf_file *file = NULL;
 
 	if (elf_file_open(image->fd, &file) < 0 ||
-	    usdt_find(file, "bpftrace_py", "message", 2, probe, 1) != 1)
+	    usdt_find(file, "bpftrace_py", "message", 2, &image->probe, 1) != 1)
 		return -ENOEXEC;
 	image->start = elf_file_symbol(file, "bridge_start");
 	image->setup = elf_file_symbol(file, "bridge_exported_setup");
@@ -67,33 +67,33 @@ static int open_event(int memfd, const struct probe *probe)
 	return uprobe_open_event(&attr, -1);
 }
 
-int bridge_image_create(struct bridge_image *image, const struct bpf_handles *bpf,
-			struct error *error)
+int bridge_image_create(struct bridge_image *image, struct error *error)
 {
-	struct site site = { .kind = SITE_BRIDGE };
-	struct probe probe;
-
 	image->fd = create_memfd();
 	if (image->fd < 0)
 		return error_set(
 			error, image->fd,
 			"can't make an executable memfd for the bridge: %s. Check that vm.memfd_noexec is below 2, or use --probes native",
 			strerror(-image->fd));
-	if (read_landmarks(image, &probe) < 0)
+	if (read_landmarks(image) < 0)
 		return error_set(error, -ENOEXEC,
 				 "the built-in bridge is damaged. Rebuild bpftrace-py");
+	return 0;
+}
 
-	memcpy(site.arguments, probe.arguments, sizeof(site.arguments));
-	image->event = open_event(image->fd, &probe);
+int bridge_image_arm(struct bridge_image *image, const struct bpf_handles *bpf, struct error *error)
+{
+	struct site site = { .kind = SITE_BRIDGE };
+
+	memcpy(site.arguments, image->probe.arguments, sizeof(site.arguments));
+	image->event = open_event(image->fd, &image->probe);
 	image->link = image->event < 0 ? image->event :
 					 uprobe_link(bpf, bpf->on_bridge_probe, image->event,
 						     BRIDGE_SITE, &site);
-	if (image->link >= 0)
-		return 0;
-	close_fd(&image->fd);
-	close_fd(&image->event);
-	return error_set(
-		error, image->link,
-		"can't set a uprobe: %s. The kernel needs CONFIG_UPROBE_EVENTS, and /sys must be mounted",
-		strerror(-image->link));
+	if (image->link < 0)
+		return error_set(
+			error, image->link,
+			"can't set a uprobe: %s. The kernel needs CONFIG_UPROBE_EVENTS, and /sys must be mounted",
+			strerror(-image->link));
+	return 0;
 }

@@ -12,13 +12,17 @@
 struct bridge_image {
 	int fd, event, link;
 	u64 start, setup, data, end; /* offsets */
+	struct probe probe;
 	const struct filter *filter;
 	bool cycle_counter;
 };
 
-/* `filter` and `cycle_counter` are set already. */
-int bridge_image_create(struct bridge_image *image, const struct bpf_handles *bpf,
-			struct error *error);
+/* Leaves `filter` and `cycle_counter` to the caller. */
+int bridge_image_create(struct bridge_image *image, struct error *error);
+
+/* Puts BPF on its probe. */
+int bridge_image_arm(struct bridge_image *image, const struct bpf_handles *bpf,
+		     struct error *error);
 
 /* Maps the bridge into a process whose libraries are loaded and whose interpreter hasn't started.
  */

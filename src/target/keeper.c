@@ -27,12 +27,11 @@ static void end_holding(const struct bpf_handles *bpf)
 static int service_start(struct admitter *admitter, struct error *error)
 {
 	LIBBPF_OPTS(bpf_test_run_opts, run);
-	int result = admitter->probes == PROBES_NATIVE ?
-			     0 :
-			     bridge_image_create(&admitter->bridge, admitter->bpf, error);
 
-	if (result < 0)
-		return result;
+	if (admitter->probes != PROBES_NATIVE &&
+	    (bridge_image_create(&admitter->bridge, error) < 0 ||
+	     bridge_image_arm(&admitter->bridge, admitter->bpf, error) < 0))
+		return -EIO;
 	if (bpf_prog_test_run_opts(admitter->bpf->meet_keeper, &run) < 0 ||
 	    listeners_start(admitter) < 0)
 		return error_set(

@@ -31,11 +31,18 @@ void tracefs_new_group(char *group, size_t size)
 }
 
 /* Appends: opening this file with O_TRUNC would remove everyone's events. */
+int tracefs_open_events(int tracefs)
+{
+	int fd = openat(tracefs, "uprobe_events", O_WRONLY | O_APPEND | O_CLOEXEC);
+
+	return fd < 0 ? error_errno() : fd;
+}
+
 static int command(int tracefs, const char *line)
 {
-	AUTO_CLOSE int fd = openat(tracefs, "uprobe_events", O_WRONLY | O_APPEND | O_CLOEXEC);
+	AUTO_CLOSE int fd = tracefs_open_events(tracefs);
 
-	return fd < 0 ? error_errno() : write_all(fd, line, strlen(line));
+	return fd < 0 ? fd : write_all(fd, line, strlen(line));
 }
 
 int tracefs_define(int tracefs, const char *group, u32 number, int file, const struct probe *probe)

@@ -6,6 +6,9 @@
 /* Mounts tracefs where no other process sees it. Returns its descriptor. */
 int tracefs_open(void);
 
+/* For adding and removing events. */
+int tracefs_open_events(int tracefs);
+
 /* Returns the event's id. `group` is from tracefs_new_group(). */
 int tracefs_define(int tracefs, const char *group, u32 number, int file, const struct probe *probe);
 

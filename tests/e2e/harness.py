@@ -93,6 +93,10 @@ def finish(process, status=0):
     return Run(Path.cwd(), status, stdout, stderr)
 
 
+def hidden(path):
+    return ["unshare", "--mount", "sh", "-ec", f'mount -t tmpfs tmpfs {path}; exec "$@"', "sh"]
+
+
 def write(path, text=""):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

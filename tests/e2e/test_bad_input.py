@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import OWN_CODE, command_line, run, trace, trace_command, write
+from harness import OWN_CODE, command_line, hidden, run, trace, trace_command, write
 from perfetto import outline, query
 from rig import PROGRAMS, PYTHONS, TRACER, UNSUPPORTED, sources
 
@@ -42,6 +42,8 @@ def test_wrong_filter():
         (["--"], 125, "no command to trace"),
         (["--bogus", "--", "true"], 125, "unknown option in '--bogus'"),
         (["-o", "--", "true"], 125, "-o needs a value"),
+        (["-d", "soon", "--", "true"], 125, "--duration takes a time such as 500ms"),
+        (["doctor", "-q"], 2, "doctor takes only --json"),
         (["--probes", "fast", "--", "true"], 125, "--probes takes auto, native or bridge"),
         (["-o", "x.py", "--", "true"], 125, "'x.py' doesn't name a Perfetto trace"),
         (["-o", "no/t.pftrace", "--", "true"], 125, "can't write no/t.pftrace: No such file"),
@@ -76,10 +78,6 @@ def test_help_and_version():
     example = run([TRACER, "--help"]).stdout.partition("Examples:\n")[2].splitlines()[0]
     path = f"{TRACER.parent}:{PYTHON.parent}:/usr/bin:/bin"
     assert " 2 calls in " in run(["sh", "-c", example], env={"PATH": path}).stderr
-
-
-def hidden(path):
-    return ["unshare", "--mount", "sh", "-ec", f'mount -t tmpfs tmpfs {path}; exec "$@"', "sh"]
 
 
 def test_kernel_without_btf():

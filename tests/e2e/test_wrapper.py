@@ -8,7 +8,18 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import OWN_CODE, Run, command_line, finish, run, start, trace, trace_command, write
+from harness import (
+    OWN_CODE,
+    Run,
+    command_line,
+    finish,
+    run,
+    start,
+    trace,
+    trace_command,
+    wait_until,
+    write,
+)
 from perfetto import outline, query
 from rig import PROGRAMS, PYTHONS, TRACER, both_sources, each_mechanism
 from terminal import terminal
@@ -142,6 +153,41 @@ def test_holds_do_not_upset_a_shell_with_job_control():
     assert "done 20" in screen
     assert "Stopped" not in screen
     assert outline(Run(Path.cwd(), 0).slices) == "mark\n" * 20
+
+
+@both_sources
+def test_duration_ends_only_the_recording(source):
+    script = write(
+        "x.py",
+        """
+        def before(): pass
+        def wait(): input()
+        def after(): print("after")
+        before(), wait(), after()
+        exit(5)
+        """,
+    )
+    flags = ["-d", "3s", "--probes", source.probes, "-f", OWN_CODE]
+    pipe = subprocess.PIPE
+    words = command_line([source.python.path, script], *flags)
+    tracer = subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+    wait_until(lambda: Path("summary.json").exists() and Path("summary.json").stat().st_size)
+    print(file=tracer.stdin, flush=True)
+    result = finish(tracer, status=5)
+
+    assert result.stdout == "after\n"
+    assert outline(result.slices) == "<module> [cut end]\n  before\n  wait [cut end]\n"
+    assert result.summary["duration_ns"] >= 3e9
+    assert [p["pid"] for p in result.summary["still_running"]] == [result.slices[0].pid]
+
+
+@both_sources
+@pytest.mark.parametrize("duration", ["1ns", "3ms", "6ms", "12ms"])
+def test_recording_that_ends_during_the_hold_harms_nothing(source, duration):
+    command = [source.python.path, "-c", "import time; time.sleep(0.3); print('ran')"]
+    result = trace_command(command, "-d", duration, "-f", "func==nothing")
+    assert (result.stdout, result.slices) == ("ran\n", [])
+    assert "--duration ended before a call was recorded" in result.stderr
 
 
 def test_summary():

@@ -1,0 +1,130 @@
+#include "capture/survey.h"
+
+#include <linux/capability.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/system.h"
+#include "capture/kernel.h"
+#include "target/bridge_image.h"
+#include "target/tracefs.h"
+
+int survey_procfs(struct error *error)
+{
+	char self[16] = "";
+
+	/* In another namespace's /proc, our pids would name strangers. */
+	if (readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
+	    strtol(self, NULL, 10) == getpid())
+		return 0;
+	return error_set(
+		error, -ENOENT,
+		"/proc is missing, or belongs to another pid namespace. Mount this namespace's own");
+}
+
+int survey_privileges(struct error *error)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct have[2] = { 0 };
+	u32 needed = 1U << CAP_SYS_ADMIN | 1U << CAP_SYS_PTRACE;
+
+	syscall(SYS_capget, &header, have);
+	if ((have[0].effective & needed) == needed)
+		return 0;
+	return error_set(
+		error, -EPERM, "%s",
+		geteuid() ?
+			"tracing needs root. Run this with sudo" :
+			"root lacks CAP_SYS_ADMIN or CAP_SYS_PTRACE here, as in most containers. Run on the host, or start the container with --privileged");
+}
+
+/* On a child of our own. */
+static int check_ptrace(struct error *error)
+{
+	struct tracee tracee;
+	pid_t child = fork();
+
+	if (!child) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		sleep(10);
+		_exit(0);
+	}
+
+	int result = child < 0 ? error_errno() : tracee_seize(&tracee, child);
+
+	if (child > 0) {
+		kill(child, SIGKILL);
+		for (int status = 0; waitpid(child, &status, 0) > 0 && WIFSTOPPED(status);)
+			;
+	}
+	if (result < 0)
+		return error_set(
+			error, result,
+			"ptrace is refused (%s), so no process can be held at exec. Run without a debugger, and with kernel.yama.ptrace_scope below 3",
+			strerror(-result));
+	return 0;
+}
+
+static int check_tracefs(struct error *error)
+{
+	AUTO_CLOSE int tracefs = tracefs_open();
+	AUTO_CLOSE int events = tracefs < 0 ? tracefs : tracefs_open_events(tracefs);
+
+	if (events < 0)
+		return error_set(
+			error, events,
+			"tracefs has no uprobe events for us (%s), which native probes need. Use --probes bridge",
+			strerror(-events));
+	return 0;
+}
+
+static bool note(struct survey *survey, enum check check, int result)
+{
+	survey->checks[check].finding = result < 0 ? FINDING_LACKING : FINDING_OK;
+	return result >= 0;
+}
+
+static bool run(struct survey *survey, enum check check, int (*try)(struct error *))
+{
+	return note(survey, check, try(&survey->checks[check].problem));
+}
+
+void survey_host(struct survey *survey)
+{
+	static const struct filter everything = { .start = FILTER_ACCEPT,
+						  .max_depth = FILTER_NO_DEPTH };
+	CLEANUP(kernel_unload) struct kernel kernel = { 0 };
+	struct bridge_image image = { .fd = -1, .event = -1, .link = -1 };
+
+	*survey = (struct survey){ 0 };
+
+	bool procfs = run(survey, CHECK_PROCFS, survey_procfs);
+
+	if (!run(survey, CHECK_PRIVILEGES, survey_privileges) || !procfs)
+		return;
+
+	bool ptrace = run(survey, CHECK_PTRACE, check_ptrace);
+	bool tracefs = run(survey, CHECK_TRACEFS, check_tracefs);
+	bool memfd = note(survey, CHECK_MEMFD,
+			  bridge_image_create(&image, &survey->checks[CHECK_MEMFD].problem));
+	bool bpf = note(survey, CHECK_BPF,
+			kernel_load(&kernel,
+				    &(struct kernel_options){ &everything, true, true, false },
+				    &survey->checks[CHECK_BPF].problem));
+
+	/* The bridge's own file is the only one that is ours to put a probe on. */
+	bool uprobes = bpf && memfd &&
+		       note(survey, CHECK_UPROBES,
+			    bridge_image_arm(&image, &kernel.handles,
+					     &survey->checks[CHECK_UPROBES].problem));
+
+	survey->native = bpf && ptrace && tracefs &&
+			 survey->checks[CHECK_UPROBES].finding != FINDING_LACKING;
+	survey->bridge = ptrace && uprobes;
+	close_fd(&image.link);
+	close_fd(&image.event);
+	close_fd(&image.fd);
+}
