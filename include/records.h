@@ -51,7 +51,8 @@ struct task_record {
 	char comm[COMM_SIZE];
 };
 
-/* The batch has only the events that passed the filter, but its header is as the bridge wrote it.
+/*
+ * The batch has only the events that passed the filter, but its header is as the bridge wrote it.
  */
 struct batch_record {
 	struct record record;

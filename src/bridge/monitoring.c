@@ -45,7 +45,8 @@ enum edge {
 	UNWIND
 };
 
-/* From 3.13 a signal's exception can come before PY_START, and the caller may have the same code.
+/*
+ * From 3.13 a signal's exception can come before PY_START, and the caller may have the same code.
  */
 INLINE const void *call_token(const void *code)
 {

@@ -7,7 +7,8 @@
 #include "base/utf8.h"
 #include "capture/area.h"
 
-/* The bridge numbers in order. One far ahead of those received is false, and would cost us memory.
+/*
+ * The bridge numbers in order. One far ahead of those received is false, and would cost us memory.
  */
 #define MAX_SKIPPED_IDS 65536
 

@@ -138,7 +138,9 @@ int kernel_load(struct kernel *kernel, const struct kernel_options *options, str
 	*kernel = (struct kernel){ 0 };
 	libbpf_set_print(options->verbose ? print_libbpf : NULL);
 
-	/* Before 6.0 a uprobe's program can't sleep, so a name on a page that is out is unreadable.
+	/*
+	 * Before 6.0 a uprobe's program can't sleep, so a name on a page that is out is
+	 * unreadable.
 	 */
 	int result = try_load(kernel, options, true);
 

@@ -1,4 +1,5 @@
-/* Builds and prints our JSON. Its fields are a promise to users: add, but never rename or remove.
+/*
+ * Builds and prints our JSON. Its fields are a promise to users: add, but never rename or remove.
  */
 #pragma once
 

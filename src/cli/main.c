@@ -6,7 +6,8 @@
 #include "cli/launch.h"
 #include "target/command.h"
 
-/* Else a file of ours would take that number, and our messages. The command still finds it closed.
+/*
+ * Else a file of ours would take that number, and our messages. The command still finds it closed.
  */
 static void fill_closed_streams(void)
 {

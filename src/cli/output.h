@@ -15,7 +15,8 @@ struct output {
 /* What is in the file stays there until the recorder has something to put in its place. */
 int output_open(struct output *output, const char *path, const char *option, struct error *error);
 
-/* NAME-TIME.pftrace in the working directory, named after the command and never an existing file.
+/*
+ * NAME-TIME.pftrace in the working directory, named after the command and never an existing file.
  */
 int output_create_default(struct output *output, char *const *command, struct error *error);
 

@@ -12,6 +12,18 @@
 
 #define MAX_LOADER_CALLS 20000
 
+static bool read_executable(pid_t pid, char *path, size_t size)
+{
+	char link[32];
+
+	snprintf(link, sizeof(link), "/proc/%d/exe", pid);
+
+	ssize_t length = readlink(link, path, size - 1);
+
+	path[MAX(length, 0)] = '\0';
+	return length > 0;
+}
+
 static bool is_program_call(u64 number)
 {
 	switch (number) {
@@ -38,12 +50,11 @@ static bool is_program_call(u64 number)
 static int run_loader(struct tracee *tracee)
 {
 	CLEANUP(mappings_clear) struct mappings mappings = { 0 };
-	char executable[PATH_MAX] = "", link[32];
+	char executable[PATH_MAX];
 	int result = mappings_read(tracee->pid, &mappings);
 	const struct mapping *loader = mappings_find(&mappings, tracee->call.instruction_pointer);
 
-	snprintf(link, sizeof(link), "/proc/%d/exe", tracee->pid);
-	if (result < 0 || readlink(link, executable, sizeof(executable) - 1) < 0)
+	if (result < 0 || !read_executable(tracee->pid, executable, sizeof(executable)))
 		return -ESRCH;
 	if (!loader || !strcmp(loader->path, executable))
 		return 0;
@@ -139,24 +150,34 @@ static void post(const struct admitter *admitter, pid_t pid, struct admission_re
 {
 	u64 address = (u64)out;
 	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &address, .ctx_size_in = sizeof(address));
-	char link[32];
 
 	read_short_command(pid, out->command, sizeof(out->command));
-	snprintf(link, sizeof(link), "/proc/%d/exe", pid);
-	(void)!readlink(link, out->executable, sizeof(out->executable) - 1);
+	read_executable(pid, out->executable, sizeof(out->executable));
 	out->record = (struct record){ now_ns(), pid, pid, RECORD_ADMISSION, 0 };
 	bpf_prog_test_run_opts(admitter->bpf->post_admission, &run);
 }
 
-static void set_source(const struct admitter *admitter, u32 pid, enum source source)
+static void set_state(const struct admitter *admitter, u32 pid, enum source source, bool launched)
 {
 	struct process_state state;
 
 	if (bpf_map_lookup_elem(admitter->bpf->processes, &pid, &state) < 0)
 		return;
 	state.source = source;
+	state.launched = launched;
 	state.was_native |= source == SOURCE_NATIVE;
 	bpf_map_update_elem(admitter->bpf->processes, &pid, &state, BPF_EXIST);
+}
+
+static void pass_over(const struct admitter *admitter, const struct summons *summons)
+{
+	char path[PATH_MAX];
+
+	bpf_map_update_elem(admitter->bpf->other_programs, &summons->file, &summons->pid, BPF_ANY);
+	/* After #!/usr/bin/env python, the next exec is still the start of the command. */
+	if (summons->launched && read_executable((pid_t)summons->pid, path, sizeof(path)) &&
+	    !strcmp(basename(path), "env"))
+		set_state(admitter, summons->pid, SOURCE_NONE, true);
 }
 
 void admit(struct admitter *admitter, const struct summons *summons, struct tracee *tracee)
@@ -182,14 +203,14 @@ void admit(struct admitter *admitter, const struct summons *summons, struct trac
 		out.plain_names = program.python.object->python->layout.minor < 11;
 		memcpy(out.version, program.python.object->python->version, sizeof(out.version));
 	} else {
-		bpf_map_update_elem(admitter->bpf->other_programs, &summons->file, &summons->pid,
-				    BPF_ANY);
+		pass_over(admitter, summons);
 		return;
 	}
 
-	set_source(admitter, tracee->pid, out.source);
+	set_state(admitter, tracee->pid, out.source, false);
 	snprintf(out.reason, sizeof(out.reason), "%.511s", error.text);
-	/* To run the user's command untraced would only waste their time. None of it has run yet.
+	/*
+	 * To run the user's command untraced would only waste their time. None of it has run yet.
 	 */
 	out.ended = !out.source && summons->launched && tracee->in_time;
 	post(admitter, tracee->pid, &out);

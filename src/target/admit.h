@@ -1,4 +1,5 @@
-/* Decides what to do with a process that has just called exec, and does it. Safe from any thread.
+/*
+ * Decides what to do with a process that has just called exec, and does it. Safe from any thread.
  */
 #pragma once
 

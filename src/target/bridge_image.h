@@ -24,7 +24,8 @@ int bridge_image_create(struct bridge_image *image, struct error *error);
 int bridge_image_arm(struct bridge_image *image, const struct bpf_handles *bpf,
 		     struct error *error);
 
-/* Maps the bridge into a process whose libraries are loaded and whose interpreter hasn't started.
+/*
+ * Maps the bridge into a process whose libraries are loaded and whose interpreter hasn't started.
  */
 int bridge_load(const struct bridge_image *image, struct tracee *tracee,
 		const struct mappings *mappings, const struct program *program,

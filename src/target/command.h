@@ -1,4 +1,5 @@
-/* The launched command: our child, with everything of ours that it would have had from the shell.
+/*
+ * The launched command: our child, with everything of ours that it would have had from the shell.
  */
 #pragma once
 

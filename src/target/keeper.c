@@ -64,7 +64,9 @@ static _Noreturn void keep(int socket, const struct bpf_handles *bpf,
 	sigset_t all;
 	char byte;
 
-	/* Out of reach of what is aimed at the loader: its signals, its process group and its name.
+	/*
+	 * Out of reach of what is aimed at the loader: its signals, its process group and its
+	 * name.
 	 */
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, NULL);

@@ -47,7 +47,9 @@ void listeners_release(const struct bpf_handles *bpf, u32 pid)
 	kill((pid_t)pid, SIGCONT);
 }
 
-/* For this thread and those it starts. Where real time isn't allowed, SIGSTOP is needed more often.
+/*
+ * For this thread and those it starts. Where real time isn't allowed, SIGSTOP is needed more
+ * often.
  */
 static void set_urgent(bool urgent, const cpu_set_t *cpus)
 {
@@ -160,7 +162,9 @@ int listeners_start(struct admitter *admitter)
 	if (sched_getaffinity(0, sizeof(all->cpus), &all->cpus) <
 	    0) /* more CPUs than a set holds */
 		memset(&all->cpus, 0xff, sizeof(all->cpus));
-	/* A fault that made a real-time thread spin would otherwise take a CPU from the whole host.
+	/*
+	 * A fault that made a real-time thread spin would otherwise take a CPU from the whole
+	 * host.
 	 */
 	setrlimit(RLIMIT_RTTIME, &(struct rlimit){ LONGEST_RUN_US, LONGEST_RUN_US });
 	all->summonses = ring_buffer__new(admitter->bpf->summonses, take_one, all, NULL);

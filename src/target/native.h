@@ -1,4 +1,5 @@
-/* Arms CPython's own probes in chosen processes, and in whatever those fork. Safe from any thread.
+/*
+ * Arms CPython's own probes in chosen processes, and in whatever those fork. Safe from any thread.
  */
 #pragma once
 

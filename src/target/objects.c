@@ -91,7 +91,8 @@ int objects_scan(struct objects *objects, const struct mappings *mappings, struc
 		if (!loaded.object->file)
 			continue;
 		loaded.bias = first->start - elf_file_base(loaded.object->file);
-		/* Some executables have Python built in and link to libpython too. Theirs is used.
+		/*
+		 * Some executables have Python built in and link to libpython too. Theirs is used.
 		 */
 		if (loaded.object->python && !program->python.object)
 			program->python = loaded;

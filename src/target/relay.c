@@ -90,7 +90,9 @@ static int relay(pid_t command, int witness)
 			continue;
 		if (!WIFSTOPPED(status))
 			return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-		/* Whoever sends the command SIGSTOP will continue it, and wouldn't know to wake us.
+		/*
+		 * Whoever sends the command SIGSTOP will continue it, and wouldn't know to wake
+		 * us.
 		 */
 		if (WSTOPSIG(status) != SIGSTOP)
 			stop_as(WSTOPSIG(status));

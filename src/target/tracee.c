@@ -36,7 +36,8 @@ static int wait_for_stop(const struct tracee *tracee)
 
 	int stop = info.si_status;
 
-	/* After an exec from another thread, ptrace refuses every request until this is collected.
+	/*
+	 * After an exec from another thread, ptrace refuses every request until this is collected.
 	 */
 	if (stop >> 8 == PTRACE_EVENT_EXEC)
 		waitid(P_PID, tracee->pid, &info, WSTOPPED | WNOHANG | __WALL);

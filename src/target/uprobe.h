@@ -15,7 +15,8 @@ struct bpf_handles {
 
 int uprobe_open_event(struct perf_event_attr *attr, pid_t pid);
 
-/* Runs `program` on the event's hits, with `site` as sites[index]. Returns the link's descriptor.
+/*
+ * Runs `program` on the event's hits, with `site` as sites[index]. Returns the link's descriptor.
  */
 int uprobe_link(const struct bpf_handles *bpf, int program, int event, u32 index,
 		const struct site *site);

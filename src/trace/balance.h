@@ -1,4 +1,5 @@
-/* Turns one thread's entries and returns, with gaps and missing ends, into properly nested slices.
+/*
+ * Turns one thread's entries and returns, with gaps and missing ends, into properly nested slices.
  */
 #pragma once
 

@@ -97,8 +97,9 @@ def test_foreign_procfs():
     assert "belongs to another pid namespace" in message
 
 
-def test_unsupported_interpreter():
-    message = refused(command_line([UNSUPPORTED.path, *RAN]))
+@pytest.mark.parametrize("prefix", [[], ["env", "A=b"]])
+def test_unsupported_interpreter(prefix):
+    message = refused(command_line([*prefix, UNSUPPORTED.path, *RAN]))
     assert message.startswith("can't trace Python 3.7 or older")
     assert "only CPython 3.8 to 3.15 can be traced" in message
 

@@ -151,6 +151,15 @@ def test_start_up_is_recorded(source):
     assert not [s for s in slices if s.cut]
 
 
+@both_sources
+def test_on_one_cpu_where_the_hold_needs_sigstop(source):
+    write("child.py", CHILD)
+    line = f"{source.python.path} child.py & " * 5 + "wait"
+    one_cpu = str(min(os.sched_getaffinity(0)))
+    result = run(["taskset", "-c", one_cpu, *command_line(["sh", "-c", line], "-f", OWN_CODE)])
+    assert outlines(result.slices) == {CHILD_TREE: 5}
+
+
 def test_script_with_a_shebang():
     script = write("tool", "#!/usr/bin/env python3\n" + CHILD)
     environment = {**os.environ, "PATH": f".:{RIG}/conda-3.12/bin:/usr/bin"}

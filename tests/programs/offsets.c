@@ -1,4 +1,5 @@
-/* Prints the struct layout that an interpreter's own headers give, as tests/unit/layout_of.c does.
+/*
+ * Prints the struct layout that an interpreter's own headers give, as tests/unit/layout_of.c does.
  */
 #define Py_BUILD_CORE
 #include <Python.h>

@@ -14,8 +14,9 @@ from harness import OWN_CODE, Run, command_line
 from perfetto import outline, outlines
 from rig import PROGRAMS, RIG, ROOT
 
+# On several threads, the x86 emulator can miss a kernel's patching of its own code, and crash it.
 MACHINES = {
-    "amd64": ("qemu-system-x86_64 -cpu max", "ttyS0", "x86_64-linux-gnu"),
+    "amd64": ("qemu-system-x86_64 -cpu max -accel tcg,thread=single", "ttyS0", "x86_64-linux-gnu"),
     "arm64": ("qemu-system-aarch64 -M virt -cpu neoverse-n1", "ttyAMA0", "aarch64-linux-gnu"),
 }
 # Debian 11 has Linux 5.10, 12 has 6.1, and 13 has 6.12.
