@@ -9,6 +9,7 @@
 
 #include "base/system.h"
 #include "capture/kernel.h"
+#include "filter/filter.h"
 #include "target/bridge_image.h"
 #include "target/tracefs.h"
 
@@ -94,12 +95,12 @@ static bool run(struct survey *survey, enum check check, int (*try)(struct error
 
 void survey_host(struct survey *survey)
 {
-	static const struct filter everything = { .start = FILTER_ACCEPT,
-						  .max_depth = FILTER_NO_DEPTH };
+	struct filter_builder everything;
 	CLEANUP(kernel_unload) struct kernel kernel = { 0 };
 	struct bridge_image image = { .fd = -1, .event = -1, .link = -1 };
 
 	*survey = (struct survey){ 0 };
+	filter_init(&everything);
 
 	bool procfs = run(survey, CHECK_PROCFS, survey_procfs);
 
@@ -110,10 +111,11 @@ void survey_host(struct survey *survey)
 	bool tracefs = run(survey, CHECK_TRACEFS, check_tracefs);
 	bool memfd = note(survey, CHECK_MEMFD,
 			  bridge_image_create(&image, &survey->checks[CHECK_MEMFD].problem));
-	bool bpf = note(survey, CHECK_BPF,
-			kernel_load(&kernel,
-				    &(struct kernel_options){ &everything, true, true, false },
-				    &survey->checks[CHECK_BPF].problem));
+	bool bpf =
+		note(survey, CHECK_BPF,
+		     kernel_load(&kernel,
+				 &(struct kernel_options){ &everything.filter, true, true, false },
+				 &survey->checks[CHECK_BPF].problem));
 
 	/* The bridge's own file is the only one that is ours to put a probe on. */
 	bool uprobes = bpf && memfd &&

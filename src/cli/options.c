@@ -81,7 +81,7 @@ static int parse_probes(struct options *options, const char *value, struct error
 /* The extension chooses the format, so one that we don't write is refused. */
 static int parse_output(struct options *options, const char *path, struct error *error)
 {
-	const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+	const char *name = basename(path);
 	const char *extension = strrchr(name, '.');
 
 	options->output = path;

@@ -36,21 +36,16 @@ int output_open(struct output *output, const char *path, const char *option, str
 	return result < 0 ? explain(path, result, option, error) : 0;
 }
 
-static const char *last_part(const char *path)
-{
-	return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-}
-
 /* The script or module says more than "python" does. */
 static const char *subject_of(char *const *command)
 {
-	const char *program = last_part(command[0]);
+	const char *program = basename(command[0]);
 
 	if (strncmp(program, "python", strlen("python")) != 0)
 		return program;
 	for (char *const *word = command + 1; *word && strcmp(*word, "-c") != 0; word++) {
 		if (**word != '-')
-			return last_part(*word);
+			return basename(*word);
 		if (word[1] && (!strcmp(*word, "-X") || !strcmp(*word, "-W")))
 			word++;
 	}

@@ -138,12 +138,8 @@ static void read_short_command(pid_t pid, char *out, size_t size)
 	size_t used = 0;
 
 	for (const char *word = words; word < words + length && used < size;
-	     word += strlen(word) + 1) {
-		const char *slash = strrchr(word, '/');
-
-		used += snprintf(out + used, size - used, "%s%s", used ? " " : "",
-				 slash ? slash + 1 : word);
-	}
+	     word += strlen(word) + 1)
+		used += snprintf(out + used, size - used, "%s%s", used ? " " : "", basename(word));
 }
 
 static void post(const struct admitter *admitter, pid_t pid, struct admission_record *out)

@@ -159,8 +159,8 @@ int listeners_start(struct admitter *admitter)
 	struct listeners *all = must_allocate(sizeof(*all));
 
 	*all = (struct listeners){ .admitter = admitter, .lock = PTHREAD_MUTEX_INITIALIZER };
-	if (sched_getaffinity(0, sizeof(all->cpus), &all->cpus) <
-	    0) /* more CPUs than a set holds */
+	/* This fails with more CPUs than a set holds. */
+	if (sched_getaffinity(0, sizeof(all->cpus), &all->cpus) < 0)
 		memset(&all->cpus, 0xff, sizeof(all->cpus));
 	/*
 	 * A fault that made a real-time thread spin would otherwise take a CPU from the whole

@@ -80,11 +80,14 @@ def trace(source, *arguments, filter=OWN_CODE, **options):
     return result
 
 
-def start(source, *arguments, filter=OWN_CODE, **options):
-    """As trace(), for a test that talks to the program over its standard streams."""
-    words = command_line([source.python.path, *arguments], *source_flags(source, filter))
+def spawn(words, **options):
     pipe = subprocess.PIPE
     return subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe, text=True, **options)
+
+
+def start(source, *arguments, filter=OWN_CODE):
+    """As trace(), for a test that talks to the program over its standard streams."""
+    return spawn(command_line([source.python.path, *arguments], *source_flags(source, filter)))
 
 
 def finish(process, status=0):

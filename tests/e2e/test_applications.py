@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from harness import (
     finish,
     recorder_of,
     run,
+    spawn,
     start,
     stat_fields,
     trace,
@@ -285,10 +285,7 @@ def test_bystander_on_the_same_binary_is_untouched(source):
     notes = run(["readelf", "-n", source.python.path]).stdout
     semaphore = re.search(r"function__entry\s.*Semaphore: (0x\w+)", notes)[1]
     peek = f"import ctypes; input(); print(ctypes.c_ushort.from_address({semaphore}).value, flush=True); input()"
-    pipe = subprocess.PIPE
-    bystander = subprocess.Popen(
-        [source.python.path, "-c", peek], stdin=pipe, stdout=pipe, text=True
-    )
+    bystander = spawn([source.python.path, "-c", peek])
     tracer = start(source, "-c", peek)
 
     print(file=tracer.stdin, flush=True)

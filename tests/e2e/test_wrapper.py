@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from harness import (
     command_line,
     finish,
     run,
+    spawn,
     start,
     trace,
     trace_command,
@@ -79,10 +79,7 @@ COUNTER = """
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to-tracer", "to-group"])
 def test_each_signal_arrives_once(send):
     words = command_line([PYTHON, write("counter.py", COUNTER)], "-f", OWN_CODE)
-    pipe = subprocess.PIPE
-    tracer = subprocess.Popen(
-        words, stdin=pipe, stdout=pipe, stderr=pipe, text=True, process_group=0
-    )
+    tracer = spawn(words, process_group=0)
     assert tracer.stdout.readline() == "ready\n"
     for name in "INT", "TERM", "HUP", "QUIT", "ABRT", "WINCH", "RTMIN":
         number = getattr(signal, "SIG" + name)
@@ -168,9 +165,8 @@ def test_duration_ends_only_the_recording(source):
         """,
     )
     flags = ["-d", "3s", "--probes", source.probes, "-f", OWN_CODE]
-    pipe = subprocess.PIPE
     words = command_line([source.python.path, script], *flags)
-    tracer = subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+    tracer = spawn(words)
     wait_until(lambda: Path("summary.json").exists() and Path("summary.json").stat().st_size)
     print(file=tracer.stdin, flush=True)
     result = finish(tracer, status=5)
