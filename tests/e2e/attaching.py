@@ -1,0 +1,160 @@
+"""Starts processes that know nothing of the tracer, and attaches to them."""
+
+import contextlib
+import os
+import re
+import select
+import signal
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+from harness import TIMEOUT, Run, children, spawn
+from rig import TRACER
+
+RECORDING = re.compile(rb"^bpftrace-py: recording.*\n", re.MULTILINE)
+# What /proc and kill() raise for a process or thread that has just ended.
+GONE = (FileNotFoundError, ProcessLookupError)
+
+
+def threads(pid):
+    with contextlib.suppress(*GONE):
+        return list(map(int, os.listdir(f"/proc/{pid}/task")))
+    return []
+
+
+def descendants(pid):
+    """Parents before their children."""
+    found = []
+    for tid in threads(pid):
+        with contextlib.suppress(*GONE):
+            for child in children(tid):
+                found += [child, *descendants(child)]
+    return found
+
+
+def kill(*pids):
+    for pid in pids:
+        with contextlib.suppress(*GONE):
+            os.kill(pid, signal.SIGKILL)
+
+
+def _end(process):
+    if process.poll() is None:
+        kill(process.pid, *descendants(process.pid))
+    process.wait()
+    for pipe in process.stdin, process.stdout, process.stderr:
+        with contextlib.suppress(BrokenPipeError):
+            pipe.close()
+
+
+@contextlib.contextmanager
+def target(words, **options):
+    """A process with text pipes. It and its descendants are killed on the way out."""
+    process = spawn(list(map(str, words)), start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        _end(process)
+        # The group still holds those whose parent has gone.
+        with contextlib.suppress(*GONE):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def ask(process, line=""):
+    """Sends a line, and returns the one that answers it."""
+    print(line, file=process.stdin, flush=True)
+    return answer(process)
+
+
+def answer(process):
+    """The next line. It bypasses the file's buffer, which select() can't see into."""
+    line = b""
+    while not line.endswith(b"\n"):
+        assert select.select([process.stdout], [], [], TIMEOUT)[0], "the process hangs"
+        byte = os.read(process.stdout.fileno(), 1)
+        assert byte, f"the process ended with {process.wait(TIMEOUT)}: {process.stderr.read()}"
+        line += byte
+    return line.decode()[:-1]
+
+
+def within(pid):
+    """A prefix that runs a command, as its child, in the pid and mount namespaces of a process."""
+    return ["nsenter", f"--target={pid}", "--pid", "--mount", "--wd=."]
+
+
+class Capture:
+    """A tracer that has been started. In a `with`, it is killed if the test fails to stop it."""
+
+    def __init__(self, *flags, folder=None, inside=None):
+        self.folder = Path(folder or ".").resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._inside = inside
+        self._stderr = b""
+        words = [TRACER, "-o", "t.pftrace", "--summary", "summary.json", *flags]
+        prefix = within(inside) if inside else []
+        self.process = spawn(list(map(str, prefix + words)), cwd=self.folder)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        _end(self.process)
+
+    def wait_until_recording(self):
+        deadline = time.monotonic() + TIMEOUT
+        while not RECORDING.search(self._stderr):
+            left = max(0, deadline - time.monotonic())
+            assert select.select([self.process.stderr], [], [], left)[0], "the tracer hangs"
+            more = os.read(self.process.stderr.fileno(), 4096)
+            assert more, f"the tracer ended before it recorded: {self._stderr.decode()}"
+            self._stderr += more
+
+    def stop(self, signal=signal.SIGINT):
+        os.kill(children(self.process.pid)[0] if self._inside else self.process.pid, signal)
+        return self.wait()
+
+    def wait(self, status=0):
+        """For a capture that ends by itself."""
+        stdout, stderr = self.process.communicate(timeout=TIMEOUT)
+        stderr = self._stderr.decode() + stderr
+        assert self.process.returncode == status, stderr
+        return Run(self.folder, status, stdout, stderr)
+
+
+def attach(*flags, folder=None, inside=None):
+    """Returns once the tracer records. `inside` is a process whose namespaces it is to run in."""
+    with contextlib.ExitStack() as on_failure:
+        capture = on_failure.enter_context(Capture(*flags, folder=folder, inside=inside))
+        capture.wait_until_recording()
+        on_failure.pop_all()
+    return capture
+
+
+_semaphores_by_inode = {}
+
+
+def _semaphore_addresses(path):
+    """As linked, and whether they move with the file."""
+    status = os.stat(path)
+    key = status.st_dev, status.st_ino
+    if key not in _semaphores_by_inode:
+        text = subprocess.check_output(["readelf", "-hn", path], text=True, env={"LC_ALL": "C"})
+        found = dict(re.findall(r"Name: function__(\w+)\n.*Semaphore: (\w+)", text))
+        addresses = [int(found[name], 16) for name in ("entry", "return") if name in found]
+        _semaphores_by_inode[key] = addresses, bool(re.search(r"Type: +DYN", text))
+    return _semaphores_by_inode[key]
+
+
+def semaphores(pid):
+    """Those of function__entry and function__return: (0, 0) unless native probes are armed."""
+    maps = Path(f"/proc/{pid}/maps").read_text()
+    for span in re.findall(r"^(\S+) \S+ 0+ .*/(?:lib)?python3[^/\n]*$", maps, re.MULTILINE):
+        start, end = (int(address, 16) for address in span.split("-"))
+        addresses, moves = _semaphore_addresses(f"/proc/{pid}/map_files/{start:x}-{end:x}")
+        if addresses:
+            with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+                words = [os.pread(memory.fileno(), 2, at + start * moves) for at in addresses]
+            return struct.unpack("HH", b"".join(words))
+    raise AssertionError(f"process {pid} maps no Python with function probes")
