@@ -8,10 +8,11 @@ import signal
 import struct
 import subprocess
 import time
+import uuid
 from pathlib import Path
 
-from harness import TIMEOUT, Run, children, spawn
-from rig import TRACER
+from harness import TIMEOUT, Run, children, run, spawn, wait_until
+from rig import PROGRAMS, TRACER
 
 RECORDING = re.compile(rb"^bpftrace-py: recording.*\n", re.MULTILINE)
 # What /proc and kill() raise for a process or thread that has just ended.
@@ -84,16 +85,73 @@ def within(pid):
     return ["nsenter", f"--target={pid}", "--pid", "--mount", "--wd=."]
 
 
+@contextlib.contextmanager
+def namespace():
+    """The first process of new pid and mount namespaces, whose /proc shows no stranger."""
+    unshare = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    with target([*unshare, "cat"]) as process:
+        ask(process)
+        yield children(process.pid)[0]
+
+
+def inner_pid(pid):
+    """As a process in a namespace() sees it."""
+    depth = len(status(os.getpid())["NSpid"].split())
+    return int(status(pid)["NSpid"].split()[depth])
+
+
+def status(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def bridge_mappings(pid):
+    return Path(f"/proc/{pid}/maps").read_text().count("/memfd:bpftrace-py-bridge")
+
+
+@contextlib.contextmanager
+def own_cgroup():
+    """A new v2 cgroup. It goes on the way out, with all that is in it."""
+    mounts = run(["findmnt", "--types=cgroup2", "--list", "--noheadings", "--output=TARGET"])
+    path = Path(mounts.stdout.splitlines()[0], f"bpftrace-py-test-{uuid.uuid4().hex}")
+    path.mkdir()
+    try:
+        yield path
+    finally:
+        (path / "cgroup.kill").write_text("1")
+        wait_until_empty(path)
+        for folder, _, _ in os.walk(path, topdown=False):
+            os.rmdir(folder)
+
+
+def wait_until_empty(cgroup):
+    wait_until(lambda: "populated 0" in (cgroup / "cgroup.events").read_text())
+
+
+def joining(cgroup):
+    """A prefix that runs a command in a cgroup."""
+    return ["sh", "-ec", 'echo 0 >"$0/cgroup.procs"; exec "$@"', cgroup]
+
+
+@contextlib.contextmanager
+def answering(python, prefix=(), script=PROGRAMS / "answers.py"):
+    """A target on answers.py that waits for requests. `python_pid` is past the prefix's forks."""
+    with target([*prefix, python, script]) as process:
+        assert answer(process) == "ready"
+        process.python_pid = [process.pid, *descendants(process.pid)][-1]
+        yield process
+
+
 class Capture:
     """A tracer that has been started. In a `with`, it is killed if the test fails to stop it."""
 
-    def __init__(self, *flags, folder=None, inside=None):
+    def __init__(self, *flags, folder=None, inside=None, cgroup=None):
         self.folder = Path(folder or ".").resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
         self._inside = inside
         self._stderr = b""
         words = [TRACER, "-o", "t.pftrace", "--summary", "summary.json", *flags]
-        prefix = within(inside) if inside else []
+        prefix = (joining(cgroup) if cgroup else []) + (within(inside) if inside else [])
         self.process = spawn(list(map(str, prefix + words)), cwd=self.folder)
 
     def __enter__(self):
@@ -137,8 +195,8 @@ _semaphores_by_inode = {}
 
 def _semaphore_addresses(path):
     """As linked, and whether they move with the file."""
-    status = os.stat(path)
-    key = status.st_dev, status.st_ino
+    file = os.stat(path)
+    key = file.st_dev, file.st_ino
     if key not in _semaphores_by_inode:
         text = subprocess.check_output(["readelf", "-hn", path], text=True, env={"LC_ALL": "C"})
         found = dict(re.findall(r"Name: function__(\w+)\n.*Semaphore: (\w+)", text))
