@@ -1,0 +1,11 @@
+"""A container like Alpine's. It is apart from the other tests, since its Python is slow to build."""
+
+import pytest
+from conftest import folder  # noqa: F401
+from rig import RIG
+from test_containers import check_image
+
+
+@pytest.mark.parametrize("rootless", [False, True], ids=["root", "rootless"])
+def test_musl(rootless):
+    check_image(RIG / "musl", "/usr/bin/python3", "bridge", rootless)
