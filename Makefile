@@ -9,6 +9,8 @@ CLANG ?= clang
 BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin:/sbin" command -v bpftool || echo bpftool)
 CFLAGS ?= -O2 -g
 RIG ?= /var/cache/bpftrace-py-tests
+SOAK_CYCLES ?= 1000
+SOAK_KILLS ?= 500
 
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 WARNINGS := -std=gnu11 -Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers $(WERROR)
@@ -33,10 +35,11 @@ UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(wildcard src/base/*.c src/fil
 C_FILES := $(wildcard bpf/* include/* src/*/*.[ch] tests/*/*.[ch])
 OTHER_ARCH := $(filter-out $(ARCH),x86_64 aarch64)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-PYTEST = $(SUDO) env RIG=$(RIG) BPFTRACE_PY=$(BUILD)/bpftrace-py $(RIG)/venv/bin/python -B -m pytest -q $(PYTEST_FLAGS)
+PYTEST = $(SUDO) env RIG=$(RIG) BPFTRACE_PY=$(BUILD)/bpftrace-py $(PYTEST_ENV) \
+	$(RIG)/venv/bin/python -B -m pytest -q $(PYTEST_FLAGS)
 JOBS := $(shell nproc)
 
-.PHONY: all clean demo rig test test-vm unit e2e bench screenshot lint format
+.PHONY: all clean demo rig test test-musl test-vm unit e2e soak bench screenshot lint format
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/bpftrace-py
@@ -79,6 +82,7 @@ test: rig
 rig:
 	@tools/install-packages build test
 	@$(SUDO) tools/make-rig $(RIG)
+	@$(SUDO) tools/make-attach-rig $(RIG) servers
 
 $(BUILD)/unit/%.o: %.c
 	@mkdir -p $(@D)
@@ -93,6 +97,15 @@ unit: $(UNIT_TESTS)
 e2e: all $(BUILD)/unit/layout_of
 	$(PYTEST) -n 2 tests/e2e
 
+soak: PYTEST_ENV = SOAK_CYCLES=$(SOAK_CYCLES) SOAK_KILLS=$(SOAK_KILLS)
+soak: rig all
+	$(PYTEST) -n 2 --maxschedchunk=1 -rP tests/soak
+
+test-musl: rig all
+	@tools/install-packages musl
+	@$(SUDO) tools/make-attach-rig $(RIG) musl
+	$(PYTEST) tests/musl
+
 test-vm: rig
 	@tools/install-packages vm
 	$(SUDO) tools/make-guest amd64 $(RIG)/guest-amd64
@@ -105,6 +118,7 @@ screenshot: rig demo
 
 bench: rig all
 	$(SUDO) $(RIG)/venv/bin/python tools/bench.py $(BUILD)/bpftrace-py $(RIG)
+	$(SUDO) $(RIG)/venv/bin/python tools/bench_attach.py $(BUILD)/bpftrace-py $(RIG)
 
 lint: $(BUILD)/tracer.skel.h
 	clang-format --dry-run -Werror $(C_FILES)
