@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROUNDS = 7
-TIMINGS = 25
+TIMINGS = 100
 SETTLE = 0.05
 CASES = [
     ("3.9", "debian-3.9/usr/bin/python3.9", "native"),
@@ -54,7 +54,7 @@ def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
 print(flush=True)
 for _ in sys.stdin:
     start = time.perf_counter_ns()
-    fib(22)
+    fib(20)
     print(time.perf_counter_ns() - start, flush=True)
 """
 
@@ -143,20 +143,21 @@ def time_once(timer: Process) -> int:
     return read_numbers(timer)[0]
 
 
-def best_times(*timers: Process) -> list[int]:
-    rounds = [[time_once(timer) for timer in timers] for _ in range(TIMINGS)]
-    return list(map(min, zip(*rounds, strict=True)))
+def time_pairs(timer: Process, control: Process) -> list[float]:
+    """The median of each one's time, and of their ratio, from which the machine's drift cancels."""
+    pairs = [(time_once(timer), time_once(control)) for _ in range(TIMINGS)]
+    rows = [(ours, theirs, ours / theirs) for ours, theirs in pairs]
+    return [statistics.median(column) for column in zip(*rows, strict=True)]
 
 
-def measure_speed(case: Case) -> tuple[float, float, float]:
-    """Speed after over speed before: the target's, the control's, and one over the other."""
+def measure_speed(case: Case) -> list[float]:
+    """Speed after over speed before: the target's, the control's, and the one against the other."""
     with target(case, TIMER) as timer, target(case, TIMER) as control:
-        before = best_times(timer, control)
+        before = time_pairs(timer, control)
         with attached(case, timer, "fib"):
             time_once(timer)
-        after = best_times(timer, control)
-    ours, theirs = before[0] / after[0], before[1] / after[1]
-    return ours, theirs, ours / theirs
+        after = time_pairs(timer, control)
+    return [old / new for old, new in zip(before, after, strict=True)]
 
 
 def describe(pauses: tuple[Pause, ...]) -> str:
