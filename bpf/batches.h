@@ -119,7 +119,8 @@ int on_bridge_probe(void *ctx)
 		    !function_send(thread, scratch))
 			count(lost_records, 1);
 	} else {
-		struct record out = record_of(thread, RECORD_TROUBLE, value);
+		struct record out = record_of(
+			thread, message == MESSAGE_HOOKED ? RECORD_HOOKED : RECORD_TROUBLE, value);
 
 		if (!ring_send(&out, sizeof(out), SEND_EVENTS))
 			count(lost_records, 1);

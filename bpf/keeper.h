@@ -36,6 +36,13 @@ INLINE bool summon(struct summons *summons)
 	return false;
 }
 
+INLINE void summon_look(u32 pid)
+{
+	struct summons summons = { .type = SUMMONS_LOOK, .pid = pid };
+
+	summon(&summons);
+}
+
 struct seize_wait {
 	struct task_struct *task;
 	u64 flags, start;
@@ -58,6 +65,7 @@ static long seize_wait_step(u32 index, void *context)
  * on the way out, unseen by its parent, and the kernel lets it go should the keeper die.
  * Failing that, SIGSTOP is the only way that BPF has to make it wait. The keeper usually arrives in
  * time to swallow that; else a parent that does job control sees the process stop and continue.
+ * Only a launch takes that risk. Otherwise the process runs on, and is attached to like any other.
  */
 INLINE void hold(struct task_struct *task, struct summons *summons)
 {
@@ -75,28 +83,76 @@ INLINE void hold(struct task_struct *task, struct summons *summons)
 		return;
 	}
 	repeat(1 << 20, seize_wait_step, &wait);
+	if (BPF_CORE_READ(task, ptrace))
+		return;
 	/* A keeper that can't seize it takes it out of `held`. */
-	if (!BPF_CORE_READ(task, ptrace) && keeper_is_well() && bpf_map_lookup_elem(&held, &pid))
+	if (scope != SCOPE_LAUNCH)
+		bpf_map_delete_elem(&held, &pid);
+	else if (keeper_is_well() && bpf_map_lookup_elem(&held, &pid))
 		bpf_send_signal(SIGSTOP);
 }
 
-/* The keeper runs this, so that what it has to say reaches the loader in order with the events. */
+INLINE long take_admission(struct admission_record *out)
+{
+	struct process_state *process = bpf_map_lookup_elem(&processes, &out->record.pid);
+
+	if (!process)
+		return POST_GONE;
+	process->was_native |= out->source == SOURCE_NATIVE;
+	/* Only a failure of the bridge overrules an earlier admission. */
+	if (process->exec_time != out->exec_time ||
+	    (process->admitted && (process->source != SOURCE_BRIDGE || out->source)))
+		return POST_STALE;
+	ring_send_or_count(out, sizeof(*out), SEND_NOW);
+	process->admitted = out->record.time;
+	process->midway = out->midway;
+	process->launched = 0;
+	process->source = out->source;
+	return POST_TAKEN;
+}
+
+/*
+ * The keeper runs this, so that what it has to say reaches the loader in order with the events. The
+ * argument is the address of an admission, or of a bare record. Returns an enum post_result.
+ */
 SEC("raw_tp")
-int post_admission(struct bpf_raw_tracepoint_args *ctx)
+int post_record(struct bpf_raw_tracepoint_args *ctx)
 {
 	struct scratch *scratch = scratch_claim();
+	long result = POST_TAKEN;
 
 	if (!scratch) {
 		count(lost_records, 1);
-		return 0;
+		return POST_STALE;
 	}
 
 	struct admission_record *out = &scratch->admission_record;
+	void *address = (void *)ctx->args[0];
 
-	if (bpf_probe_read_user(out, sizeof(*out), (void *)ctx->args[0]))
-		count(lost_records, 1);
+	bpf_probe_read_user(&out->record, sizeof(out->record), address);
+	if (out->record.type != RECORD_ADMISSION)
+		ring_send_or_count(out, sizeof(out->record), SEND_NOW);
 	else
-		ring_send_or_count(out, sizeof(*out), SEND_NOW);
+		result = bpf_probe_read_user(out, sizeof(*out), address) ? POST_STALE :
+									   take_admission(out);
 	scratch_release(scratch);
+	return result;
+}
+
+/*
+ * The kernel doesn't resume an interrupted epoll_wait(), and forgets how long it had left. This is
+ * attached only while the keeper borrows a thread, and sees that thread cancel its timer.
+ */
+SEC("raw_tp/hrtimer_cancel")
+int on_timer_cancel(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct hrtimer_sleeper *sleeper = (void *)ctx->args[0];
+	struct task_struct *task = current_task();
+	struct shared *state = only_entry(&shared);
+
+	if (state && BPF_CORE_READ(sleeper, task) == task &&
+	    visible_tid(task) == state->borrowed_tid)
+		state->borrowed_deadline = BPF_CORE_READ(sleeper, timer._softexpires) -
+					   bpf_ktime_get_ns() + bpf_ktime_get_boot_ns();
 	return 0;
 }

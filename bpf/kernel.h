@@ -65,4 +65,13 @@ struct task_struct {
 	struct signal_struct *signal;
 };
 
+struct hrtimer {
+	s64 _softexpires;
+};
+
+struct hrtimer_sleeper {
+	struct hrtimer timer;
+	struct task_struct *task;
+};
+
 #pragma clang attribute pop

@@ -15,8 +15,20 @@ INLINE void inherit_native_thread(struct task_struct *child, u32 pid, u32 parent
 	if (from && to) {
 		to->depth = from->depth;
 		to->python_thread = from->python_thread;
+		to->unwalked = from->unwalked;
 	}
 	summon(&summons);
+}
+
+/* A fork that is copied while we map the bridge may get here well after we have finished. */
+#define ADMISSION_SETTLES_NS 1000000000
+
+/* Whether a fork may be a Python that hasn't got its probes from its parent. */
+INLINE bool fork_needs_look(const struct process_state *parent, u64 now)
+{
+	if (parent->source == SOURCE_BRIDGE)
+		return parent->midway && now - parent->admitted < ADMISSION_SETTLES_NS;
+	return parent->source == SOURCE_NONE && scope != SCOPE_LAUNCH;
 }
 
 SEC("raw_tp/sched_process_fork")
@@ -24,7 +36,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
 {
 	struct task_struct *parent = (void *)ctx->args[0], *child = (void *)ctx->args[1];
 
-	if (BPF_CORE_READ(parent, tgid) == BPF_CORE_READ(child, tgid))
+	if (!follow_forks || BPF_CORE_READ(parent, tgid) == BPF_CORE_READ(child, tgid))
 		return 0;
 
 	u32 parent_pid = visible_pid(parent);
@@ -36,11 +48,14 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
 	u32 pid = visible_tid(child);
 	bool vfork = BPF_CORE_READ(parent, mm) == BPF_CORE_READ(child, mm);
 	struct process_state state = { .source = vfork ? SOURCE_NONE : from->source,
+				       .midway = from->midway,
 				       .exec_time = from->exec_time };
 	struct task_record out = { { bpf_ktime_get_boot_ns(), pid, visible_tid(parent), RECORD_FORK,
 				     parent_pid } };
 
 	state.was_native = state.source == SOURCE_NATIVE;
+	/* A vfork has its parent's memory, so it is left alone until it calls exec. */
+	state.admitted = vfork ? out.record.time : state.source ? from->admitted : 0;
 	if (bpf_map_update_elem(&processes, &pid, &state, BPF_ANY)) {
 		count(lost_records, 1);
 		return 0;
@@ -49,6 +64,8 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
 		inherit_native_thread(child, pid, parent_pid, &state);
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
+	if (!vfork && fork_needs_look(from, out.record.time))
+		summon_look(pid);
 	return 0;
 }
 
@@ -59,14 +76,18 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
 	u32 pid = visible_pid(task);
 	struct process_state *process = bpf_map_lookup_elem(&processes, &pid);
 
-	if (!process)
+	if (!process) {
+		if (scope == SCOPE_WIDE && pid)
+			summon_look(pid);
 		return 0;
+	}
 
 	struct inode *inode = BPF_CORE_READ(task, mm, exe_file, f_inode);
 	struct task_record out = { { bpf_ktime_get_boot_ns(), pid, pid, RECORD_EXEC } };
 	struct summons summons = {
 		.pid = pid,
 		.launched = process->launched,
+		.exec_time = out.record.time,
 		.file = { BPF_CORE_READ(inode, i_ino), BPF_CORE_READ(inode, i_size),
 			  BPF_CORE_READ(inode, i_sb, s_dev), BPF_CORE_READ(inode, i_generation) },
 	};
@@ -77,11 +98,14 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
 		gap_send(thread, SEND_QUIETLY);
 	bpf_map_delete_elem(&threads, &old_key);
 	process->source = SOURCE_NONE;
-	process->launched = 0;
+	process->launched = process->midway = 0;
+	process->admitted = 0;
 	process->exec_time = out.record.time;
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
-	if (!bpf_map_lookup_elem(&other_programs, &summons.file))
+	if (scope == SCOPE_WIDE || bpf_map_lookup_elem(&other_programs, &summons.file))
+		summon_look(pid); /* it may yet load a Python */
+	else
 		hold(task, &summons);
 	return 0;
 }

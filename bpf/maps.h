@@ -9,6 +9,8 @@ const volatile u32 max_depth = FILTER_NO_DEPTH;
 const volatile bool filtering;
 const volatile bool sleepable; /* uprobe programs may fault pages in */
 const volatile u64 hash_seed;
+const volatile u32 scope; /* an enum scope */
+const volatile bool follow_forks;
 
 struct filter filter;
 bool ended; /* the recording is over, though probes may still be armed */

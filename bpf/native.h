@@ -13,20 +13,8 @@
  */
 #pragma once
 
-#include "objects.h"
-#include "place.h"
+#include "running.h"
 #include "tasks.h"
-
-/* In `functions`, beside the numbers. */
-enum {
-	REJECTED,
-	ACCEPTED = ID_UNNAMED + 1,
-	EACH_EXEC,
-	UNKNOWN
-};
-
-#define CO_SUSPENDS (0x20 | 0x80 | 0x200) /* a generator, a coroutine or both */
-#define FRAME_OWNED_BY_THREAD 0
 
 enum outcome {
 	NO_EVENT,
@@ -46,143 +34,31 @@ INLINE enum outcome name_from_arguments(const struct hit *hit)
 	struct function *function = &hit->scratch->found.function;
 
 	hit->scratch->frame = 0;
-	hit->scratch->line = site_argument(hit->ctx, hit->site, 2);
 	function->qualified = false;
-	function->line = hit->scratch->line;
+	function->line = site_argument(hit->ctx, hit->site, 2);
 
 	bool file =
 		read_c_string(&function->texts[TEXT_FILE], site_argument(hit->ctx, hit->site, 0));
-	bool name =
-		read_c_string(&function->texts[TEXT_NAME], site_argument(hit->ctx, hit->site, 1));
 
-	return file && name ? NAMED : UNREADABLE;
-}
-
-INLINE u64 frame_of_hit(const struct hit *hit)
-{
-	const struct layout *layout = &hit->site->layout;
-
-	if (hit->site->kind == SITE_EVAL)
-		return site_argument(hit->ctx, hit->site, 1);
-
-	u64 name = site_argument(hit->ctx, hit->site, 1);
-	u64 frame = read_word(hit->thread->python_thread + layout->thread_frame);
-
-	if (code_has_name(layout, frame_code(layout, frame), name))
-		return frame;
-	return find_frame(hit->ctx, hit->site, hit->thread, hit->scratch, name);
+	return read_c_string(&function->texts[TEXT_NAME], hit->scratch->name) && file ? NAMED :
+											UNREADABLE;
 }
 
 INLINE enum outcome name_from_frame(const struct hit *hit)
 {
-	const struct layout *layout = &hit->site->layout;
+	struct reader reader = { &hit->site->layout };
 	struct scratch *scratch = hit->scratch;
-	struct function *function = &scratch->found.function;
-	u64 frame = frame_of_hit(hit);
 
-	/* A name with no UTF-8 form matches no frame, but the remembered thread is still right. */
-	if (!frame)
-		frame = read_word(hit->thread->python_thread + layout->thread_frame);
-
-	u64 code = frame_code(layout, frame);
-	u64 file = read_word(code + layout->code_file);
-
-	if (read_int(code + layout->code_flags) & CO_SUSPENDS &&
-	    (u8)read_int(frame + layout->frame_owner) == FRAME_OWNED_BY_THREAD)
-		return NO_EVENT;
-	function->line = read_int(code + layout->code_line);
-	if (file && !function->line && file == read_word(code + layout->code_name))
-		return NO_EVENT;
-
-	scratch->frame = frame;
-	function->qualified = true;
-
-	bool has_file = read_str(layout, scratch, &function->texts[TEXT_FILE], file);
-	bool has_name = read_str(layout, scratch, &function->texts[TEXT_NAME],
-				 read_word(code + layout->code_qualname));
-
-	return has_file && has_name ? NAMED : UNREADABLE;
-}
-
-/* Gives the function its module and origin. Only needed on first sight. */
-INLINE void place_hit(const struct hit *hit)
-{
-	struct scratch *scratch = hit->scratch;
-	struct function *function = &scratch->found.function;
-
-	/* This also corrects the line, which at a generator's resumption isn't the first. */
-	if (!function->qualified)
-		find_frame(hit->ctx, hit->site, hit->thread, scratch,
-			   site_argument(hit->ctx, hit->site, 1));
-	read_package(&hit->site->layout, scratch, scratch->frame);
-	function_place(function);
-}
-
-INLINE u32 recall(u64 key)
-{
-	u32 *known = bpf_map_lookup_elem(&functions, &key);
-
-	return known ? *known : UNKNOWN;
-}
-
-INLINE u32 remember(u64 key, u32 value)
-{
-	bpf_map_update_elem(&functions, &key, &value, BPF_ANY);
-	return value;
-}
-
-INLINE u32 number_function(const struct hit *hit, u64 key)
-{
-	if (last_function_id >= ID_UNNAMED - 1)
-		return ID_UNNAMED;
-
-	u32 id = __sync_fetch_and_add(&last_function_id, 1) + 1;
-
-	hit->scratch->found.id = id = MIN(id, ID_UNNAMED);
-	if (function_send(hit->thread, hit->scratch))
-		return remember(key, id);
-	count(lost_records, 1); /* not remembered, so the next call tries again */
-	return ID_UNNAMED;
-}
-
-/*
- * The verdict goes by file and name alone, so a return gets the same as its entry. A user's file
- * can be a script in one program and part of a package in another, so its verdict is kept for each
- * exec. The number also depends on the line. Returns it, or REJECTED, or for a return anything
- * else.
- */
-INLINE u32 look_up(const struct hit *hit, bool entry)
-{
-	struct scratch *scratch = hit->scratch;
-	struct function *function = &scratch->found.function;
-
-	scratch->hash = hash_seed;
-	function_hash_names(function, &scratch->hash);
-
-	u64 shared_key = scratch->hash, own_key = hash_mix(shared_key, hit->thread->exec_time);
-	u64 line = (u64)function->line << 1 | function->qualified;
-	u32 verdict = recall(shared_key);
-	u64 key = verdict == EACH_EXEC ? own_key : shared_key;
-
-	if (verdict == EACH_EXEC)
-		verdict = recall(key);
-	if (verdict == REJECTED || (verdict == ACCEPTED && !entry))
-		return verdict;
-
-	u32 id = verdict == ACCEPTED ? recall(hash_mix(key, line)) : UNKNOWN;
-
-	if (id != UNKNOWN)
-		return id;
-	place_hit(hit);
-	if (verdict == UNKNOWN) {
-		if (function->origin == ORIGIN_USER) {
-			remember(shared_key, EACH_EXEC);
-			key = own_key;
-		}
-		verdict = remember(key, !filtering || filter_accepts(&filter, function) ? ACCEPTED :
-											  REJECTED);
+	if (hit->site->kind == SITE_EVAL) {
+		scratch->frame = site_argument(hit->ctx, hit->site, 1);
+	} else {
+		scratch->frame = top_frame(reader, hit->thread->python_thread);
+		if (!frame_has_name(reader, scratch->frame, scratch->name))
+			find_frame(hit->site, hit->thread, scratch);
 	}
-	return verdict == ACCEPTED && entry ? number_function(hit, hash_mix(key, line)) : verdict;
+	if (!frame_is_call(reader, scratch->frame))
+		return NO_EVENT;
+	return name_frame(hit->site, scratch) ? NAMED : UNREADABLE;
 }
 
 /* Returns false if the hit is no event at all. */
@@ -195,7 +71,7 @@ INLINE bool identify(const struct hit *hit, bool entry, u32 *id)
 		return false;
 	if (outcome == UNREADABLE && entry)
 		count(unreadable_names, 1);
-	*id = look_up(hit, entry);
+	*id = look_up(hit->site, hit->thread, hit->scratch, entry);
 	return true;
 }
 
@@ -233,13 +109,17 @@ int on_native_probe(void *ctx)
 	bool is_event = true;
 	u32 id = ID_UNNAMED;
 
-	if (entry || filtering || hit.site->layout.minor >= 15) {
+	if (entry || filtering || hit.site->layout.minor >= 15 || hit.thread->unwalked) {
 		hit.scratch = scratch_claim();
 		if (!hit.scratch) {
 			count(lost_records, 1);
 			return 0;
 		}
+		hit.scratch->name = site_argument(ctx, hit.site, 1);
+		hit.scratch->runtime = read_register(ctx, hit.site->ip_reg) + hit.site->runtime;
 		is_event = identify(&hit, entry, &id);
+		if (is_event && hit.thread->unwalked)
+			send_running_calls(hit.site, hit.thread, hit.scratch);
 		scratch_release(hit.scratch);
 	}
 	if (is_event)

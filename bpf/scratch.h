@@ -5,22 +5,23 @@
 #pragma once
 
 #include "maps.h"
+#include "names.h"
 
 #define SCRATCH_BUFFERS 256
-#define STR_CHUNK 4096
 
 struct scratch {
 	u64 busy;
 	u64 hash;
+	u64 name, runtime; /* what find_frame() goes by */
 	/* Loop variables; see repeat(). */
 	u64 interp, thread, frame;
-	u32 line, depth, kept, filtered;
+	u32 depth, kept, filtered, failed;
 	union {
 		struct {
 			struct numbered_function found;
 			union {
 				struct function_record function_record;
-				u8 characters[STR_CHUNK + 4];
+				struct characters characters;
 			};
 		};
 		struct batch_record batch_record;

@@ -18,27 +18,12 @@ INLINE u64 read_register(void *ctx, u32 offset)
 	return value;
 }
 
-/* These give 0 for memory that can't be read. */
-INLINE u64 read_word(u64 address)
-{
-	u64 value = 0;
-
-	read_user(&value, sizeof(value), address);
-	return value;
-}
-
-INLINE u32 read_int(u64 address)
-{
-	u32 value = 0;
-
-	read_user(&value, sizeof(value), address);
-	return value;
-}
-
 INLINE u64 site_argument(void *ctx, const struct site *site, u32 index)
 {
 	const struct site_argument *argument = &site->arguments[index];
 	u64 value = read_register(ctx, argument->reg);
 
-	return argument->indirect ? read_word(value + argument->offset) : value;
+	if (argument->indirect) /* a failure leaves 0 */
+		read_user(&value, sizeof(value), value + argument->offset);
+	return value;
 }

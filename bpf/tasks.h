@@ -50,6 +50,7 @@ INLINE struct thread_state *thread_add(struct task_struct *task, u32 pid,
 		.own_tid = BPF_CORE_READ(upid, nr),
 		.source = process->source,
 		.exec_time = process->exec_time,
+		.unwalked = process->midway,
 	};
 
 	if (bpf_map_update_elem(&threads, &key, &fresh, BPF_ANY))

@@ -53,11 +53,14 @@ enum message {
 	MESSAGE_BATCH,	  /* the address of a struct batch */
 	MESSAGE_FUNCTION, /* the address of a struct numbered_function */
 	MESSAGE_TROUBLE,  /* an enum trouble */
+	MESSAGE_HOOKED,
 };
 
 enum trouble {
 	TROUBLE_HOOKS,		/* the interpreter refused them */
 	TROUBLE_MEMORY,		/* a thread got no buffer */
 	TROUBLE_SUBINTERPRETER, /* one was made, and isn't hooked */
+	TROUBLE_TOOL_IDS,	/* sys.monitoring has none free */
+	TROUBLE_PROFILED,	/* a thread has both its hooks in use */
 	TROUBLE_COUNT,
 };

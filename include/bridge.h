@@ -1,4 +1,4 @@
-/* What the tracer writes into a copy of the bridge before any of the bridge's code runs. */
+/* What the tracer writes into a copy of the bridge. */
 #pragma once
 
 #include "batch.h"
@@ -23,6 +23,11 @@ struct numbered_function {
 	X(8, 99, void, Py_DecRef, (void *)) \
 	X(8, 99, void *, PyMem_Malloc, (size_t)) \
 	X(8, 99, void, PyErr_Clear, (void)) \
+	X(8, 99, void, PyErr_Fetch, (void **, void **, void **)) \
+	X(8, 99, void, PyErr_Restore, (void *, void *, void *)) \
+	X(8, 99, int, Py_IsInitialized, (void)) \
+	X(8, 99, void *, PyEval_SaveThread, (void)) \
+	X(8, 99, void, PyEval_RestoreThread, (void *)) \
 	X(8, 99, void *, PyThreadState_Get, (void)) \
 	X(8, 99, void *, PyInterpreterState_Head, (void)) \
 	X(8, 99, void *, PyInterpreterState_Main, (void)) \
@@ -39,10 +44,12 @@ struct numbered_function {
 	X(8, 11, long, _PyEval_RequestCodeExtraIndex, (void (*)(void *))) \
 	X(8, 11, int, _PyCode_GetExtra, (void *, long, void **)) \
 	X(8, 11, int, _PyCode_SetExtra, (void *, long, void *)) \
-	X(8, 10, void *, _PyEval_EvalFrameDefault, (void *, void *, void *)) \
+	X(8, 99, void *, _PyEval_EvalFrameDefault, (void *, void *, void *)) \
 	X(8, 11, void *, _PyThreadState_UncheckedGet, (void)) \
-	X(11, 11, void *, PyInterpreterState_ThreadHead, (void *)) \
-	X(11, 11, void *, PyThreadState_Next, (void *)) \
+	X(8, 11, int, PyThread_acquire_lock_timed, (void *, long long, int)) \
+	X(8, 11, void, PyThread_release_lock, (void *)) \
+	X(8, 11, void *, PyInterpreterState_ThreadHead, (void *)) \
+	X(8, 11, void *, PyThreadState_Next, (void *)) \
 	X(11, 11, void, PyObject_GetArenaAllocator, (void *)) \
 	X(11, 11, void, PyObject_SetArenaAllocator, (void *)) \
 	X(11, 11, void, PyThreadState_EnterTracing, (void *)) \
@@ -66,13 +73,43 @@ struct bridge_imports {
 #undef X
 };
 
+/*
+ * The bridge stays in a process for good, and serves this many captures at once. Each maps a port:
+ * the probe and its semaphore, from a file of that capture's own. So the kernel keeps their events
+ * apart, and lowers each one's semaphore when its tracer ends.
+ */
+#define PORTS 4
+#define BRIDGE_PAGE 65536ULL	     /* the largest; bridge.ld has it too */
+#define PORT_BYTES (2 * BRIDGE_PAGE) /* one page of code, then one with the semaphore */
+
+/* Before 3.11 the frame evaluation hook is found by its value, this far into the interpreter. */
+#define EVAL_HOOK_SEARCH_BYTES 2048
+
+enum offer_state {
+	OFFER_NONE,
+	OFFER_MADE,
+	OFFER_TAKEN,
+	OFFER_REFUSED,
+};
+
+/* What a capture asks of the bridge. The tracer writes `state` last, once the port is there. */
+struct offer {
+	u8 state;
+	u8 cycle_counter; /* ticks come from it; else they are nanoseconds of CLOCK_BOOTTIME */
+	u8 midway;	  /* calls are running already */
+	u32 only_pid;	  /* if forks aren't wanted; as the process itself sees it */
+	u64 capture;	  /* tells the tracer whose port this is */
+	struct filter filter;
+};
+
 struct bridge_setup {
 	struct bridge_imports imports;
 	struct layout layout;
-	u32 cycle_counter; /* ticks come from it; else they are nanoseconds of CLOCK_BOOTTIME */
+	u64 runtime;
 	/* The init function of the built-in module whose place bridge_start() takes. */
 	void *(*module_init)(void);
-	struct filter filter;
+	u64 complete; /* what is above has been written */
+	struct offer offers[PORTS];
 };
 
 INLINE u64 read_cycle_counter(void)

@@ -9,15 +9,22 @@ struct layout {
 	u32 minor; /* 13 for 3.13 */
 	u32 free_threaded;
 
-	u32 runtime_interpreters;
+	u32 runtime_interpreters; /* the first of them; the main one follows. 0: frames are unknown
+				   */
+	u32 runtime_initialized, runtime_finalizing;
 	u32 interp_next, interp_threads;
-	u32 thread_next, thread_interp, thread_frame, thread_native_id;
+	u32 interp_eval_frame; /* before 3.11 it is found by its value */
+	u32 thread_next, thread_interp, thread_id, thread_native_id;
+	u32 thread_cframe; /* 3.11 and 3.12: thread_frame is an offset in that */
+	u32 thread_frame;
 	u32 thread_profile; /* c_profilefunc; c_tracefunc follows it */
 	u32 thread_tracing; /* use_tracing, or from 3.10 the cframe that begins with it */
 	u32 frame_data;	    /* 3.11: from the frame object to the frame proper */
-	u32 frame_code, frame_globals, frame_owner;
+	u32 frame_previous, frame_code, frame_globals, frame_owner;
 	u32 code_file, code_name, code_qualname, code_line, code_flags, code_extra;
-	u32 dict_keys;
-	u32 str_length, str_state, str_ascii_size, str_compact_size;
+	u32 dict_keys, keys_header;
+	u32 str_length, str_state, str_kind_shift, str_ascii_size, str_compact_size;
 	u32 cfunction_vectorcall;
+
+	u32 pthread_tids[2]; /* from a pthread_t to its kernel id, in musl and in glibc */
 };

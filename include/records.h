@@ -20,6 +20,13 @@ enum source {
 	SOURCE_BRIDGE,
 };
 
+/* How a capture comes by its processes. */
+enum scope {
+	SCOPE_LAUNCH,
+	SCOPE_PIDS,
+	SCOPE_WIDE, /* a cgroup, or all */
+};
+
 enum record_type {
 	RECORD_CALL,
 	RECORD_BATCH,
@@ -32,6 +39,9 @@ enum record_type {
 	RECORD_EXIT,
 	RECORD_TROUBLE,
 	RECORD_ADMISSION,
+	RECORD_RUNNING, /* a native call that had started already; ID_RETURN ends the list */
+	RECORD_HOOKED,	/* the bridge has started to record */
+	RECORD_READY,	/* the keeper has seen to every process that was there at the start */
 };
 
 struct record {
@@ -39,8 +49,8 @@ struct record {
 	u32 pid, tid;
 	u32 type;
 	/*
-	 * CALL, FUNCTION: the function's number, or ID_RETURN. BATCH: the events that follow.
-	 * FORK: the parent's pid; tid is then the thread that forked. TROUBLE: which.
+	 * CALL, RUNNING, FUNCTION: the function's number, or ID_RETURN. BATCH: the events that
+	 * follow. FORK: the parent's pid; tid is then the thread that forked. TROUBLE: which.
 	 */
 	u32 value;
 };
@@ -85,22 +95,32 @@ struct gap_record {
 	struct gap gap;
 };
 
-/* What the keeper made of a process that had just started a Python. */
+/* What the keeper made of a process that runs a Python. */
 struct admission_record {
 	struct record record;
-	u32 source;	 /* SOURCE_NONE: not traced, for the reason given */
-	u32 plain_names; /* its functions come without their classes */
-	u32 ended;	 /* it was the launched command, and was ended before it ran */
+	u32 source;    /* SOURCE_NONE: not traced, for the reason given */
+	u32 ended;     /* it was the launched command, and was ended before it ran */
+	u32 midway;    /* it was running already */
+	u64 exec_time; /* the process_state's, when the keeper began to look */
+	u64 runtime;   /* the address of _PyRuntime */
+	struct layout layout;
 	char version[24];
 	char executable[512];
 	char command[512];
 	char reason[512];
 };
 
+enum post_result {
+	POST_TAKEN,
+	POST_STALE, /* the process has called exec since, or has been admitted */
+	POST_GONE,
+};
+
 /* BPF to the keeper, on a ring of their own. */
 enum summons_type {
 	SUMMONS_HELD,	/* stopped after exec, until the keeper has seen to it */
 	SUMMONS_UNHELD, /* after exec, but it couldn't be stopped */
+	SUMMONS_LOOK,	/* running, and may be a Python that is not yet traced */
 	SUMMONS_FORK,	/* a process on native probes has a new child */
 	SUMMONS_EXIT,	/* a process that ever was on native probes is gone */
 };
@@ -114,6 +134,7 @@ struct summons {
 	u32 type;
 	u32 pid, parent;
 	u32 launched; /* the first exec of the launched command */
+	u64 exec_time;
 	struct file_key file;
 };
 
@@ -122,7 +143,9 @@ struct process_state {
 	u32 source;
 	u32 launched; /* hasn't reached its first exec */
 	u32 was_native;
-	u64 exec_time; /* a fork has its parent's */
+	u32 midway;    /* it was running before it was admitted */
+	u64 exec_time; /* or when we began to follow it; a fork has its parent's */
+	u64 admitted;  /* when the keeper decided on this program; 0 until then */
 };
 
 /* The `threads` map, by the kernel's own thread id. */
@@ -130,8 +153,9 @@ struct thread_state {
 	u32 pid, tid;
 	u32 source;
 	u32 announced;
-	u32 depth;   /* native */
-	u32 own_tid; /* as the thread's own namespace sees it */
+	u32 depth;    /* native */
+	u32 unwalked; /* native: may have calls open that we haven't seen */
+	u32 own_tid;  /* as the thread's own namespace sees it */
 	u64 exec_time;
 	u64 python_thread; /* the PyThreadState that it was last seen to run */
 	struct gap gap;
@@ -175,5 +199,7 @@ struct counters {
 struct shared {
 	u32 holding; /* cleared when the keeper can no longer release a process */
 	u32 loader_asleep;
-	struct batch tail; /* in and out, for the filter_tail program */
+	u32 borrowed_tid;
+	u64 borrowed_deadline; /* of the wait that it was interrupted in */
+	struct batch tail;     /* in and out, for the filter_tail program */
 };

@@ -11,6 +11,7 @@ void error_write(struct error *error, const char *format, ...)
 {
 	va_list arguments;
 
+	error->denied = false;
 	va_start(arguments, format);
 	vsnprintf(error->text, sizeof(error->text), format, arguments);
 	va_end(arguments);

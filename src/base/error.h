@@ -4,8 +4,11 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 struct error {
 	char text[2048];
+	bool denied; /* for want of access to a file */
 };
 
 void error_write(struct error *error, const char *format, ...)

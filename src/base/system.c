@@ -46,6 +46,14 @@ int proc_open(pid_t pid, const char *name, int flags)
 	return fd < 0 ? error_errno() : fd;
 }
 
+FILE *proc_stream(pid_t pid, const char *name)
+{
+	int fd = proc_open(pid, name, O_RDONLY);
+
+	errno = fd < 0 ? -fd : 0;
+	return fd < 0 ? NULL : fdopen(fd, "r");
+}
+
 ssize_t proc_read(pid_t pid, const char *name, char *buffer, size_t size)
 {
 	AUTO_CLOSE int fd = proc_open(pid, name, O_RDONLY);
@@ -63,8 +71,7 @@ ssize_t proc_read(pid_t pid, const char *name, char *buffer, size_t size)
 
 u64 proc_status(pid_t pid, const char *label, int base)
 {
-	int fd = proc_open(pid, "status", O_RDONLY);
-	AUTO_FCLOSE FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	AUTO_FCLOSE FILE *file = proc_stream(pid, "status");
 	AUTO_FREE char *line = NULL;
 	size_t capacity = 0, size = strlen(label);
 

@@ -1,6 +1,7 @@
 /* Small wrappers around system calls. */
 #pragma once
 
+#include <stdio.h>
 #include <sys/types.h>
 #include <time.h>
 
@@ -18,6 +19,9 @@ int write_all(int fd, const void *bytes, size_t size);
 
 /* Opens /proc/PID/NAME, close-on-exec. */
 int proc_open(pid_t pid, const char *name, int flags);
+
+/* The same, for reading. NULL on failure. */
+FILE *proc_stream(pid_t pid, const char *name);
 
 /* Reads the start of /proc/PID/NAME and adds a NUL. Returns the length. */
 ssize_t proc_read(pid_t pid, const char *name, char *buffer, size_t size);

@@ -1,7 +1,9 @@
-/* Two segments, each at its own file offset, so that two mmap() calls load the bridge. */
+/* Each segment is at its own file offset, so that one mmap() call loads it. */
 PHDRS {
 	text PT_LOAD FILEHDR PHDRS FLAGS(5);
 	data PT_LOAD FLAGS(6);
+	port_text PT_LOAD FLAGS(5);
+	port_data PT_LOAD FLAGS(6);
 }
 
 SECTIONS {
@@ -17,7 +19,13 @@ SECTIONS {
 	bridge_data = .;
 	.dynamic : { *(.dynamic) } :data
 	.data : { *(.got*) *(.data*) *(.bss*) *(COMMON) BYTE(0) }
-	bridge_end = .;
+	/* A capture maps these two pages at any of the ports. */
+	. = ALIGN(65536);
+	bridge_ports = .;
+	HIDDEN(bridge_hidden_ports = .);
+	.port.text : { *(.port.text) } :port_text
+	. = ALIGN(65536);
+	.port.data : { *(.port.data) } :port_data
 
 	.note.stapsdt 0 : { *(.note.stapsdt) }
 	/DISCARD/ : { *(.eh_frame*) *(.note.gnu*) *(.note.GNU-stack) *(.comment) }

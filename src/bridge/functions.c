@@ -3,30 +3,23 @@
 
 #include "place.h"
 
-#define RECENT_FUNCTIONS 1024
-
-long extra_index;
 int (*get_extra)(void *code, long index, void **extra);
 
 static int (*set_extra)(void *code, long index, void *extra);
-static u32 last_id;
 static struct numbered_function found;
 
-/* So that a program which compiles the same source again and again doesn't use up the ids. */
-static struct {
-	u64 hash;
-	u32 id;
-} recent[RECENT_FUNCTIONS];
-
-bool functions_init(void)
+/* An interpreter has few slots and never takes one back, so a port keeps its own. */
+bool functions_init(struct session *session)
 {
 	bool renamed = python.minor >= 12;
 
 	get_extra = renamed ? api.PyUnstable_Code_GetExtra : api._PyCode_GetExtra;
 	set_extra = renamed ? api.PyUnstable_Code_SetExtra : api._PyCode_SetExtra;
-	extra_index = renamed ? api.PyUnstable_Eval_RequestCodeExtraIndex(NULL) :
-				api._PyEval_RequestCodeExtraIndex(NULL);
-	return extra_index >= 0;
+	if (!session->has_extra)
+		session->extra_index = renamed ? api.PyUnstable_Eval_RequestCodeExtraIndex(NULL) :
+						 api._PyEval_RequestCodeExtraIndex(NULL);
+	session->has_extra = session->extra_index >= 0;
+	return session->has_extra;
 }
 
 /* By characters, because encoding a string can fail, and would leave a copy in it. */
@@ -48,7 +41,7 @@ static void read_attribute(struct text *text, void *code, const char *name)
 	api.Py_DecRef(string);
 }
 
-static void describe(struct function *function, void *code)
+static void describe(struct function *function, void *code, void *globals)
 {
 	void *line = api.PyObject_GetAttrString(code, "co_firstlineno");
 
@@ -60,29 +53,29 @@ static void describe(struct function *function, void *code)
 	read_attribute(&function->texts[TEXT_NAME], code,
 		       function->qualified ? "co_qualname" : "co_name");
 
-	void *globals = api.PyEval_GetGlobals();
-
+	if (!globals)
+		globals = api.PyEval_GetGlobals();
 	read_text(&function->texts[TEXT_MODULE],
 		  globals ? api.PyDict_GetItemString(globals, "__package__") : NULL);
 }
 
-static u32 number(struct function *function)
+static u32 number(struct session *session, struct function *function)
 {
 	function_place(function);
-	if (!filter_accepts(&bridge_setup.filter, function))
+	if (!filter_accepts(&session->offer->filter, function))
 		return REJECTED;
-	if (last_id + 1 == ID_UNNAMED)
+	if (session->last_id + 1 == ID_UNNAMED)
 		return ID_UNNAMED;
-	found.id = ++last_id;
-	send_message(MESSAGE_FUNCTION, (u64)&found);
-	return last_id;
+	found.id = ++session->last_id;
+	session->send(MESSAGE_FUNCTION, (u64)&found);
+	return session->last_id;
 }
 
 /*
  * The API makes room for every tool's slot, and each tool's free function is then called for code
  * that it never saw. So we make room for ours alone, once the API has shown that we know how.
  */
-static void store_extra(void *code, void *value)
+static void store_extra(void *code, long extra_index, void *value)
 {
 	static bool layout_confirmed;
 	struct extras {
@@ -102,25 +95,25 @@ static void store_extra(void *code, void *value)
 	}
 }
 
-u32 function_meet(void *code)
+u32 function_meet(struct session *session, void *code, void *globals)
 {
 	u64 hash = 1;
 
 	process_lock();
-	describe(&found.function, code);
+	describe(&found.function, code, globals);
 	function_hash_names(&found.function, &hash);
 	hash = hash_mix(hash, found.function.line);
 
-	__auto_type known = &recent[hash % RECENT_FUNCTIONS];
+	struct recent *known = &session->recent[hash % RECENT_FUNCTIONS];
 
 	if (known->hash != hash) {
-		known->id = number(&found.function);
+		known->id = number(session, &found.function);
 		known->hash = hash;
 	}
 
 	u32 id = known->id;
 
-	store_extra(code, (void *)((u64)ID_TAG << 32 | id));
+	store_extra(code, session->extra_index, (void *)((u64)session->tag << 32 | id));
 	process_unlock();
 	return id;
 }

@@ -2,14 +2,15 @@
  * The bridge: the library that runs inside an interpreter whose own probes don't work.
  *
  * It has no libc, no Python headers and no relocations, so that one build runs in every process and
- * two mmap() calls load it. The tracer writes the addresses it needs into bridge_setup. No variable
- * here may be initialised with a pointer; the link fails if one is.
+ * a few mmap() calls load it. The tracer writes the addresses it needs into bridge_setup. No
+ * variable here may be initialised with a pointer; the link fails if one is.
  */
 #pragma once
 
 #pragma GCC visibility push(hidden)
 
 #include "bridge.h"
+#include "frames.h"
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
@@ -21,12 +22,18 @@ extern struct bridge_setup bridge_setup;
 /* A pointer-sized field of one of the interpreter's structures. */
 #define FIELD(object, offset) (*(void **)((char *)(object) + (offset)))
 
+/* For the tracer to find. Our own code uses hidden names, which need no relocation. */
+#define EXPORTED __attribute__((visibility("default")))
+
+#define OWN_MEMORY ((struct reader){ &python, 0 })
+
+INLINE bool read_memory(struct reader reader, void *to, u32 size, u64 from)
+{
+	__builtin_memcpy(to, (const void *)from, size);
+	return true;
+}
+
 /* system.c */
-
-/* The kernel keeps this above zero while a tracer listens, and lowers it even if that is killed. */
-extern volatile u16 bridge_semaphore;
-
-void send_message(enum message message, u64 value);
 
 enum memory_kind {
 	MEMORY_PRIVATE,
@@ -34,57 +41,105 @@ enum memory_kind {
 	MEMORY_SHARED
 };
 
-/* Returns NULL on failure. Shared memory isn't passed on by fork. */
-void *map_memory(size_t size, enum memory_kind kind);
+/*
+ * Takes the place of our own mapping at `over`, unless that is NULL. Returns NULL on failure.
+ * Shared memory isn't passed on by fork.
+ */
+void *map_memory(void *over, size_t size, enum memory_kind kind);
 void unmap_memory(void *memory, size_t size);
+u32 own_pid(void);
+void yield_cpu(void);
+u64 read_clock(void);
 
-INLINE u64 read_ticks(void)
-{
-	if (likely(bridge_setup.cycle_counter))
-		return read_cycle_counter();
+/* sessions.c */
 
-	u64 time[2];
+#define RECENT_FUNCTIONS 1024
 
-	api.clock_gettime(7 /* CLOCK_BOOTTIME */, time);
-	return time[0] * 1000000000 + time[1];
-}
-
-/* buffers.c */
-
-#define REMEMBERED_CALLS 1024
-
-typedef int (*trace_fn)(void *object, void *frame, int what, void *argument);
-
-struct thread {
-	u64 nonce; /* differs from the process's once it has forked */
-	struct batch *batch;
-	u32 limit; /* send at this many events */
-	u32 depth;
-	/* profile.c: the program's own functions, where ours have taken their place. */
-	trace_fn profile, trace;
-	void *profile_object;
-	bool forwarding, just_set;
-	struct {
-		u32 id, token;
-	} calls[REMEMBERED_CALLS];
-	struct batch own_batch; /* when the area has no slot left */
+/* A session's part of struct process. */
+struct share {
+	u64 nonce;
+	struct area *area;
+	bool took_offer; /* this very process did, and not an ancestor */
+	u8 slot_taken[AREA_SLOTS];
 };
 
 /* All zero in a forked child, whichever way it was forked. */
 struct process {
-	u64 nonce;
-	struct area *area;
-	u8 lock; /* a PyMutex */
-	u8 slot_taken[AREA_SLOTS];
+	u8 lock;       /* a PyMutex */
+	void *changer; /* the thread state that is starting or ending sessions */
+	u64 change_began;
+	struct share shares[PORTS];
+};
+
+/* The capture that one port serves. */
+struct session {
+	struct offer *offer;
+	struct share *share;
+	/* The kernel keeps this above zero while the tracer listens, and lowers it if that is
+	 * killed. */
+	volatile u16 *semaphore;
+	void (*send)(enum message message, u64 value);
+	u32 port;
+	u32 tag; /* differs from that of each earlier capture on this port */
+
+	bool has_extra;
+	long extra_index; /* in code objects */
+	u32 last_id;
+	/* So that a program which compiles the same source again and again doesn't use up the ids.
+	 */
+	struct recent {
+		u64 hash;
+		u32 id;
+	} recent[RECENT_FUNCTIONS];
 };
 
 extern struct process *process;
-extern u32 thread_key;
+extern struct session sessions[PORTS];
+extern u32 active_ports; /* a bit for each session that records */
 
-bool buffers_init(void);
-struct thread *thread_create(void);
-void thread_prepare(struct thread *thread);
-void thread_send(struct thread *thread);
+#define FOR_EACH_SESSION(session, ports)                                               \
+	for (u32 left = (ports); left && ((session) = &sessions[__builtin_ctz(left)]); \
+	     left &= left - 1)
+
+bool sessions_init(void);
+
+/* The ports whose offers wait to be taken. */
+u32 sessions_offered(void);
+
+/* Only one thread at a time may start or end sessions. False if that is another's turn. */
+bool sessions_begin_change(void);
+void sessions_end_change(void);
+
+/* Takes the offers, and hooks the interpreter. Needs the turn. */
+void sessions_start(void *interpreter);
+
+/* Ends the sessions whose tracers are gone, and with the last of them unhooks. */
+void sessions_retire(void);
+
+void sessions_report(u32 ports, enum trouble trouble);
+
+INLINE bool session_is_live(const struct session *session)
+{
+	const volatile struct offer *offer = session->offer;
+
+	return offer->state == OFFER_TAKEN && *session->semaphore &&
+	       (!offer->only_pid || session->share->took_offer);
+}
+
+INLINE void sessions_check(void)
+{
+	struct session *session;
+
+	FOR_EACH_SESSION(session, active_ports) {
+		if (unlikely(!session_is_live(session)))
+			sessions_retire();
+	}
+}
+
+INLINE u64 read_ticks(const struct session *session)
+{
+	return likely(session->offer->cycle_counter) ? read_cycle_counter() : read_clock();
+}
 
 /* The GIL serves as the lock where there is one. A PyMutex lets the world stop while we wait. */
 INLINE void process_lock(void)
@@ -99,6 +154,49 @@ INLINE void process_unlock(void)
 		api.PyMutex_Unlock(&process->lock);
 }
 
+/* buffers.c */
+
+#define REMEMBERED_CALLS 1024
+
+typedef int (*trace_fn)(void *object, void *frame, int what, void *argument);
+
+/* One thread's calls in one session. */
+struct track {
+	u64 nonce; /* differs from the share's once the process has forked */
+	struct batch *batch;
+	u32 tag;   /* the session's */
+	u32 limit; /* send at this many events */
+	u32 depth;
+	struct call {
+		u32 id, token;
+	} calls[REMEMBERED_CALLS];
+	struct batch own_batch; /* when the area has no slot left */
+};
+
+struct thread {
+	/* profile.c: the program's own functions, where ours have taken their place. */
+	trace_fn profile, trace;
+	void *profile_object;
+	bool forwarding, just_set;
+	struct track tracks[PORTS];
+};
+
+enum edge {
+	EDGE_ENTRY,
+	EDGE_RETURN,
+	EDGE_UNWIND, /* an exception can end a call before the interpreter has reported its start */
+};
+
+extern u32 thread_key;
+
+bool buffers_init(void);
+struct thread *thread_create(void);
+
+/* Starts a track for a new capture, at an event of the innermost frame. */
+void track_start(struct session *session, struct track *track, enum edge edge);
+void track_prepare(struct session *session, struct track *track);
+void track_send(struct session *session, struct track *track);
+
 /* NULL if there is no memory for it. */
 INLINE struct thread *current_thread(void)
 {
@@ -107,81 +205,119 @@ INLINE struct thread *current_thread(void)
 	return likely(thread) ? thread : thread_create();
 }
 
-/* Put off until there is an event, so that a fork which only execs leaves no trace. */
-INLINE void need_buffer(struct thread *thread)
+INLINE void track_append(struct session *session, struct track *track, u32 id)
 {
-	if (unlikely(thread->nonce != process->nonce))
-		thread_prepare(thread);
-}
-
-INLINE void thread_append(struct thread *thread, u32 id)
-{
-	struct batch *batch = thread->batch;
-	u64 elapsed = read_ticks() - batch->header.base;
+	struct batch *batch = track->batch;
+	u64 elapsed = read_ticks(session) - batch->header.base;
 
 	if (unlikely(elapsed > EVENT_MAX_TICKS)) {
-		thread_send(thread);
+		track_send(session, track);
 		elapsed = 0;
 	}
 
 	u32 count = batch->header.count;
 
-	thread->depth += id == ID_RETURN ? -1 : 1;
+	track->depth += id == ID_RETURN ? -1 : 1;
 	batch->events[wrap(count, BATCH_EVENTS)] = elapsed << EVENT_ID_BITS | id;
 	__atomic_store_n(&batch->header.count, count + 1, __ATOMIC_RELEASE);
-	if (unlikely(count + 1 >= thread->limit))
-		thread_send(thread);
+	if (unlikely(count + 1 >= track->limit))
+		track_send(session, track);
 }
 
-/* The token is any address that tells this call from its caller. */
-INLINE void record_entry(struct thread *thread, u32 id, const void *token)
+/* The token tells a call from its caller: its frame, or on 3.12 its code. */
+INLINE void record(struct session *session, struct thread *thread, enum edge edge, u32 id,
+		   const void *token)
 {
-	need_buffer(thread);
-	if (likely(thread->depth < REMEMBERED_CALLS)) {
-		thread->calls[thread->depth].id = id;
-		thread->calls[thread->depth].token = (u32)(u64)token;
-	}
-	thread_append(thread, id);
-}
+	struct track *track = &thread->tracks[session->port];
 
-INLINE void record_return(struct thread *thread)
-{
-	if (unlikely(!thread->depth))
+	if (unlikely(track->tag != session->tag))
+		track_start(session, track, edge);
+	if (edge != EDGE_ENTRY && unlikely(!track->depth))
 		return;
-	need_buffer(thread);
-	thread_append(thread, ID_RETURN);
-}
-
-/* An exception can end a call before the interpreter has reported its start. */
-INLINE void record_unwind(struct thread *thread, const void *token)
-{
-	if (thread->depth - 1 >= REMEMBERED_CALLS ||
-	    thread->calls[thread->depth - 1].token == (u32)(u64)token)
-		record_return(thread);
+	if (edge == EDGE_UNWIND && track->depth <= REMEMBERED_CALLS &&
+	    track->calls[track->depth - 1].token != (u32)(u64)token)
+		return;
+	/* Put off until there is an event, so that a fork which only execs leaves no trace. */
+	if (unlikely(track->nonce != session->share->nonce))
+		track_prepare(session, track);
+	if (edge == EDGE_ENTRY && likely(track->depth < REMEMBERED_CALLS))
+		track->calls[track->depth] = (struct call){ id, (u32)(u64)token };
+	track_append(session, track, edge == EDGE_ENTRY ? id : ID_RETURN);
 }
 
 /* functions.c */
 
 #define REJECTED 0
-/* Beside the id in a code object's extra slot; without the GIL a reader can find that half made. */
-#define ID_TAG 0x62707970U
 
-extern long extra_index;
 extern int (*get_extra)(void *code, long index, void **extra);
 
-bool functions_init(void);
-u32 function_meet(void *code);
+bool functions_init(struct session *session);
 
-/* The id lives in the code object and dies with it, so a reused address inherits nothing. */
-INLINE u32 function_id(void *code)
+/* `globals` is NULL for the code of the innermost frame. */
+u32 function_meet(struct session *session, void *code, void *globals);
+
+/*
+ * The id lives in the code object and dies with it, so a reused address inherits nothing. The tag
+ * beside it shows one that an earlier capture left, or that a thread without the GIL has half made.
+ */
+INLINE u32 function_id(struct session *session, void *code, void *globals)
 {
 	void *extra = NULL;
 
-	get_extra(code, extra_index, &extra);
-	return likely((u64)extra >> 32 == ID_TAG) ? (u32)(u64)extra : function_meet(code);
+	get_extra(code, session->extra_index, &extra);
+	return likely((u64)extra >> 32 == session->tag) ? (u32)(u64)extra :
+							  function_meet(session, code, globals);
 }
 
-/* monitoring.c (3.12 and later) and profile.c */
+/* Returns whether any session wants to hear of this code again. */
+INLINE bool record_for_all(struct thread *thread, void *code, enum edge edge, const void *token)
+{
+	u32 ports = __atomic_load_n(&active_ports, __ATOMIC_ACQUIRE);
+	struct session *session;
+	bool wanted = false, stale = !ports;
 
-bool monitoring_install(void);
-bool profile_install(void *interpreter);
+	FOR_EACH_SESSION(session, ports) {
+		if (unlikely(!session_is_live(session))) {
+			stale = true;
+			continue;
+		}
+
+		u32 id = function_id(session, code, NULL);
+
+		wanted |= id != REJECTED;
+		if (id != REJECTED && likely(thread))
+			record(session, thread, edge, id, token);
+	}
+	if (unlikely(stale))
+		sessions_retire();
+	return wanted || stale;
+}
+
+/* monitoring.c (3.12 and later) and profile.c. `fresh`: the interpreter is new to us. */
+
+bool monitoring_install(bool fresh, u32 ports);
+void monitoring_remove(void);
+
+/* Only the first may run Python code. The second needs the sessions active. */
+bool profile_install(void *interpreter, bool fresh);
+void profile_spread(void);
+
+/* start.c */
+
+typedef void *(*eval_fn)(void *, void *, void *);
+
+/* The interpreter's frame evaluation hook. */
+INLINE eval_fn *eval_hook(void *interpreter)
+{
+	return (eval_fn *)((char *)interpreter + python.interp_eval_frame);
+}
+
+/* A tracer may be changing it too. */
+INLINE void swap_eval_hook(void *interpreter, eval_fn from, eval_fn to)
+{
+	__atomic_compare_exchange_n(eval_hook(interpreter), &from, to, false, __ATOMIC_SEQ_CST,
+				    __ATOMIC_SEQ_CST);
+}
+
+/* What that should be when no trigger is set. */
+eval_fn profile_eval_hook(void);

@@ -7,8 +7,9 @@ typedef void *(*callback_fn)(void *self, void *const *arguments, size_t count, v
 
 /* None and DISABLE are immortal, so the callbacks return them without counting references. */
 static void *monitoring, *none, *disable;
-static int tool;
-static bool leaving;
+static int tool;      /* 0 while we have none */
+static long listened; /* the events that have a callback of ours */
+static bool ever_filtered;
 
 /* A PyMethodDef, which every callback object shares. */
 static struct {
@@ -26,75 +27,58 @@ static bool succeeded(void *result)
 	return result != NULL;
 }
 
-/* The tracer is gone. */
-static void *unhook(void)
+static bool set_callback(long event, void *function)
 {
-	if (__atomic_exchange_n(&leaving, true, __ATOMIC_ACQ_REL))
-		return none;
-	if (succeeded(api.PyObject_CallMethod(monitoring, "set_events", "ii", tool, 0)))
-		succeeded(api.PyObject_CallMethod(monitoring, "free_tool_id", "i", tool));
-	else /* At the recursion limit, say. The next event tries again. */
-		__atomic_store_n(&leaving, false, __ATOMIC_RELEASE);
-	return none;
+	return succeeded(api.PyObject_CallMethod(monitoring, "register_callback", "ilO", tool,
+						 event, function));
 }
 
-enum edge {
-	ENTRY,
-	THROW,
-	RETURN,
-	UNWIND
-};
+/* If this fails, at the recursion limit say, the next event tries again. */
+void monitoring_remove(void)
+{
+	if (!tool || !succeeded(api.PyObject_CallMethod(monitoring, "set_events", "ii", tool, 0)))
+		return;
+	/* Before 3.14 they would pass to the id's next owner. */
+	for (; listened; listened &= listened - 1)
+		set_callback(listened & -listened, none);
+	succeeded(api.PyObject_CallMethod(monitoring, "free_tool_id", "i", tool));
+	tool = 0;
+}
 
-/*
- * From 3.13 a signal's exception can come before PY_START, and the caller may have the same code.
+/* From 3.13 a signal's exception can come before PY_START, and the caller may have the same code.
  */
 INLINE const void *call_token(const void *code)
 {
-	return python.thread_frame ? FIELD(api.PyThreadState_Get(), python.thread_frame) : code;
+	return python.minor >= 13 ? FIELD(api.PyThreadState_Get(), python.thread_frame) : code;
 }
 
 /* DISABLE makes rejected code free, but the interpreter forbids it for exceptions. */
-INLINE void *on_event(void *code, enum edge edge)
+INLINE void *on_event(void *code, enum edge edge, bool exception)
 {
-	if (unlikely(!bridge_semaphore))
-		return unhook();
+	bool wanted = record_for_all(current_thread(), code, edge,
+				     edge == EDGE_RETURN ? NULL : call_token(code));
 
-	u32 id = function_id(code);
-
-	if (id == REJECTED)
-		return edge == ENTRY || edge == RETURN ? disable : none;
-
-	struct thread *thread = current_thread();
-
-	if (unlikely(!thread))
-		return none;
-	if (edge == ENTRY || edge == THROW)
-		record_entry(thread, id, call_token(code));
-	else if (edge == RETURN)
-		record_return(thread);
-	else
-		record_unwind(thread, call_token(code));
-	return none;
+	return wanted || exception || process->changer ? none : disable;
 }
 
 static void *on_entry(void *self, void *const *arguments, size_t count, void *keywords)
 {
-	return on_event(arguments[0], ENTRY);
+	return on_event(arguments[0], EDGE_ENTRY, false);
 }
 
 static void *on_throw(void *self, void *const *arguments, size_t count, void *keywords)
 {
-	return on_event(arguments[0], THROW);
+	return on_event(arguments[0], EDGE_ENTRY, true);
 }
 
 static void *on_return(void *self, void *const *arguments, size_t count, void *keywords)
 {
-	return on_event(arguments[0], RETURN);
+	return on_event(arguments[0], EDGE_RETURN, false);
 }
 
 static void *on_unwind(void *self, void *const *arguments, size_t count, void *keywords)
 {
-	return on_event(arguments[0], UNWIND);
+	return on_event(arguments[0], EDGE_UNWIND, true);
 }
 
 static void *do_nothing(void)
@@ -102,8 +86,8 @@ static void *do_nothing(void)
 	return none;
 }
 
-/* Returns the event's bit, which differs by version, or -1. */
-static long listen(void *events, const char *name, callback_fn callback)
+/* An event's bit differs by version. */
+static bool listen(void *events, const char *name, callback_fn callback)
 {
 	void *number = api.PyObject_GetAttrString(events, name);
 	long bit = number ? api.PyLong_AsLong(number) : -1;
@@ -111,50 +95,88 @@ static long listen(void *events, const char *name, callback_fn callback)
 
 	api.Py_DecRef(number);
 	if (!function)
-		return -1;
+		return false;
 	/* Skips the usual wrapper, and its recursion check, which could raise in the program. */
 	FIELD(function, python.cfunction_vectorcall) = (void *)callback;
 
-	if (!succeeded(api.PyObject_CallMethod(monitoring, "register_callback", "ilO", tool, bit,
-					       function)))
-		bit = -1;
+	bool accepted = set_callback(bit, function);
+
+	listened |= accepted ? bit : 0;
 	api.Py_DecRef(function);
-	return bit;
+	return accepted;
 }
 
-static bool take_tool_id(void)
+static bool find_module(void)
 {
-	/* The other ids have named owners, and tools that need one of their own try 3 first. */
-	for (tool = 4; tool >= 3; tool--) {
-		if (succeeded(api.PyObject_CallMethod(monitoring, "use_tool_id", "is", tool,
-						      "bpftrace-py")))
-			return true;
-	}
-	return false;
-}
+	void *found = api.PySys_GetObject("monitoring");
 
-bool monitoring_install(void)
-{
-	monitoring = api.PySys_GetObject("monitoring");
-	if (!monitoring || !take_tool_id())
-		return false;
-
-	void *events = api.PyObject_GetAttrString(monitoring, "events");
-
-	disable = events ? api.PyObject_GetAttrString(monitoring, "DISABLE") : NULL;
+	disable = found ? api.PyObject_GetAttrString(found, "DISABLE") : NULL;
 	if (!disable)
 		return false;
+	monitoring = found;
 	api.Py_IncRef(monitoring); /* the program may delete sys.monitoring */
 	none = api.Py_BuildValue("");
 	method.name = "bpftrace_py";
 	method.function = (void *)do_nothing;
 	method.flags = METH_FASTCALL;
+	return true;
+}
 
-	long bits = listen(events, "PY_START", on_entry) | listen(events, "PY_RESUME", on_entry) |
-		    listen(events, "PY_THROW", on_throw) | listen(events, "PY_RETURN", on_return) |
-		    listen(events, "PY_YIELD", on_return) | listen(events, "PY_UNWIND", on_unwind);
+static bool take_tool_id(void)
+{
+	/* The other ids have named owners, and tools that need one of their own try 3 first. */
+	for (int id = 4; !tool && id >= 3; id--) {
+		if (succeeded(api.PyObject_CallMethod(monitoring, "use_tool_id", "is", id,
+						      "bpftrace-py")))
+			tool = id;
+	}
+	return tool;
+}
+
+static bool listen_to_calls(void)
+{
+	void *events = api.PyObject_GetAttrString(monitoring, "events");
+	bool listening =
+		events && listen(events, "PY_START", on_entry) &&
+		listen(events, "PY_RESUME", on_entry) && listen(events, "PY_THROW", on_throw) &&
+		listen(events, "PY_RETURN", on_return) && listen(events, "PY_YIELD", on_return) &&
+		listen(events, "PY_UNWIND", on_unwind);
 
 	api.Py_DecRef(events);
-	return bits > 0 &&
-	       succeeded(api.PyObject_CallMethod(monitoring, "set_events", "il", tool, bits));
+	return listening;
+}
+
+/* What one capture's filter disabled, the next may want. Other tools hear again of theirs too. */
+static bool enable_events(u32 ports)
+{
+	struct session *session;
+	bool enabled = succeeded(api.PyObject_CallMethod(monitoring, "set_events", "il", tool,
+							 listened)) &&
+		       (!ever_filtered ||
+			succeeded(api.PyObject_CallMethod(monitoring, "restart_events", NULL)));
+
+	FOR_EACH_SESSION(session, ports)
+		ever_filtered |= session->offer->filter.start != FILTER_ACCEPT;
+	return enabled;
+}
+
+bool monitoring_install(bool fresh, u32 ports)
+{
+	enum trouble trouble = TROUBLE_HOOKS;
+
+	if (fresh) {
+		monitoring = NULL;
+		listened = tool = ever_filtered = 0;
+	}
+	if (monitoring || find_module()) {
+		if (!take_tool_id())
+			trouble = TROUBLE_TOOL_IDS;
+		else if ((listened || listen_to_calls()) && enable_events(ports))
+			return true;
+	}
+	api.PyErr_Clear();
+	if (!active_ports)
+		monitoring_remove();
+	sessions_report(ports, trouble);
+	return false;
 }

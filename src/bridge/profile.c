@@ -19,7 +19,7 @@ enum {
 	TRACE_C_RETURN = 6,
 };
 
-#define INTERPRETER_SEARCH_BYTES 2048
+#define THREAD_LIST_WAIT_US 10000
 
 /* These lie together in a PyThreadState. */
 struct hooks {
@@ -32,8 +32,6 @@ struct arena_allocator {
 	void *(*allocate)(void *context, size_t size);
 	void *release;
 };
-
-typedef void *(*eval_fn)(void *, void *, void *);
 
 typedef void *(*method_fn)(void *module, void *argument);
 
@@ -49,7 +47,7 @@ struct builtin {
 static void *main_interpreter;
 static struct builtin *setprofile;
 static method_fn real_setprofile;
-static eval_fn *eval_hook;
+static bool auditing;
 static struct arena_allocator next_allocator;
 
 static struct hooks *hooks_of(void *state)
@@ -67,19 +65,11 @@ static void step_aside(struct thread *thread, struct hooks *hooks)
 	thread->profile = NULL;
 }
 
-static void record(struct thread *thread, void *frame, int what, void *argument)
+INLINE void record_frame(struct thread *thread, void *frame, enum edge edge)
 {
 	void *data = python.frame_data ? FIELD(frame, python.frame_data) : frame;
-	u32 id = function_id(FIELD(data, python.frame_code));
 
-	if (id == REJECTED)
-		return;
-	if (what == TRACE_CALL)
-		record_entry(thread, id, frame);
-	else if (argument)
-		record_return(thread);
-	else
-		record_unwind(thread, frame);
+	record_for_all(thread, FIELD(data, python.frame_code), edge, data);
 }
 
 static int on_profile(void *object, void *frame, int what, void *argument)
@@ -97,10 +87,14 @@ static int on_profile(void *object, void *frame, int what, void *argument)
 		if (what == TRACE_C_RETURN && argument == setprofile)
 			return 0;
 	}
-	if (unlikely(!bridge_semaphore))
+	if (what == TRACE_CALL)
+		record_frame(thread, frame, EDGE_ENTRY);
+	else if (what == TRACE_RETURN)
+		record_frame(thread, frame, argument ? EDGE_RETURN : EDGE_UNWIND);
+	else /* a loop that calls only C functions should get its speed back too */
+		sessions_check();
+	if (unlikely(!active_ports))
 		step_aside(thread, hooks_of(api.PyThreadState_Get()));
-	else if (what == TRACE_CALL || what == TRACE_RETURN)
-		record(thread, frame, what, argument);
 	if (likely(!next))
 		return 0;
 
@@ -127,7 +121,7 @@ static void start_tracing(void *state)
 /* The thread, if it is one that we should be hooked into. */
 static struct thread *wanted_thread(void *state)
 {
-	if (!state || !bridge_semaphore || FIELD(state, python.thread_interp) != main_interpreter)
+	if (!state || !active_ports || FIELD(state, python.thread_interp) != main_interpreter)
 		return NULL;
 	return current_thread();
 }
@@ -194,7 +188,7 @@ static int on_audit(const char *event, void *arguments, void *context)
 
 	/* Before 3.10 a subinterpreter copies its modules, so bridge_start() doesn't hear of it. */
 	if (equal(event, "cpython.PyInterpreterState_New"))
-		send_message(MESSAGE_TROUBLE, TROUBLE_SUBINTERPRETER);
+		sessions_report(active_ports, TROUBLE_SUBINTERPRETER);
 	if (!profile && !equal(event, "sys.settrace"))
 		return 0;
 
@@ -249,10 +243,17 @@ static void *on_eval(void *first, void *second, void *third)
 
 	if (unlikely(hooks_of(state)->profile != on_profile)) {
 		step_in_front(state);
-		if (!bridge_semaphore && *eval_hook == on_eval)
-			*eval_hook = api._PyEval_EvalFrameDefault;
+		if (!active_ports)
+			swap_eval_hook(main_interpreter, on_eval, api._PyEval_EvalFrameDefault);
 	}
 	return api._PyEval_EvalFrameDefault(first, second, third);
+}
+
+eval_fn profile_eval_hook(void)
+{
+	if (python.minor >= 11)
+		return NULL;
+	return active_ports ? on_eval : api._PyEval_EvalFrameDefault;
 }
 
 static void *on_arena(void *context, size_t size)
@@ -275,23 +276,53 @@ static bool watch_for_threads(void *interpreter)
 		return true;
 	}
 
-	/* 3.8 has no function to set this, and the field moves between patch releases. */
-	eval_hook = interpreter;
-	for (size_t i = 0; i < INTERPRETER_SEARCH_BYTES / sizeof(*eval_hook); i++, eval_hook++) {
-		if (*eval_hook == api._PyEval_EvalFrameDefault) {
-			*eval_hook = on_eval;
-			return true;
-		}
+	/* 3.8 has no function to set the hook, and the field moves between patch releases. */
+	for (u32 at = 0; !python.interp_eval_frame && at < EVAL_HOOK_SEARCH_BYTES;
+	     at += sizeof(eval_fn)) {
+		if (FIELD(interpreter, at) == (void *)api._PyEval_EvalFrameDefault)
+			python.interp_eval_frame = at;
 	}
-	return false;
+	return python.interp_eval_frame != 0;
 }
 
-bool profile_install(void *interpreter)
+bool profile_install(void *interpreter, bool fresh)
 {
 	main_interpreter = interpreter;
-	if (api.PySys_AddAuditHook(on_audit, NULL) || !wrap_setprofile() ||
-	    !watch_for_threads(interpreter))
-		return false;
+	/* An audit hook can't be taken out, so one serves every capture. */
+	if (fresh || !auditing)
+		auditing = !api.PySys_AddAuditHook(on_audit, NULL);
+	return auditing && wrap_setprofile() && watch_for_threads(interpreter);
+}
+
+/* Only a thread itself can note its own profile function, which it does at its next event. */
+static void hook_other_thread(void *state)
+{
+	struct hooks *hooks = hooks_of(state);
+
+	if (!hooks->profile) {
+		hooks->profile = on_profile;
+		start_tracing(state);
+	} else if (hooks->profile != on_profile && !hooks->trace) {
+		hooks->trace = on_borrowed_trace;
+	} else if (hooks->profile != on_profile && hooks->trace != on_borrowed_trace) {
+		sessions_report(active_ports, TROUBLE_PROFILED);
+	}
+}
+
+void profile_spread(void)
+{
+	/* Threads join the list without the GIL. If the lock stays taken, the list can't change. */
+	void *lock = bridge_setup.runtime ?
+			     FIELD(bridge_setup.runtime, python.runtime_interpreters - 8) :
+			     NULL;
+	bool locked = lock && api.PyThread_acquire_lock_timed(lock, THREAD_LIST_WAIT_US, 0) == 1;
+
 	step_in_front(api.PyThreadState_Get());
-	return true;
+	for (void *state = api.PyInterpreterState_ThreadHead(main_interpreter); state;
+	     state = api.PyThreadState_Next(state))
+		hook_other_thread(state);
+	if (locked)
+		api.PyThread_release_lock(lock);
+	if (python.minor < 11)
+		swap_eval_hook(main_interpreter, api._PyEval_EvalFrameDefault, on_eval);
 }

@@ -4,7 +4,8 @@
 #include <asm/unistd.h>
 #include <linux/mman.h>
 
-volatile u16 bridge_semaphore;
+/* bridge.ld puts these two at the starts of the port's pages. */
+__attribute__((section(".port.data"), used)) u16 bridge_semaphore;
 
 #if defined(__x86_64__)
 #define PROBE_ARGUMENTS "8@%%rdi 8@%%rsi"
@@ -41,7 +42,8 @@ static long system_call(long number, long a, long b, long c, long d, long e)
 #endif
 
 /* The USDT probe bpftrace_py:message. A plain nop: some kernels mishandle the longer ones. */
-__attribute__((noinline)) void send_message(enum message message, u64 value)
+__attribute__((section(".port.text"), used)) static void send_message(enum message message,
+								      u64 value)
 {
 	register u64 first __asm__(FIRST_ARGUMENT) = message;
 	register u64 second __asm__(SECOND_ARGUMENT) = value;
@@ -65,12 +67,30 @@ void unmap_memory(void *memory, size_t size)
 	system_call(__NR_munmap, (long)memory, (long)size, 0, 0, 0);
 }
 
-void *map_memory(size_t size, enum memory_kind kind)
+u32 own_pid(void)
+{
+	return system_call(__NR_getpid, 0, 0, 0, 0, 0);
+}
+
+void yield_cpu(void)
+{
+	system_call(__NR_sched_yield, 0, 0, 0, 0, 0);
+}
+
+u64 read_clock(void)
+{
+	u64 time[2];
+
+	api.clock_gettime(7 /* CLOCK_BOOTTIME */, time);
+	return time[0] * 1000000000 + time[1];
+}
+
+void *map_memory(void *over, size_t size, enum memory_kind kind)
 {
 	long sharing = kind == MEMORY_SHARED ? MAP_SHARED | MAP_NORESERVE : MAP_PRIVATE;
 	long advice = kind == MEMORY_SHARED ? MADV_DONTFORK : MADV_WIPEONFORK;
-	long address = system_call(__NR_mmap, 0, (long)size, PROT_READ | PROT_WRITE,
-				   sharing | MAP_ANONYMOUS, -1);
+	long address = system_call(__NR_mmap, (long)over, (long)size, PROT_READ | PROT_WRITE,
+				   sharing | MAP_ANONYMOUS | (over ? MAP_FIXED : 0), -1);
 
 	if (address < 0)
 		return NULL;

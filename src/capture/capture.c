@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 
 #include "base/system.h"
-#include "capture/decoder.h"
+#include "capture/running.h"
 #include "target/keeper.h"
 
 #define TICK_MS 250
@@ -60,15 +60,17 @@ static void flush(struct capture *capture)
 	outcome->duration = now_ns() - capture->started;
 }
 
-static void tick(struct capture *capture)
+static void tick(struct capture *capture, bool caught_up)
 {
 	struct outcome *outcome = capture->outcome;
 
 	keeper_check(&capture->keeper);
 	ticks_calibrate(&capture->decoder.ticks);
 	decoder_take_tails(&capture->decoder);
+	if (caught_up)
+		running_tick(&capture->decoder);
 	/* A command that is refused must leave an earlier trace as it was. */
-	if (!outcome->started || !outcome->ring_events)
+	if (!outcome->started || (capture->decoder.launched && !outcome->ring_events))
 		return;
 	flush(capture);
 
@@ -122,17 +124,51 @@ static int longest_wait(const struct capture *capture)
 	return (int)MIN((duration - MIN(elapsed, duration)) / NS_PER_MS + 1, TICK_MS);
 }
 
+static bool has_nothing_to_trace(const struct capture *capture)
+{
+	return capture->options->selection->scope == SCOPE_PIDS &&
+	       !outcome_traced(capture->outcome);
+}
+
+/* The duration counts from here. */
+static void begin_attached(struct capture *capture)
+{
+	capture->started = now_ns();
+	capture->outcome->started = true;
+	capture->options->on_ready(capture->options->context, capture->outcome);
+}
+
+/* Returns false when there is nothing more to record. */
+static bool keep_up(struct capture *capture, bool caught_up, u64 *next_tick)
+{
+	const struct decoder *decoder = &capture->decoder;
+
+	if (decoder->ready && !capture->outcome->started) {
+		if (has_nothing_to_trace(capture))
+			return false;
+		begin_attached(capture);
+	}
+	if (now_ns() < *next_tick)
+		return true;
+	tick(capture, caught_up);
+	*next_tick = now_ns() + TICK_MS * NS_PER_MS * 9 / 10;
+	if (decoder->launched || !caught_up)
+		return true;
+	return !capture->outcome->write_error && !capture->outcome->keeper_died &&
+	       (!decoder->ready || capture->options->selection->scope != SCOPE_PIDS ||
+		decoder_has_targets(decoder));
+}
+
 static void record(struct capture *capture)
 {
+	struct outcome *outcome = capture->outcome;
 	u64 next_tick = capture->started + TICK_MS * NS_PER_MS;
 
 	for (bool more = false;
 	     !time_is_up(capture) && wait_for_work(capture, more ? 0 : longest_wait(capture));) {
 		more = drain(capture);
-		if (now_ns() >= next_tick) {
-			tick(capture);
-			next_tick = now_ns() + TICK_MS * NS_PER_MS * 9 / 10;
-		}
+		if (!keep_up(capture, !more, &next_tick))
+			break;
 	}
 
 	kernel_end_recording(&capture->kernel);
@@ -140,7 +176,11 @@ static void record(struct capture *capture)
 	while (drain(capture))
 		;
 	decoder_finish(&capture->decoder);
-	if (capture->outcome->started)
+	if (!capture->decoder.launched) {
+		outcome->refused = capture->decoder.ready && has_nothing_to_trace(capture);
+		outcome->started = !outcome->refused;
+	}
+	if (outcome->started)
 		flush(capture);
 }
 
@@ -155,8 +195,12 @@ static int watch(struct capture *capture, int fd, enum wake wake)
 static int prepare(struct capture *capture, struct error *error)
 {
 	const struct capture_options *options = capture->options;
-	struct kernel_options kernel = { options->filter, options->probes != PROBES_BRIDGE,
-					 options->probes != PROBES_NATIVE, options->verbose };
+	struct kernel_options kernel = { options->filter,
+					 options->probes != PROBES_BRIDGE,
+					 options->probes != PROBES_NATIVE,
+					 options->verbose,
+					 options->selection->scope,
+					 options->selection->no_children };
 	struct rlimit files;
 
 	/* Each traced process costs a few descriptors. */
@@ -165,12 +209,16 @@ static int prepare(struct capture *capture, struct error *error)
 	setpriority(PRIO_PROCESS, 0, LOADER_NICENESS);
 	ticks_init(&capture->decoder.ticks);
 
-	struct keeper_options keeper = { options->probes, options->filter,
+	struct keeper_options keeper = { options->selection, options->probes, options->filter,
 					 capture->decoder.ticks.cycle_counter };
-	int result = kernel_load(&capture->kernel, &kernel, error);
+	int result = selection_resolve(options->selection, options->probes, options->asked, error);
 
 	if (result >= 0)
-		result = keeper_start(&capture->keeper, &capture->kernel.handles, &keeper, error);
+		result = kernel_load(&capture->kernel, &kernel, error);
+	if (result < 0)
+		return result;
+	selection_begin(options->selection, &capture->kernel.handles);
+	result = keeper_start(&capture->keeper, &capture->kernel.handles, &keeper, error);
 	if (result < 0)
 		return result;
 
@@ -178,8 +226,7 @@ static int prepare(struct capture *capture, struct error *error)
 	capture->poller = epoll_create1(EPOLL_CLOEXEC);
 	if (!capture->ring || watch(capture, capture->kernel.ring, WAKE_RING) < 0 ||
 	    watch(capture, options->stop, WAKE_STOP) < 0 ||
-	    watch(capture, capture->keeper.socket, WAKE_KEEPER) < 0 ||
-	    kernel_follow_launch(&capture->kernel, options->pid) < 0)
+	    watch(capture, capture->keeper.socket, WAKE_KEEPER) < 0)
 		return error_set(
 			error, error_errno(),
 			"can't set up the ring buffer: %s. Check the limits on memory and files",
@@ -190,16 +237,19 @@ static int prepare(struct capture *capture, struct error *error)
 
 int capture_run(const struct capture_options *options, struct outcome *outcome, struct error *error)
 {
-	struct capture capture = {
-		.options = options, .outcome = outcome, .keeper.socket = -1, .poller = -1
-	};
+	struct capture capture = { .options = options,
+				   .outcome = outcome,
+				   .decoder.filter = options->filter,
+				   .keeper.socket = -1,
+				   .poller = -1 };
 	int result = prepare(&capture, error);
 
 	if (result >= 0) {
 		decoder_init(&capture.decoder, &capture.kernel, options->sink, outcome,
-			     options->pid);
+			     options->selection);
 		capture.started = now_ns();
-		write_all(options->gate, "", 1); /* if it has died, `stop` says so */
+		if (capture.decoder.launched)
+			write_all(options->gate, "", 1); /* if it has died, `stop` says so */
 		record(&capture);
 	}
 	keeper_stop(&capture.keeper);

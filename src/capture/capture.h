@@ -2,7 +2,7 @@
 #pragma once
 
 #include "capture/outcome.h"
-#include "target/admit.h"
+#include "target/selection.h"
 #include "trace/sink.h"
 
 struct capture_options {
@@ -11,16 +11,19 @@ struct capture_options {
 	u64 duration; /* 0 for no limit */
 	bool verbose;
 
-	pid_t pid; /* the command's process, which waits to call exec */
-	int gate;  /* a byte written here lets it */
+	struct selection *selection;
+	u64 asked; /* when the user named it */
+	int gate;  /* at a launch: a byte written here lets the command call exec */
 	int stop;  /* becomes readable when the capture should end */
 	struct sink *sink;
 
+	/* Called when all that was there to attach to is being recorded. */
+	void (*on_ready)(void *context, const struct outcome *outcome);
 	/* Called a few times a second, with the counts so far. */
 	void (*on_progress)(void *context, const struct outcome *outcome);
 	void *context;
 };
 
-/* Fails only before the command has been let go. Later faults are in the outcome. */
+/* Fails only before any process has been touched. Later faults are in the outcome. */
 int capture_run(const struct capture_options *options, struct outcome *outcome,
 		struct error *error);

@@ -7,22 +7,34 @@
 #include "base/system.h"
 #include "base/utf8.h"
 #include "capture/events.h"
+#include "capture/running.h"
+
+/* From exec until the keeper has found the Python in it. */
+#define ADMISSION_NS (NS_PER_S / 2)
 
 void decoder_init(struct decoder *decoder, const struct kernel *kernel, struct sink *sink,
-		  struct outcome *outcome, pid_t launched)
+		  struct outcome *outcome, const struct selection *selection)
 {
 	static const struct symbol unnamed = { .file = "", .name = "<name lost>", .module = "?" };
 
 	decoder->kernel = kernel;
 	decoder->tasks = (struct tasks){ .sink = sink, .outcome = outcome };
 	decoder->unnamed = symbols_intern(&decoder->symbols, &unnamed);
-	decoder->launched = launched;
-	tasks_add_process(&decoder->tasks, launched, "", now_ns());
+	decoder->launched = selection->scope == SCOPE_LAUNCH ? selection->pids.entries[0] : 0;
+	for (size_t i = 0; i < selection->pids.count; i++)
+		tasks_add_process(&decoder->tasks, selection->pids.entries[i], "", now_ns())
+			->named = true;
+}
+
+static void take_last_events(struct decoder *decoder, struct thread *thread, u64 time)
+{
+	running_hear(thread, time);
+	events_tail(decoder, thread, time, true);
 }
 
 static void end_thread(struct decoder *decoder, struct thread *thread, u64 time)
 {
-	events_tail(decoder, thread, time, true);
+	take_last_events(decoder, thread, time);
 	tasks_remove_thread(&decoder->tasks, thread, time);
 }
 
@@ -82,10 +94,13 @@ static void on_exec(struct decoder *decoder, const struct task_record *exec)
 			end_thread(decoder, thread, record->time);
 			continue;
 		}
-		events_tail(decoder, thread, record->time, true);
+		take_last_events(decoder, thread, record->time);
 		balance_cut(&thread->balance, record->time);
 		thread->stream = (struct stream){ 0 };
+		free(thread->running.calls.symbols);
+		thread->running = (struct running){ 0 };
 	}
+	process->execed = record->time;
 	tasks_reset_process(process);
 	if (!process->described)
 		tasks_name_process(&decoder->tasks, process, exec->comm);
@@ -104,10 +119,16 @@ static void on_admission(struct decoder *decoder, const struct admission_record 
 		.version = (char *)admission->version,
 		.executable = executable,
 		.reason = admission->source ? NULL : (char *)admission->reason,
-		.plain_names = admission->plain_names,
+		.plain_names = admission->layout.minor < 11,
 	};
 	tasks_list_python(&decoder->tasks, process);
 	tasks_name_process(&decoder->tasks, process, admission->command);
+	if (admission->midway && admission->source) {
+		process->started = admission->record.time;
+		process->runtime = admission->runtime;
+		process->layout = admission->layout;
+		running_look(decoder, process);
+	}
 	if (admission->ended) {
 		outcome->started = false;
 		outcome->refused = true;
@@ -118,7 +139,11 @@ static void on_trouble(struct decoder *decoder, const struct record *record)
 {
 	static const char *const reasons[TROUBLE_COUNT] = {
 		[TROUBLE_HOOKS] =
-			"the interpreter refused the bridge's hooks. Try a build with native probes",
+			"the interpreter, or one of its audit hooks, refused the bridge's hooks. Try a build with native probes",
+		[TROUBLE_TOOL_IDS] =
+			"other tools have both of the sys.monitoring ids that are for anyone, 3 and 4. Turn one of them off",
+		[TROUBLE_PROFILED] =
+			"a thread has both a profile and a trace function of its own, so its calls may be missing. Turn one of them off",
 		[TROUBLE_SUBINTERPRETER] =
 			"the bridge doesn't record calls in subinterpreters. Use a build with native probes for those",
 		[TROUBLE_MEMORY] =
@@ -135,6 +160,10 @@ static void on_trouble(struct decoder *decoder, const struct record *record)
 
 	if (!python->reason)
 		python->reason = must_copy(reasons[record->value]);
+	if (record->value == TROUBLE_HOOKS || record->value == TROUBLE_TOOL_IDS) {
+		python->source = process->python.source = SOURCE_NONE;
+		process->python.reason = python->reason;
+	}
 }
 
 static void on_task(struct decoder *decoder, const struct task_record *task)
@@ -188,7 +217,42 @@ void decoder_take(struct decoder *decoder, const struct record *record, size_t s
 	case RECORD_ADMISSION:
 		on_admission(decoder, whole);
 		break;
+	case RECORD_RUNNING:
+		events_running(decoder, thread_of(decoder, record, ""), record);
+		break;
+	case RECORD_HOOKED:
+		process_of(decoder, record)->hooked = true;
+		break;
+	case RECORD_READY:
+		decoder->ready = true;
+		break;
 	}
+}
+
+bool decoder_is_current(const struct decoder *decoder, const struct process *process)
+{
+	struct process_state state;
+
+	return bpf_map_lookup_elem(decoder->kernel->handles.processes, &process->info.pid,
+				   &state) >= 0 &&
+	       state.exec_time <= MAX(process->execed, process->started);
+}
+
+bool decoder_has_targets(const struct decoder *decoder)
+{
+	struct process_state state;
+
+	for (const struct process *process = decoder->tasks.processes; process;
+	     process = process->hh.next) {
+		bool wanted = process->python.version ?
+				      process->python.source != SOURCE_NONE :
+				      process->named || now_ns() - process->execed < ADMISSION_NS;
+
+		if (wanted && bpf_map_lookup_elem(decoder->kernel->handles.processes,
+						  &process->info.pid, &state) >= 0)
+			return true;
+	}
+	return false;
 }
 
 void decoder_take_tails(struct decoder *decoder)
@@ -200,7 +264,7 @@ void decoder_take_tails(struct decoder *decoder)
 /* A living thread may be in a gap that it hasn't been able to report. */
 static void take_open_gaps(struct decoder *decoder)
 {
-	int map = decoder->kernel->threads;
+	int map = decoder->kernel->handles.threads;
 	struct thread_state state;
 	u32 key;
 
@@ -220,7 +284,8 @@ static void note_if_running(struct decoder *decoder, const struct process *proce
 	struct outcome *outcome = decoder->tasks.outcome;
 	struct process_state state;
 
-	if (bpf_map_lookup_elem(decoder->kernel->handles.processes, &process->info.pid, &state) < 0)
+	if (!decoder->launched ||
+	    bpf_map_lookup_elem(decoder->kernel->handles.processes, &process->info.pid, &state) < 0)
 		return;
 	GROW(outcome->running, outcome->running_capacity, outcome->running_count + 1);
 	outcome->running[outcome->running_count++] =
@@ -234,6 +299,8 @@ void decoder_finish(struct decoder *decoder)
 
 	take_open_gaps(decoder);
 	for (struct thread *thread; (thread = decoder->tasks.threads);) {
+		running_hear(thread, now_ns());
+
 		/* A busy thread's recording ends with the last of its events that we have. */
 		bool up_to_date = events_tail(decoder, thread, now_ns(), false);
 

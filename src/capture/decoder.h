@@ -4,24 +4,33 @@
 #include "capture/kernel.h"
 #include "capture/tasks.h"
 #include "capture/ticks.h"
+#include "target/selection.h"
 
 struct decoder {
 	const struct kernel *kernel;
+	const struct filter *filter;
 	struct ticks ticks;
 	struct tasks tasks;
 	struct symbols symbols;
 	struct function_table native_functions;
 	const struct symbol *unnamed;
 	u32 launched;
+	bool ready; /* the keeper has seen to the processes that were there at the start */
 	/* Events that the kernel counted as lost, but that we had read from their buffer. */
 	u64 saved_calls, saved_returns;
 };
 
-/* `ticks` is initialised already. */
+/* `filter` and `ticks` are set already. */
 void decoder_init(struct decoder *decoder, const struct kernel *kernel, struct sink *sink,
-		  struct outcome *outcome, pid_t launched);
+		  struct outcome *outcome, const struct selection *selection);
 
 void decoder_take(struct decoder *decoder, const struct record *record, size_t size);
+
+/* Whether BPF still follows it, and it runs the program that we know of. */
+bool decoder_is_current(const struct decoder *decoder, const struct process *process);
+
+/* Whether any process that was named, or is traced, or may be about to be, is still there. */
+bool decoder_has_targets(const struct decoder *decoder);
 
 /* Takes the events that threads on the bridge haven't sent yet. */
 void decoder_take_tails(struct decoder *decoder);

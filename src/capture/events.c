@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "capture/area.h"
+#include "capture/running.h"
 
 /*
  * The bridge numbers in order. One far ahead of those received is false, and would cost us memory.
@@ -44,6 +45,7 @@ static const struct symbol *symbol_of(const struct decoder *decoder,
 
 void events_call(struct decoder *decoder, struct thread *thread, const struct record *record)
 {
+	thread->running.heard = true; /* any running calls have come before */
 	decoder->tasks.outcome->ring_events++;
 	if (record->value == ID_RETURN)
 		balance_return(&thread->balance, record->time);
@@ -51,6 +53,15 @@ void events_call(struct decoder *decoder, struct thread *thread, const struct re
 		balance_enter(&thread->balance, record->time,
 			      symbol_of(decoder, &decoder->native_functions, record->value),
 			      CUT_NONE);
+}
+
+void events_running(struct decoder *decoder, struct thread *thread, const struct record *record)
+{
+	running_collect(decoder, thread,
+			record->value == ID_RETURN ?
+				NULL :
+				symbol_of(decoder, &decoder->native_functions, record->value),
+			record->time);
 }
 
 /* Takes the batch's events from the first that is new up to `count`. None is later than `time`. */
@@ -61,6 +72,9 @@ static void take_events(struct decoder *decoder, struct thread *thread, const st
 	bool running = batch->header.flags & BATCH_RUNNING;
 	u64 base = ticks_to_time(&decoder->ticks, batch->header.base);
 
+	running_hear(thread, base);
+	if (!running)
+		running_settle(thread, MIN(base, time));
 	for (; stream->taken < count; stream->taken++) {
 		u64 event = batch->events[stream->taken];
 		u64 when = MIN(base + ticks_to_duration(&decoder->ticks, event >> EVENT_ID_BITS),
@@ -73,9 +87,13 @@ static void take_events(struct decoder *decoder, struct thread *thread, const st
 			continue;
 		}
 		stream->taken_calls++;
-		balance_enter(&thread->balance, running ? thread->process->started : when,
-			      symbol_of(decoder, &thread->process->functions, id),
-			      running ? CUT_START : CUT_NONE);
+
+		const struct symbol *symbol = symbol_of(decoder, &thread->process->functions, id);
+
+		if (running)
+			running_confirm(thread, symbol, when);
+		else
+			balance_enter(&thread->balance, when, symbol, CUT_NONE);
 	}
 }
 
@@ -152,6 +170,8 @@ void events_gap(struct decoder *decoder, struct thread *thread, const struct gap
 	struct loss loss = { gap->stream ? thread->balance.time : gap->time, gap->last,
 			     gap->calls - calls, gap->returns - returns };
 
+	running_hear(thread, gap->time);
+	thread->running.confirming = false;
 	decoder->saved_calls += calls;
 	decoder->saved_returns += returns;
 	if (loss.calls || loss.returns)

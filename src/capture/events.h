@@ -6,6 +6,7 @@
 void events_function(struct decoder *decoder, struct process *process,
 		     const struct function_record *record, size_t size);
 void events_call(struct decoder *decoder, struct thread *thread, const struct record *record);
+void events_running(struct decoder *decoder, struct thread *thread, const struct record *record);
 void events_batch(struct decoder *decoder, struct thread *thread,
 		  const struct batch_record *record);
 void events_gap(struct decoder *decoder, struct thread *thread, const struct gap *gap);

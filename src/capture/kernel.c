@@ -26,6 +26,8 @@ static int try_load(struct kernel *kernel, const struct kernel_options *options,
 	skeleton->rodata->max_depth = options->filter->max_depth;
 	skeleton->rodata->filtering = options->filter->start != FILTER_ACCEPT;
 	skeleton->rodata->sleepable = sleepable;
+	skeleton->rodata->scope = options->scope;
+	skeleton->rodata->follow_forks = !options->no_children;
 	(void)!getrandom(&skeleton->rodata->hash_seed, sizeof(u64), GRND_NONBLOCK);
 	bpf_program__set_autoload(skeleton->progs.on_native_probe, options->native);
 	bpf_program__set_autoload(skeleton->progs.on_bridge_probe, options->bridge);
@@ -107,6 +109,7 @@ static int attach(struct kernel *kernel)
 		return error_errno();
 	kernel->handles = (struct bpf_handles){
 		.processes = bpf_map__fd(skeleton->maps.processes),
+		.threads = bpf_map__fd(skeleton->maps.threads),
 		.held = bpf_map__fd(skeleton->maps.held),
 		.other_programs = bpf_map__fd(skeleton->maps.other_programs),
 		.sites = bpf_map__fd(skeleton->maps.sites),
@@ -114,11 +117,11 @@ static int attach(struct kernel *kernel)
 		.on_native_probe = bpf_program__fd(skeleton->progs.on_native_probe),
 		.on_bridge_probe = bpf_program__fd(skeleton->progs.on_bridge_probe),
 		.meet_keeper = bpf_program__fd(skeleton->progs.meet_keeper),
-		.post_admission = bpf_program__fd(skeleton->progs.post_admission),
+		.on_timer_cancel = bpf_program__fd(skeleton->progs.on_timer_cancel),
+		.post_record = bpf_program__fd(skeleton->progs.post_record),
 		.shared = shared,
 	};
 	kernel->ring = bpf_map__fd(skeleton->maps.ring);
-	kernel->threads = bpf_map__fd(skeleton->maps.threads);
 	kernel->filter_tail = bpf_program__fd(skeleton->progs.filter_tail);
 
 	int result = bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.meet_tracer), &run);
@@ -157,13 +160,6 @@ void kernel_unload(struct kernel *kernel)
 		munmap(kernel->handles.shared, sizeof(struct shared));
 	tracer_bpf__destroy(kernel->skeleton);
 	*kernel = (struct kernel){ 0 };
-}
-
-int kernel_follow_launch(const struct kernel *kernel, pid_t pid)
-{
-	struct process_state state = { .launched = true };
-
-	return bpf_map_update_elem(kernel->handles.processes, &pid, &state, BPF_ANY);
 }
 
 void kernel_end_recording(const struct kernel *kernel)

@@ -8,20 +8,19 @@
 struct kernel {
 	struct tracer_bpf *skeleton;
 	struct bpf_handles handles;
-	int ring, threads, filter_tail;
+	int ring, filter_tail;
 };
 
 struct kernel_options {
 	const struct filter *filter;
 	bool native, bridge; /* the sources that may be used */
 	bool verbose;
+	enum scope scope;
+	bool no_children;
 };
 
 int kernel_load(struct kernel *kernel, const struct kernel_options *options, struct error *error);
 void kernel_unload(struct kernel *kernel);
-
-/* Follows a process that is about to exec the user's command, and all its descendants. */
-int kernel_follow_launch(const struct kernel *kernel, pid_t pid);
 
 /* Probe hits are ignored from now on. */
 void kernel_end_recording(const struct kernel *kernel);

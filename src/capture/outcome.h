@@ -18,8 +18,8 @@ struct running_process {
 };
 
 struct outcome {
-	bool started;	/* the command got to run */
-	bool refused;	/* we ended it first; pythons[0] says why */
+	bool started;	/* the command got to run, or we got to attach */
+	bool refused;	/* nothing that was named could be traced; `pythons` says why */
 	bool timed_out; /* the duration was reached */
 	bool keeper_died;
 	int write_error;
@@ -34,5 +34,8 @@ struct outcome {
 	struct running_process *running; /* descendants that outlived the command */
 	size_t running_count, running_capacity;
 };
+
+/* How many of its Pythons have a source. */
+size_t outcome_traced(const struct outcome *outcome);
 
 void outcome_clear(struct outcome *outcome);

@@ -11,6 +11,7 @@
 #include "capture/kernel.h"
 #include "filter/filter.h"
 #include "target/bridge_image.h"
+#include "target/tracee.h"
 #include "target/tracefs.h"
 
 int survey_procfs(struct error *error)

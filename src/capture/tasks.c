@@ -58,10 +58,15 @@ void tasks_inherit(struct process *child, const struct process *parent, const st
 		child->functions.symbols =
 			copy_of(functions->symbols, functions->capacity * sizeof(void *));
 
-	const struct balance *open = forker ? &forker->balance : parent->inherited;
+	const struct balance *open =
+		forker && forker->running.heard ? &forker->balance : parent->inherited;
 
 	if (open && parent->python.source == SOURCE_NATIVE)
 		child->inherited = copy_of(open, sizeof(*open));
+	child->runtime = parent->runtime;
+	child->layout = parent->layout;
+	child->hooked = parent->hooked;
+	child->watch = !open && child->runtime ? WATCH_ALL : WATCH_NONE;
 }
 
 void tasks_name_process(struct tasks *tasks, struct process *process, const char *name)
@@ -91,7 +96,9 @@ void tasks_reset_process(struct process *process)
 	close_fd(&process->area);
 	process->functions = (struct function_table){ 0 };
 	process->python = (struct python_process){ 0 };
-	process->listed = process->area_nonce = 0;
+	process->listed = process->area_nonce = process->runtime = 0;
+	process->watch = WATCH_NONE;
+	process->hooked = false;
 }
 
 void tasks_remove_process(struct tasks *tasks, struct process *process)
@@ -150,6 +157,7 @@ void tasks_remove_thread(struct tasks *tasks, struct thread *thread, u64 time)
 	HASH_DEL(tasks->threads, thread);
 	DL_DELETE(thread->process->threads, thread);
 	tasks->latest = NULL;
+	free(thread->running.calls.symbols);
 	free((char *)thread->info.name);
 	free(thread);
 }

@@ -12,11 +12,26 @@ struct function_table {
 	size_t capacity, received;
 };
 
+/* What running.c is to read from outside at its next tick. */
+enum watch {
+	WATCH_NONE,
+	WATCH_ALL,
+	WATCH_MOVES,
+};
+
 struct process {
 	struct process_info info;
 	u64 started;
 	bool described; /* the sink knows of it */
+	bool named;	/* by the user */
+	u64 execed;
 	struct thread *threads;
+
+	/* For one that was admitted midway; else `runtime` is 0. */
+	u64 runtime;
+	struct layout layout;
+	enum watch watch;
+	bool hooked;
 
 	/* Its entry in the outcome; or its parent's, until a fork has made a call of its own. */
 	struct python_process python;
@@ -39,11 +54,27 @@ struct stream {
 	u32 taken, taken_calls; /* events of that batch already read from the buffer */
 };
 
+struct calls {
+	const struct symbol **symbols;
+	size_t count, capacity;
+};
+
+/* What running.c knows of a thread. */
+struct running {
+	bool heard;	/* it has had an event */
+	u64 state, top; /* its PyThreadState and innermost frame, if we have seen it from outside */
+	u64 sighted;	/* when; 0 once the trace has that */
+	struct calls calls; /* what we saw; or, once heard, its own list so far */
+	bool confirming;
+	u32 confirmed; /* how many of its open calls */
+};
+
 struct thread {
 	struct thread_info info;
 	struct process *process;
 	struct thread *next, *prev;
 	struct stream stream;
+	struct running running;
 	struct balance balance;
 	UT_hash_handle hh;
 };

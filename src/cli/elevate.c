@@ -117,8 +117,8 @@ static int spawn_sudo(char **argv, const sigset_t *mask, int messages, pid_t *pi
 static void run_sudo(const struct options *options, char *self, const char *name,
 		     const sigset_t *mask, char *why, size_t size)
 {
-	size_t own = options->command - options->arguments;
-	AUTO_FREE char **argv = must_allocate((own + 8) * sizeof(char *));
+	size_t own = options->own_arguments;
+	AUTO_FREE char **argv = must_allocate((own + 7) * sizeof(char *));
 	AUTO_FREE char *flag = must_format("--internal-recorder=%s", name);
 	char *const before[] = {
 		"sudo", "-p", "[sudo] bpftrace-py needs root to trace; password for %p: ",
@@ -128,8 +128,7 @@ static void run_sudo(const struct options *options, char *self, const char *name
 	pid_t pid = -1;
 
 	/* The command's own arguments stay out of sudo's log. */
-	memcpy(mempcpy(argv, before, sizeof(before)), options->arguments,
-	       (own + 1) * sizeof(char *));
+	memcpy(mempcpy(argv, before, sizeof(before)), options->arguments, own * sizeof(char *));
 
 	int result = pipe2(messages, O_CLOEXEC) < 0 ? error_errno() :
 						      spawn_sudo(argv, mask, messages[1], &pid);

@@ -1,9 +1,11 @@
 #include <fcntl.h>
 
 #include "base/system.h"
+#include "cli/attach.h"
 #include "cli/doctor.h"
 #include "cli/elevate.h"
 #include "cli/launch.h"
+#include "cli/list.h"
 #include "target/command.h"
 
 /*
@@ -27,8 +29,12 @@ int main(int argc, char **argv)
 		say("%s", error.text);
 		return options.command ? EXIT_LAUNCH_FAILED : EXIT_USAGE;
 	}
-	if (options.action == ACTION_LAUNCH)
-		return options.recorder_socket ? elevated_main(&options) : launch_main(&options);
+	if (options.action == ACTION_CAPTURE && options.recorder_socket)
+		return elevated_main(&options);
+	if (options.action == ACTION_CAPTURE)
+		return options.command ? launch_main(&options) : attach_main(&options);
+	if (options.action == ACTION_LIST)
+		return list_main(options.json);
 	if (options.action == ACTION_DOCTOR)
 		return doctor_main(options.json);
 	if (options.action == ACTION_HELP)

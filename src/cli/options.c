@@ -1,6 +1,7 @@
 #include "cli/options.h"
 
 #include <getopt.h>
+#include <limits.h>
 #include <string.h>
 
 #include "base/parse.h"
@@ -8,10 +9,19 @@
 enum {
 	OPTION_PROBES = 256,
 	OPTION_SUMMARY,
+	OPTION_CGROUP,
+	OPTION_UNIT,
+	OPTION_ALL,
+	OPTION_NO_CHILDREN,
 	OPTION_RECORDER
 };
 
 static const struct option long_options[] = {
+	{ "pid", required_argument, NULL, 'p' },
+	{ "cgroup", required_argument, NULL, OPTION_CGROUP },
+	{ "unit", required_argument, NULL, OPTION_UNIT },
+	{ "all", no_argument, NULL, OPTION_ALL },
+	{ "no-children", no_argument, NULL, OPTION_NO_CHILDREN },
 	{ "duration", required_argument, NULL, 'd' },
 	{ "filter", required_argument, NULL, 'f' },
 	{ "output", required_argument, NULL, 'o' },
@@ -27,20 +37,25 @@ static const struct option long_options[] = {
 
 void options_print_help(void)
 {
-	fputs("Usage: bpftrace-py [OPTIONS] -- COMMAND [ARG...]\n"
+	fputs("Usage: bpftrace-py [OPTIONS] -- COMMAND [ARG...]   launch it, and record to its end\n"
+	      "       bpftrace-py [OPTIONS] --pid PID[,PID...]    attach, until Ctrl-C\n"
+	      "       bpftrace-py [OPTIONS] --cgroup PATH | --unit NAME | --all\n"
+	      "       bpftrace-py list [--json]        each Python, and how it would be traced\n"
 	      "       bpftrace-py doctor [--json]      what this host allows, with remedies\n"
 	      "\n"
-	      "Runs COMMAND and records every Python call in it and its descendants, as a trace\n"
-	      "for https://ui.perfetto.dev. It asks sudo for the privileges that it needs; the\n"
+	      "Records every Python call in those processes and their descendants, as a trace\n"
+	      "for https://ui.perfetto.dev. It asks sudo for the privileges that it needs; a\n"
 	      "command keeps your user and environment.\n"
 	      "\n"
 	      "Options:\n"
 	      "  -o, --output FILE    the trace (default: NAME-TIME.pftrace)\n"
-	      "  -d, --duration TIME  stop recording after 500ms, 10s, 2m; the command goes on\n"
+	      "  -d, --duration TIME  stop recording after 500ms, 10s, 2m; the program goes on\n"
+	      "      --no-children    leave descendants alone\n"
 	      "  -f, --filter EXPR    record only calls that pass; may be repeated\n"
 	      "      --probes KIND    native: CPython's own, and nothing enters the process\n"
 	      "                       bridge: a small library of ours; works everywhere, faster\n"
-	      "                       auto (default): native where they work, else the bridge\n"
+	      "                       auto: native where they work, else the bridge\n"
+	      "                       (default: auto; native for --cgroup, --unit and --all)\n"
 	      "      --summary FILE   also write the closing summary as JSON\n"
 	      "  -q, --quiet          no progress line or summary; warnings remain\n"
 	      "  -v, --verbose        list every process, and show libbpf's messages\n"
@@ -56,10 +71,11 @@ void options_print_help(void)
 	      "\n"
 	      "Examples:\n"
 	      "  bpftrace-py --filter 'module!=stdlib' -- python x.py\n"
+	      "  bpftrace-py --pid 1234 --duration 10s\n"
 	      "  bpftrace-py -f 'origin==user, depth<=6' -o tests.pftrace -- pytest -x\n"
 	      "  bpftrace-py --probes bridge -f 'not func==poll' -- python -m myapp\n"
 	      "\n"
-	      "The exit status is the command's, or 125, 126 or 127 if it didn't start.\n",
+	      "A launch exits as the command does, or with 125, 126 or 127 if that didn't start.\n",
 	      stdout);
 }
 
@@ -72,6 +88,7 @@ static int parse_probes(struct options *options, const char *value, struct error
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		if (!strcmp(value, names[i])) {
 			options->probes = i;
+			options->probes_given = true;
 			return 0;
 		}
 	}
@@ -95,9 +112,65 @@ static int parse_output(struct options *options, const char *path, struct error 
 		path);
 }
 
+static int add_pids(struct pids *pids, const char *list, struct error *error)
+{
+	/* Spaces too, for what pidof and pgrep print. */
+	for (const char *at = list;; at++) {
+		char *end = NULL;
+		long pid = *at >= '0' && *at <= '9' ? strtol(at, &end, 10) : 0;
+
+		if (pid <= 0 || pid > INT_MAX || !strchr(", \n", *end))
+			return error_set(error, -EINVAL,
+					 "--pid takes process ids, as in --pid 1234,1235, not '%s'",
+					 list);
+		if (!pids_have(pids, (pid_t)pid))
+			pids_add(pids, (pid_t)pid);
+		if (pids->count > MAX_NAMED_PIDS)
+			return error_set(
+				error, -E2BIG,
+				"--pid takes up to %d processes. Name their parent, or use --cgroup",
+				MAX_NAMED_PIDS);
+		at = end;
+		if (!*at)
+			return 0;
+	}
+}
+
+static int select_by(struct options *options, int option, const char *name, struct error *error)
+{
+	struct selection *selection = &options->selection;
+
+	if (options->command ||
+	    (options->selector && (option != 'p' || selection->scope != SCOPE_PIDS)))
+		return error_set(
+			error, -EINVAL,
+			"%s can't be given with %s. A capture is of one command, cgroup or unit, of pids, or of all",
+			name, options->command ? "a command" : options->selector);
+	options->selector = name;
+	selection->scope = option == 'p' ? SCOPE_PIDS : SCOPE_WIDE;
+	if (option == 'p')
+		return add_pids(&selection->pids, optarg, error);
+	if (option != OPTION_ALL && !*optarg)
+		return error_set(error, -EINVAL, "%s needs a value. See bpftrace-py --help", name);
+	selection->cgroup_path = option == OPTION_CGROUP ? optarg : NULL;
+	selection->unit = option == OPTION_UNIT ? optarg : NULL;
+	return 0;
+}
+
 static int apply(struct options *options, int option, const char *typed, struct error *error)
 {
 	switch (option) {
+	case 'p':
+		return select_by(options, option, "--pid", error);
+	case OPTION_CGROUP:
+		return select_by(options, option, "--cgroup", error);
+	case OPTION_UNIT:
+		return select_by(options, option, "--unit", error);
+	case OPTION_ALL:
+		return select_by(options, option, "--all", error);
+	case OPTION_NO_CHILDREN:
+		options->selection.no_children = true;
+		return 0;
 	case 'd':
 		if (parse_duration(optarg, &options->duration) < 0)
 			return error_set(
@@ -138,18 +211,40 @@ static int apply(struct options *options, int option, const char *typed, struct 
 	}
 }
 
-static int parse_doctor(struct options *options, char **words, struct error *error)
+static int parse_subcommand(struct options *options, enum action action, char **words,
+			    struct error *error)
 {
-	*options = (struct options){ .action = ACTION_DOCTOR };
+	const char *name = *words++;
+
+	*options = (struct options){ .action = action };
 	for (; *words; words++) {
 		if (!strcmp(*words, "--json"))
 			options->json = true;
 		else if (!strcmp(*words, "--help") || !strcmp(*words, "-h"))
 			options->action = ACTION_HELP;
 		else
-			return error_set(error, -EINVAL, "doctor takes only --json, not '%s'",
+			return error_set(error, -EINVAL, "%s takes only --json, not '%s'", name,
 					 *words);
 	}
+	return 0;
+}
+
+static int complete(struct options *options, struct error *error)
+{
+	if (!options->selector && (!options->command || !options->command[0]))
+		return error_set(
+			error, -EINVAL,
+			"no command to trace. Give one after --, as in: bpftrace-py -- python x.py%s",
+			options->command ? "" : ", or attach with --pid");
+	if (options->selection.scope != SCOPE_WIDE)
+		return 0;
+	if (options->selection.no_children)
+		return error_set(error, -EINVAL,
+				 "%s takes every process there, so leave out --no-children",
+				 options->selector);
+	/* Nothing is loaded into a process that nobody named. */
+	if (!options->probes_given)
+		options->probes = PROBES_NATIVE;
 	return 0;
 }
 
@@ -158,19 +253,22 @@ int options_parse(struct options *options, int argc, char **argv, struct error *
 	int own = 1;
 
 	if (argc > 1 && !strcmp(argv[1], "doctor"))
-		return parse_doctor(options, argv + 2, error);
+		return parse_subcommand(options, ACTION_DOCTOR, argv + 1, error);
+	if (argc > 1 && !strcmp(argv[1], "list"))
+		return parse_subcommand(options, ACTION_LIST, argv + 1, error);
 	while (own < argc && strcmp(argv[own], "--") != 0)
 		own++;
 	*options = (struct options){ .arguments = argv + 1,
+				     .own_arguments = MIN(own + 1, argc - 1),
 				     .command = own < argc ? argv + own + 1 : NULL };
 	filter_init(&options->filter);
 
 	for (;;) {
 		const char *typed = argv[optind];
-		int option = getopt_long(own, argv, "+:d:f:o:qvhV", long_options, NULL);
+		int option = getopt_long(own, argv, "+:d:f:o:p:qvhV", long_options, NULL);
 		int result = option < 0 ? 0 : apply(options, option, typed, error);
 
-		if (result < 0 || options->action != ACTION_LAUNCH)
+		if (result < 0 || options->action != ACTION_CAPTURE)
 			return result;
 		if (option < 0)
 			break;
@@ -180,9 +278,5 @@ int options_parse(struct options *options, int argc, char **argv, struct error *
 			error, -EINVAL,
 			"unexpected '%s'. The command goes after --, as in: bpftrace-py -- python x.py",
 			argv[optind]);
-	if (!options->command || !options->command[0])
-		return error_set(
-			error, -EINVAL,
-			"no command to trace. Give one after --, as in: bpftrace-py -- python x.py");
-	return 0;
+	return complete(options, error);
 }

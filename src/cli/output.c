@@ -19,8 +19,10 @@ static int create(struct output *output)
 
 static int explain(const char *path, int code, const char *option, struct error *error)
 {
-	return error_set(error, code, "can't write %s: %s. Choose another file with %s", path,
-			 strerror(-code), option);
+	error_write(error, "can't write %s: %s. Choose another file with %s", path, strerror(-code),
+		    option);
+	error->denied = code == -EACCES;
+	return code;
 }
 
 int output_open(struct output *output, const char *path, const char *option, struct error *error)

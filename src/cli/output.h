@@ -1,4 +1,4 @@
-/* The files that a launch writes. They are opened first, so that a bad path stops it early. */
+/* The files that a capture writes. They are opened first, so that a bad path stops it early. */
 #pragma once
 
 #include <limits.h>

@@ -12,6 +12,7 @@
 #include "base/cleanup.h"
 #include "base/system.h"
 #include "cli/units.h"
+#include "target/procfs.h"
 
 #define SAVE_CURSOR "\0337"
 #define RESTORE_CURSOR "\0338"
@@ -32,16 +33,10 @@ struct progress progress_new(pid_t client, bool wanted)
 /* We are in another session, so the terminal won't tell us. */
 static bool in_foreground(pid_t pid)
 {
-	char stat[1024],
-		*at = proc_read(pid, "stat", stat, sizeof(stat)) > 0 ? strrchr(stat, ')') : NULL;
-	long fields[5]; /* ppid, pgrp, session, tty_nr, tpgid */
+	struct process_stat stat;
 
-	if (!at || strlen(at) < 4)
-		return false;
-	at += strlen(") S");
-	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
-		fields[i] = strtol(at, &at, 10);
-	return fields[4] < 0 || fields[4] == fields[1];
+	return procfs_stat(pid, &stat) >= 0 &&
+	       (stat.foreground_group < 0 || stat.foreground_group == stat.group);
 }
 
 void progress_hide(struct progress *progress)
@@ -52,9 +47,8 @@ void progress_hide(struct progress *progress)
 	progress->rows = 0;
 }
 
-void progress_update(void *context, const struct outcome *outcome)
+void progress_update(struct progress *progress, const struct outcome *outcome)
 {
-	struct progress *progress = context;
 	struct winsize size = { 0 };
 	struct termios modes;
 	char line[256];

@@ -12,5 +12,5 @@ struct progress {
 };
 
 struct progress progress_new(pid_t client, bool wanted);
-void progress_update(void *progress, const struct outcome *outcome);
+void progress_update(struct progress *progress, const struct outcome *outcome);
 void progress_hide(struct progress *progress);

@@ -31,39 +31,63 @@ static struct sink *open_sink(int fd)
 	return perfetto_writer_new(fd, &header);
 }
 
+struct feedback {
+	const struct options *options;
+	struct progress progress;
+};
+
+static void on_ready(void *context, const struct outcome *outcome)
+{
+	summary_print_ready(((struct feedback *)context)->options, outcome);
+}
+
+static void on_progress(void *context, const struct outcome *outcome)
+{
+	progress_update(&((struct feedback *)context)->progress, outcome);
+}
+
 static enum recorder_reply record(const struct options *options,
 				  const struct recorder_request *request, const int *fds,
 				  int socket, pid_t client)
 {
-	struct progress progress = progress_new(client, !options->quiet);
+	struct feedback feedback = { options, progress_new(client, !options->quiet) };
+	struct selection selection = options->selection;
 	struct capture_options capture = {
 		.filter = &options->filter.filter,
 		.probes = options->probes,
 		.duration = options->duration,
 		.verbose = options->verbose,
-		.pid = request->command,
+		.selection = &selection,
+		.asked = request->began,
 		.gate = fds[REQUEST_GATE],
 		.stop = socket,
 		.sink = open_sink(fds[REQUEST_TRACE]),
-		.on_progress = progress_update,
-		.context = &progress,
+		.on_ready = on_ready,
+		.on_progress = on_progress,
+		.context = &feedback,
 	};
 	CLEANUP(outcome_clear) struct outcome outcome = { 0 };
 	struct error error;
+
+	if (options->command)
+		pids_add(&selection.pids, request->command);
+
 	int result = capture_run(&capture, &outcome, &error);
 
 	capture.sink->destroy(capture.sink);
-	progress_hide(&progress);
+	progress_hide(&feedback.progress);
 	if (result < 0)
 		say("%s", error.text);
 	else if (outcome.refused)
-		summary_print_refusal(&outcome.pythons[0]);
+		summary_print_refusal(options, &outcome);
 	if (outcome.started)
 		summary_print(options, request->output, &outcome);
-	if (outcome.started && fds[REQUEST_SUMMARY] >= 0)
+	if (outcome.started && options->summary)
 		summary_write_json(fds[REQUEST_SUMMARY], options->summary, request->output,
 				   &outcome);
-	return outcome.refused ? REPLY_REFUSED : REPLY_DONE;
+	if (result < 0 || outcome.refused)
+		return REPLY_REFUSED;
+	return outcome.write_error || outcome.keeper_died ? REPLY_CUT_SHORT : REPLY_DONE;
 }
 
 void recorder_main(const struct options *options, int socket, pid_t client)
@@ -74,7 +98,7 @@ void recorder_main(const struct options *options, int socket, pid_t client)
 	detach(socket);
 	if (receive_with_fds(socket, &request, sizeof(request), fds, REQUEST_FDS) !=
 		    sizeof(request) ||
-	    proc_status(request.command, "PPid", 10) != (u64)client)
+	    (options->command && proc_status(request.command, "PPid", 10) != (u64)client))
 		_exit(EXIT_FAILURE);
 	request.output[sizeof(request.output) - 1] = '\0';
 	dup2(fds[REQUEST_STDERR], STDERR_FILENO);

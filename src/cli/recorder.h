@@ -1,6 +1,7 @@
 /*
- * The recorder: the privileged process behind a launch. It is handed open files and a waiting
- * command over a socket, records until that socket is shut, and prints the summary.
+ * The recorder: the privileged process behind a capture. It is handed open files and any waiting
+ * command over a socket, records until that socket is shut or there is no more, and prints the
+ * summary.
  */
 #pragma once
 
@@ -10,14 +11,15 @@
 
 struct recorder_request {
 	pid_t command;
+	u64 began;
 	char output[PATH_MAX];
 };
 
-/* The descriptors that come with the request. The last is optional. */
+/* The descriptors that come with the request. A copy of the trace's stands for one not needed. */
 enum {
 	REQUEST_STDERR,
-	REQUEST_GATE,
 	REQUEST_TRACE,
+	REQUEST_GATE,
 	REQUEST_SUMMARY,
 	REQUEST_FDS
 };
@@ -26,7 +28,9 @@ enum {
 enum recorder_reply {
 	REPLY_NONE, /* it died */
 	REPLY_DONE,
-	REPLY_REFUSED, /* it ended the command before that ran, and has said why */
+	/* It has said why. */
+	REPLY_REFUSED, /* it recorded nothing, and ended any command before that ran */
+	REPLY_CUT_SHORT,
 };
 
 /* Takes over the calling process. `client` must be the command's parent. */

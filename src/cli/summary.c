@@ -7,6 +7,7 @@
 #include "cli/units.h"
 #include "trace/balance.h"
 
+#define MOST_PIDS 32
 #define MOST_LINES 5 /* of one kind, without -v */
 /* The least that we have seen a hit cost, so that the advice is never given in vain. */
 #define NATIVE_HIT_NS 500
@@ -41,19 +42,55 @@ static char *describe(const struct python_process *python)
 	return must_format("%s%s (%s)", numbered ? "Python " : "", python->version, executable);
 }
 
-void summary_print_refusal(const struct python_process *python)
+void summary_print_refusal(const struct options *options, const struct outcome *outcome)
 {
-	AUTO_FREE char *what = describe(python);
+	if (!outcome->python_count)
+		say("nothing to trace: it exited, or replaced its program, as we attached");
+	for (size_t i = 0; i < outcome->python_count; i++) {
+		const struct python_process *python = &outcome->pythons[i];
+		AUTO_FREE char *what = describe(python);
 
-	say("can't trace %s: %s", what, python->reason);
+		if (options->command)
+			say("can't trace %s: %s", what, python->reason);
+		else if (pids_have(&options->selection.pids, (pid_t)python->pid))
+			say("can't trace pid %u, %s: %s", python->pid, what, python->reason);
+	}
 }
 
-static void print_group(const struct python_process *python, size_t count, bool quiet)
+void summary_print_ready(const struct options *options, const struct outcome *outcome)
+{
+	size_t traced = outcome_traced(outcome), skipped = outcome->python_count - traced;
+	AUTO_FREE char *others = must_format(", skipping %zu", skipped);
+	AUTO_FREE char *end = must_format(" for %s", units_duration(options->duration).text);
+
+	if (!options->quiet)
+		say("recording %s%s%s%s; Ctrl-C ends it",
+		    units_count(traced, "Python", "Pythons").text,
+		    options->selection.scope == SCOPE_WIDE ? " and any that start" : "",
+		    options->duration ? end : "", skipped ? others : "");
+}
+
+/* Those with a reason are named, so that the user can look into them. */
+static char *name_group(const struct python_process *python, const struct pids *pids)
+{
+	char list[MOST_PIDS * 12] = "", *end = list;
+
+	if (pids->count == 1)
+		return must_format("pid %u", python->pid);
+	for (size_t i = 0; i < MIN(pids->count, MOST_PIDS); i++)
+		end += sprintf(end, " %d", pids->entries[i]);
+
+	struct amount all = units_count(pids->count, "process", "processes");
+
+	return python->reason ? must_format("%s (pids%s%s)", all.text, list,
+					    pids->count > MOST_PIDS ? "; -v lists all" : "") :
+				must_copy(all.text);
+}
+
+static void print_group(const struct python_process *python, const struct pids *pids, bool quiet)
 {
 	AUTO_FREE char *what = describe(python);
-	AUTO_FREE char *who = count == 1 ?
-				      must_format("pid %u", python->pid) :
-				      must_copy(units_count(count, "process", "processes").text);
+	AUTO_FREE char *who = name_group(python, pids);
 
 	if (python->reason)
 		say("warning: %s, %s, %s: %s", who, what,
@@ -68,17 +105,18 @@ static void print_pythons(const struct options *options, const struct outcome *o
 	AUTO_FREE bool *counted = must_allocate(outcome->python_count + 1);
 
 	for (size_t i = 0; i < outcome->python_count; i++) {
-		size_t count = 1;
+		CLEANUP(pids_clear) struct pids pids = { 0 };
 
 		if (counted[i])
 			continue;
+		pids_add(&pids, (pid_t)outcome->pythons[i].pid);
 		for (size_t j = i + 1; j < outcome->python_count && !options->verbose; j++) {
 			if (alike(&outcome->pythons[i], &outcome->pythons[j])) {
 				counted[j] = true;
-				count++;
+				pids_add(&pids, (pid_t)outcome->pythons[j].pid);
 			}
 		}
-		print_group(&outcome->pythons[i], count, options->quiet);
+		print_group(&outcome->pythons[i], &pids, options->quiet);
 	}
 }
 
@@ -105,20 +143,22 @@ static void print_losses(const struct outcome *outcome)
 
 static void explain_empty(const struct options *options, const struct outcome *outcome)
 {
-	bool traced = false;
+	bool traced = outcome_traced(outcome);
 
-	for (size_t i = 0; i < outcome->python_count; i++)
-		traced |= outcome->pythons[i].source != SOURCE_NONE;
-	if (outcome->timed_out)
+	if (!options->command && !outcome->python_count)
+		say("warning: the trace is empty: no Python was there. bpftrace-py list shows where they are");
+	else if (options->command && outcome->timed_out)
 		say("warning: the trace is empty: --duration ended before a call was recorded. Give it longer");
 	else if (!outcome->python_count)
-		say("warning: the trace is empty: the command started no Python. One that loads libpython later, or that another service runs for it, isn't seen; launch that Python directly");
+		say("warning: the trace is empty: the command started no Python. One that another service runs for it isn't seen; attach to that with --pid");
 	else if (!traced)
 		say("warning: the trace is empty: no Python could be traced, for the reason above");
 	else if (options->filtered)
 		say("warning: the trace is empty: no call passed the filter. Run without it to see the names that calls have");
 	else
-		say("warning: the trace is empty: Python exited before it ran any code");
+		say("warning: the trace is empty: %s",
+		    options->command ? "Python exited before it ran any code" :
+				       "no Python code ran");
 }
 
 static void warn_of_plain_names(const struct outcome *outcome)

@@ -6,8 +6,10 @@
 
 void summary_print(const struct options *options, const char *trace, const struct outcome *outcome);
 
-/* For a command that was ended before it ran. */
-void summary_print_refusal(const struct python_process *python);
+/* For an attach, once every call is being recorded. */
+void summary_print_ready(const struct options *options, const struct outcome *outcome);
+
+void summary_print_refusal(const struct options *options, const struct outcome *outcome);
 
 /* `path` is the name of `fd`, for a message if writing fails. */
 void summary_write_json(int fd, const char *path, const char *trace, const struct outcome *outcome);

@@ -18,7 +18,39 @@ size_t arch_landing_pad_size(const u8 code[4]);
 extern const u8 arch_sigreturn_code[];
 extern const size_t arch_sigreturn_size;
 
-#define ARCH_FRAME_BYTES 8192
+extern const u32 arch_audit_id;
+extern const u32 arch_pthread_tids[2]; /* as in struct layout */
+
+#define ARCH_GETTER_BYTES 16
+
+/* The offset at which a function's first instruction reads its first argument, or 0. */
+u32 arch_getter_offset(const u8 code[ARCH_GETTER_BYTES]);
+
+/* The system call that a thread was in when we interrupted it. */
+struct interrupted_call {
+	enum {
+		CALL_NONE,
+		CALL_RESTARTS,
+		CALL_CONTINUES, /* through restart_syscall(), which knows the time left */
+		CALL_FAILED,	/* with EINTR */
+	} fate;
+	long number;
+	u64 arguments[6];
+	u64 return_address;
+};
+
+/*
+ * For a thread at the stop of PTRACE_INTERRUPT. On entry `call` is what /proc showed a moment
+ * before, which may be all that is left of the first argument.
+ */
+void arch_read_call(pid_t tid, const struct user_regs_struct *regs, struct interrupted_call *call);
+
+/* Makes `regs` those of a thread that is about to make the call. */
+void arch_rewind(struct user_regs_struct *regs, const struct interrupted_call *call);
+
+#define ARCH_FRAME_BYTES 12288
+/* Invalid, which makes rt_sigreturn leave the thread's alternate stack as it is. */
+#define ARCH_KEEP_SIGNAL_STACK 0x7f
 
 /* A signal frame, and where in the tracee it belongs. */
 struct signal_frame {
@@ -28,12 +60,23 @@ struct signal_frame {
 	_Alignas(64) u8 bytes[ARCH_FRAME_BYTES];
 };
 
-/* Builds a frame, below the stack in use, from which rt_sigreturn resumes a stopped tracee. */
-int arch_build_frame(pid_t pid, const struct user_regs_struct *regs, u64 signal_mask,
+/*
+ * Builds a frame, below the stack in use, from which rt_sigreturn resumes a stopped tracee with
+ * `regs`. `sigreturn` is the address of that call.
+ */
+int arch_build_frame(pid_t pid, const struct user_regs_struct *regs, u64 signal_mask, u64 sigreturn,
 		     struct signal_frame *frame);
 
 void arch_set_place(struct user_regs_struct *regs, u64 ip, u64 stack_pointer);
+void arch_set_arguments(struct user_regs_struct *regs, const u64 arguments[6]);
+
+/* With `regs` at the frame's place: calls a function, which returns to there. */
+void arch_call_function(struct user_regs_struct *regs, u64 function, u64 first, u64 second);
 
 /* At a system call's entry: makes it another, which returns to the place in `regs`. */
 int arch_replace_call(pid_t pid, struct user_regs_struct *regs, long number,
 		      const u64 arguments[6]);
+
+/* At the entry of rt_sigreturn, with the call's arguments set: makes the call instead. */
+int arch_resume_call(pid_t pid, struct user_regs_struct *rewound,
+		     const struct interrupted_call *call);

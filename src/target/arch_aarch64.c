@@ -1,6 +1,8 @@
 #include "target/arch.h"
 
 #include <elf.h>
+#include <errno.h>
+#include <linux/audit.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +14,19 @@
 
 const u8 arch_sigreturn_code[] = { 0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4 };
 const size_t arch_sigreturn_size = sizeof(arch_sigreturn_code);
+
+const u32 arch_audit_id = AUDIT_ARCH_AARCH64;
+const u32 arch_pthread_tids[2] = { 32, 208 };
+
+#define SVC 0xd4000001
+#define LINK_REGISTER 30
+#define BRANCH_TYPE 0xc00 /* in pstate: the last instruction was an indirect branch */
+
+/* The start of what ptrace gives for NT_ARM_SVE. The registers follow as in a signal frame. */
+struct sve_header {
+	u32 size, max_size;
+	u16 length, max_length, is_live, reserved;
+};
 
 /* struct pt_regs begins as struct user_regs_struct does. */
 int arch_register_offset(const char *name, size_t size)
@@ -48,7 +63,74 @@ size_t arch_landing_pad_size(const u8 code[4])
 		       0;
 }
 
-int arch_build_frame(pid_t pid, const struct user_regs_struct *regs, u64 signal_mask,
+u32 arch_getter_offset(const u8 code[ARCH_GETTER_BYTES])
+{
+	for (size_t at = 0; at < ARCH_GETTER_BYTES; at += sizeof(u32)) {
+		u32 instruction;
+
+		memcpy(&instruction, code + at, sizeof(instruction));
+		if ((instruction & 0xffc003e0) == 0xf9400000) /* ldr from [x0, #OFFSET] */
+			return (instruction >> 10 & 0xfff) * sizeof(u64);
+		/* Only an adrp to another register, or a landing pad, may come first. */
+		if (((instruction & 0x9f000000) != 0x90000000 || !(instruction & 31)) &&
+		    !arch_landing_pad_size(code + at))
+			break;
+	}
+	return 0;
+}
+
+static bool is_system_call(pid_t tid, u64 address)
+{
+	return (u32)ptrace(PTRACE_PEEKTEXT, tid, address, 0) == SVC;
+}
+
+/*
+ * The kernel has rewound a call that it means to restart, and hides whether it knows the time left.
+ * So a relative sleep starts again.
+ */
+void arch_read_call(pid_t tid, const struct user_regs_struct *regs, struct interrupted_call *call)
+{
+	struct interrupted_call before = *call;
+
+	*call = (struct interrupted_call){ CALL_NONE, (long)regs->regs[8], { 0 }, regs->pc };
+	memcpy(call->arguments, regs->regs, sizeof(call->arguments));
+	if (is_system_call(tid, regs->pc)) {
+		call->fate = CALL_RESTARTS;
+		call->return_address += sizeof(u32);
+	} else if ((long)regs->regs[0] == -EINTR && before.return_address == regs->pc &&
+		   before.number == call->number) {
+		call->fate = CALL_FAILED;
+		call->arguments[0] = before.arguments[0];
+	}
+}
+
+void arch_rewind(struct user_regs_struct *regs, const struct interrupted_call *call)
+{
+	regs->pc = call->return_address - sizeof(u32);
+	arch_set_arguments(regs, call->arguments);
+}
+
+/* Our system calls would clear the upper parts of these registers. */
+static int save_sve(pid_t pid, u8 *out, size_t room)
+{
+	struct iovec request = { out, room / 16 * 16 };
+	struct sve_header header = { 0 };
+
+	if (ptrace(PTRACE_GETREGSET, pid, NT_ARM_SVE, &request) >= 0)
+		memcpy(&header, out, sizeof(header));
+
+	size_t size =
+		header.is_live & 1 ? (SVE_SIG_CONTEXT_SIZE(header.length / 16) + 15) / 16 * 16 : 0;
+	struct sve_context context = { .head = { SVE_MAGIC, size }, .vl = header.length };
+
+	if (size + sizeof(struct _aarch64_ctx) > room)
+		return -EAGAIN;
+	memcpy(out, &context, sizeof(context));
+	memset(out + size, 0, room - size);
+	return 0;
+}
+
+int arch_build_frame(pid_t pid, const struct user_regs_struct *regs, u64 signal_mask, u64 sigreturn,
 		     struct signal_frame *frame)
 {
 	struct contents {
@@ -60,7 +142,6 @@ int arch_build_frame(pid_t pid, const struct user_regs_struct *regs, u64 signal_
 	struct user_fpsimd_struct now;
 	struct iovec request = { &now, sizeof(now) };
 
-	/* A system call keeps nothing of the SVE registers beyond these. */
 	if (ptrace(PTRACE_GETREGSET, pid, NT_PRFPREG, &request) < 0)
 		return error_errno();
 	vectors->head = (struct _aarch64_ctx){ FPSIMD_MAGIC, sizeof(*vectors) };
@@ -70,30 +151,63 @@ int arch_build_frame(pid_t pid, const struct user_regs_struct *regs, u64 signal_
 
 	frame->size = sizeof(*out);
 	frame->stack_pointer = frame->address = (regs->sp - sizeof(*out)) & ~15ULL;
-	out->context.uc_stack.ss_flags = SS_DISABLE;
+	out->context.uc_stack.ss_flags = ARCH_KEEP_SIGNAL_STACK;
 	memcpy(&out->context.uc_sigmask, &signal_mask, sizeof(signal_mask));
 	memcpy(saved->regs, regs->regs, sizeof(saved->regs));
 	saved->sp = regs->sp;
 	saved->pc = regs->pc;
 	saved->pstate = regs->pstate;
-	return 0;
+	return save_sve(pid, (u8 *)(vectors + 1), sizeof(saved->__reserved) - sizeof(*vectors));
 }
 
 void arch_set_place(struct user_regs_struct *regs, u64 ip, u64 stack_pointer)
 {
 	regs->pc = ip;
 	regs->sp = stack_pointer;
+	regs->pstate &= ~BRANCH_TYPE;
+}
+
+void arch_set_arguments(struct user_regs_struct *regs, const u64 arguments[6])
+{
+	memcpy(regs->regs, arguments, 6 * sizeof(u64));
+}
+
+void arch_call_function(struct user_regs_struct *regs, u64 function, u64 first, u64 second)
+{
+	regs->regs[LINK_REGISTER] = regs->pc;
+	regs->pc = function;
+	regs->regs[0] = first;
+	regs->regs[1] = second;
+}
+
+static int set_registers(pid_t pid, int kind, void *values, size_t size)
+{
+	return ptrace(PTRACE_SETREGSET, pid, kind, &(struct iovec){ values, size }) < 0 ?
+		       error_errno() :
+		       0;
 }
 
 /* Should we die between the two writes, rt_sigreturn still finds its frame. */
 int arch_replace_call(pid_t pid, struct user_regs_struct *regs, long number, const u64 arguments[6])
 {
-	int call = (int)number;
-	struct iovec registers = { regs, sizeof(*regs) }, system_call = { &call, sizeof(call) };
+	struct user_regs_struct changed = *regs;
 
-	memcpy(regs->regs, arguments, 6 * sizeof(u64));
-	if (ptrace(PTRACE_SETREGSET, pid, NT_PRSTATUS, &registers) < 0 ||
-	    ptrace(PTRACE_SETREGSET, pid, NT_ARM_SYSTEM_CALL, &system_call) < 0)
-		return error_errno();
-	return 0;
+	arch_set_arguments(&changed, arguments);
+
+	int result = set_registers(pid, NT_PRSTATUS, &changed, sizeof(changed));
+
+	return result < 0 ?
+		       result :
+		       set_registers(pid, NT_ARM_SYSTEM_CALL, &(int){ (int)number }, sizeof(int));
+}
+
+/* The number goes first: rt_sigreturn on the thread's own stack pointer would be fatal. */
+int arch_resume_call(pid_t pid, struct user_regs_struct *rewound,
+		     const struct interrupted_call *call)
+{
+	int result =
+		set_registers(pid, NT_ARM_SYSTEM_CALL, &(int){ (int)call->number }, sizeof(int));
+
+	rewound->pc = call->return_address;
+	return result < 0 ? result : set_registers(pid, NT_PRSTATUS, rewound, sizeof(*rewound));
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 
 #include "base/system.h"
 
@@ -19,10 +20,22 @@ __asm__(".pushsection .rodata\n"
 	"bridge_bytes_end:\n"
 	".popsection");
 
-/* Sealed, because every traced process maps this one file and none may change another's code. */
-static int create_memfd(void)
+/* A copy that stays in a process is of use only to a tracer with the same one. */
+static void name_build(char *name, size_t size)
 {
-	const char *name = "bpftrace-py-bridge";
+	u64 hash = 1, word;
+
+	for (u64 at = (u64)bridge_bytes; at + sizeof(word) <= (u64)bridge_bytes_end;
+	     at += sizeof(word)) {
+		memcpy(&word, (const void *)at, sizeof(word));
+		hash = hash_mix(hash, word);
+	}
+	snprintf(name, size, "bpftrace-py-bridge-%016llx", hash);
+}
+
+/* Sealed, because every traced process maps this one file and none may change another's code. */
+static int create_memfd(const char *name)
+{
 	AUTO_CLOSE int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | MFD_EXEC);
 
 	if (fd < 0 && errno == EINVAL) /* before Linux 6.3 */
@@ -43,8 +56,14 @@ static int read_landmarks(struct bridge_image *image)
 	image->start = elf_file_symbol(file, "bridge_start");
 	image->setup = elf_file_symbol(file, "bridge_exported_setup");
 	image->data = elf_file_symbol(file, "bridge_data");
-	image->end = elf_file_symbol(file, "bridge_end");
-	return image->start && image->setup && image->data && image->end ? 0 : -ENOEXEC;
+	image->trigger = elf_file_symbol(file, "bridge_exported_trigger");
+	image->set_trigger = elf_file_symbol(file, "bridge_set_trigger");
+	image->ports = elf_file_symbol(file, "bridge_ports");
+	return image->start && image->trigger && image->set_trigger && image->setup &&
+			       image->data &&
+			       image->probe.semaphore_offset == image->ports + BRIDGE_PAGE ?
+		       0 :
+		       -ENOEXEC;
 }
 
 /* For every process: only those that we hand the memfd to, and their forks, can map it. */
@@ -69,7 +88,10 @@ static int open_event(int memfd, const struct probe *probe)
 
 int bridge_image_create(struct bridge_image *image, struct error *error)
 {
-	image->fd = create_memfd();
+	image->capture = now_ns();
+	(void)!getrandom(&image->capture, sizeof(image->capture), GRND_NONBLOCK);
+	name_build(image->name, sizeof(image->name));
+	image->fd = create_memfd(image->name);
 	if (image->fd < 0)
 		return error_set(
 			error, image->fd,

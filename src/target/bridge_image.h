@@ -2,31 +2,26 @@
 #pragma once
 
 #include "base/error.h"
-#include "matcher.h"
-#include "target/objects.h"
-#include "target/tracee.h"
+#include "bridge.h"
 #include "target/uprobe.h"
+#include "target/usdt.h"
 
 #define BRIDGE_SITE 0
 
 struct bridge_image {
 	int fd, event, link;
-	u64 start, setup, data, end; /* offsets */
+	char name[48]; /* the memfd's, which differs for each build of the bridge */
+	u64 start, trigger, set_trigger, setup, data, ports; /* offsets */
 	struct probe probe;
+	u64 capture; /* random */
+
+	/* The caller sets these. */
 	const struct filter *filter;
-	bool cycle_counter;
+	bool cycle_counter, follow_forks;
 };
 
-/* Leaves `filter` and `cycle_counter` to the caller. */
 int bridge_image_create(struct bridge_image *image, struct error *error);
 
 /* Puts BPF on its probe. */
 int bridge_image_arm(struct bridge_image *image, const struct bpf_handles *bpf,
 		     struct error *error);
-
-/*
- * Maps the bridge into a process whose libraries are loaded and whose interpreter hasn't started.
- */
-int bridge_load(const struct bridge_image *image, struct tracee *tracee,
-		const struct mappings *mappings, const struct program *program,
-		struct error *error);

@@ -21,9 +21,11 @@ static int explain(const char *name, int code, bool exists, struct error *error)
 			getenv("SUDO_UID") ?
 				"it isn't on sudo's PATH. Give its full path, or leave sudo out: bpftrace-py asks for it itself" :
 				"it isn't on the PATH. Check the name, or give its full path");
-	return error_set(error, EXIT_CANNOT_RUN, "can't run %s: %s. %s", name, strerror(code),
-			 code == EACCES ? "Make it executable, or put its interpreter before it" :
-					  "Check the file");
+	error_write(error, "can't run %s: %s. %s", name, strerror(code),
+		    code == EACCES ? "Make it executable, or put its interpreter before it" :
+				     "Check the file");
+	error->denied = code == EACCES;
+	return EXIT_CANNOT_RUN;
 }
 
 static int check_file(const char *path)

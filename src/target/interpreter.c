@@ -104,9 +104,7 @@ static const char *find_native_probes(struct elf_file *file, struct interpreter 
 	if (!add_probes(file, python, "function__entry", SITE_ENTRY) ||
 	    !add_probes(file, python, "function__return", SITE_RETURN))
 		return "its function probes are missing, or their notes can't be read";
-	if (!python->runtime ||
-	    (minor >= 15 && (offsets_read_published(file, python->runtime, &python->layout) < 0 ||
-			     !add_eval_probe(file, python))))
+	if (!python->layout.runtime_interpreters || (minor >= 15 && !add_eval_probe(file, python)))
 		return "its probes need its frames, whose layout is unknown";
 	return NULL;
 }
@@ -131,8 +129,8 @@ bool interpreter_inspect(struct elf_file *file, struct interpreter *python)
 	python->supported = minor >= OLDEST_MINOR && minor <= NEWEST_MINOR;
 	if (!python->supported)
 		return true;
-	offsets_for_version(minor, elf_file_symbol(file, "_Py_DecRefShared"), &python->layout);
 	python->runtime = elf_file_symbol(file, "_PyRuntime");
+	offsets_find(file, minor, python->runtime, &python->layout);
 	python->no_native = find_native_probes(file, python);
 	return true;
 }

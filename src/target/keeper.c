@@ -15,16 +15,16 @@
 #include "base/system.h"
 #include "target/listeners.h"
 
-static void end_holding(const struct bpf_handles *bpf)
+static void end_holding(const struct bpf_handles *bpf, bool may_stop)
 {
 	u32 pid;
 
 	__atomic_store_n(&bpf->shared->holding, false, __ATOMIC_SEQ_CST);
-	while (bpf_map_get_next_key(bpf->held, NULL, &pid) >= 0)
+	while (may_stop && bpf_map_get_next_key(bpf->held, NULL, &pid) >= 0)
 		listeners_release(bpf, pid);
 }
 
-static int service_start(struct admitter *admitter, struct error *error)
+static int service_start(struct admitter *admitter, struct scout **scout, struct error *error)
 {
 	LIBBPF_OPTS(bpf_test_run_opts, run);
 
@@ -32,8 +32,9 @@ static int service_start(struct admitter *admitter, struct error *error)
 	    (bridge_image_create(&admitter->bridge, error) < 0 ||
 	     bridge_image_arm(&admitter->bridge, admitter->bpf, error) < 0))
 		return -EIO;
-	if (bpf_prog_test_run_opts(admitter->bpf->meet_keeper, &run) < 0 ||
-	    listeners_start(admitter) < 0)
+	*scout = scout_start(admitter);
+	if (!*scout || bpf_prog_test_run_opts(admitter->bpf->meet_keeper, &run) < 0 ||
+	    listeners_start(admitter, *scout) < 0)
 		return error_set(
 			error, -ENOMEM,
 			"can't start a thread: out of memory or over the limit on tasks. Free some and try again");
@@ -45,22 +46,29 @@ static _Noreturn void keep(int socket, const struct bpf_handles *bpf,
 {
 	const int needed[] = { socket,
 			       bpf->processes,
+			       bpf->threads,
 			       bpf->held,
 			       bpf->other_programs,
 			       bpf->sites,
 			       bpf->summonses,
 			       bpf->on_native_probe,
 			       bpf->on_bridge_probe,
-			       bpf->post_admission,
+			       bpf->on_timer_cancel,
+			       bpf->post_record,
 			       bpf->meet_keeper };
 	struct admitter admitter = {
 		.bpf = bpf,
+		.selection = options->selection,
 		.probes = options->probes,
+		.timer_watch = -1,
 		.objects.lock = PTHREAD_MUTEX_INITIALIZER,
-		.native = native_new(bpf),
-		.bridge = { .filter = options->filter, .cycle_counter = options->cycle_counter },
+		.native = native_new(bpf, !options->selection->no_children),
+		.bridge = { .filter = options->filter,
+			    .cycle_counter = options->cycle_counter,
+			    .follow_forks = !options->selection->no_children },
 	};
 	struct error error = { "" };
+	struct scout *scout = NULL;
 	sigset_t all;
 	char byte;
 
@@ -71,15 +79,16 @@ static _Noreturn void keep(int socket, const struct bpf_handles *bpf,
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	setsid();
-	rename_process("bpy-keeper");
+	rename_process(KEEPER_NAME);
 	close_others(STDERR_FILENO + 1, needed, ARRAY_SIZE(needed));
 	silence_fd(STDERR_FILENO);
 
-	int result = service_start(&admitter, &error);
+	int result = service_start(&admitter, &scout, &error);
 
 	if (send(socket, &error, sizeof(error), MSG_NOSIGNAL) > 0 && result >= 0)
 		(void)!TEMP_FAILURE_RETRY(read(socket, &byte, 1));
-	end_holding(bpf);
+	end_holding(bpf, options->selection->scope == SCOPE_LAUNCH);
+	scout_stop(scout);
 	native_stop(admitter.native);
 	_exit(0);
 }
@@ -89,7 +98,10 @@ int keeper_start(struct keeper *keeper, const struct bpf_handles *bpf,
 {
 	int pair[2];
 
-	*keeper = (struct keeper){ .bpf = bpf, .pid = -1, .socket = -1 };
+	*keeper = (struct keeper){ .bpf = bpf,
+				   .may_stop = options->selection->scope == SCOPE_LAUNCH,
+				   .pid = -1,
+				   .socket = -1 };
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0) {
 		keeper->pid = fork();
 		if (!keeper->pid)
@@ -123,7 +135,7 @@ void keeper_stop(struct keeper *keeper)
 	if (keeper->pid <= 0)
 		return;
 	kill(keeper->pid, SIGCONT);
-	end_holding(keeper->bpf);
+	end_holding(keeper->bpf, keeper->may_stop);
 	TEMP_FAILURE_RETRY(waitpid(keeper->pid, NULL, 0));
 	keeper->pid = -1;
 }

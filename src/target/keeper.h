@@ -1,9 +1,10 @@
 /* The keeper: the process that sees to each exec that BPF holds. */
 #pragma once
 
-#include "target/admit.h"
+#include "target/admitter.h"
 
 struct keeper_options {
+	const struct selection *selection;
 	enum probes probes;
 	const struct filter *filter;
 	bool cycle_counter;
@@ -11,6 +12,7 @@ struct keeper_options {
 
 struct keeper {
 	const struct bpf_handles *bpf;
+	bool may_stop; /* BPF may send SIGSTOP to hold a process */
 	pid_t pid;
 	int socket; /* readable once the keeper has died */
 };

@@ -27,6 +27,7 @@
 
 struct listeners {
 	struct admitter *admitter;
+	struct scout *scout;
 	cpu_set_t cpus;
 	pthread_mutex_t lock;
 	struct ring_buffer *summonses;
@@ -85,6 +86,8 @@ static struct summons next_exec(struct post *post)
 		else if (got && summons.type == SUMMONS_EXIT)
 			native_exited(all->admitter->native, (pid_t)summons.pid);
 		pthread_mutex_unlock(&all->lock);
+		if (got && summons.type == SUMMONS_LOOK)
+			scout_look(all->scout, (pid_t)summons.pid);
 		if (got && (summons.type == SUMMONS_HELD || summons.type == SUMMONS_UNHELD))
 			return summons;
 	}
@@ -114,8 +117,34 @@ static void see_to(struct listeners *all, const struct summons *summons, struct 
 	/* Any SIGSTOP of ours is spent, so from here the kernel would release it for us. */
 	bpf_map_delete_elem(all->admitter->bpf->held, &summons->pid);
 	set_urgent(false, &all->cpus);
-	admit(all->admitter, summons, tracee);
+
+	bool seen_to = tracee->in_time && admit(all->admitter, summons, tracee);
+
 	tracee_release(tracee);
+	if (!seen_to)
+		scout_look(all->scout, tracee->pid);
+}
+
+/* Only a launch has BPF stop a process. Otherwise one that has stopped waiting is running. */
+static bool seize(const struct admitter *admitter, const struct summons *summons,
+		  struct tracee *tracee)
+{
+	u32 value;
+
+	return summons->type == SUMMONS_HELD &&
+	       (admitter->selection->scope == SCOPE_LAUNCH ||
+		bpf_map_lookup_elem(admitter->bpf->held, &summons->pid, &value) >= 0) &&
+	       tracee_seize(tracee, (pid_t)summons->pid) >= 0;
+}
+
+static void miss(struct listeners *all, const struct summons *summons)
+{
+	if (all->admitter->selection->scope != SCOPE_LAUNCH) {
+		scout_look(all->scout, (pid_t)summons->pid);
+		return;
+	}
+	admit_missed(all->admitter, summons);
+	listeners_release(all->admitter->bpf, summons->pid);
 }
 
 static void *listen_at(void *context)
@@ -127,10 +156,8 @@ static void *listen_at(void *context)
 		struct summons summons = next_exec(post);
 		struct tracee tracee;
 
-		if (summons.type == SUMMONS_UNHELD ||
-		    tracee_seize(&tracee, (pid_t)summons.pid) < 0) {
-			admit_missed(admitter, &summons);
-			listeners_release(admitter->bpf, summons.pid);
+		if (!seize(admitter, &summons, &tracee)) {
+			miss(post->all, &summons);
 			continue;
 		}
 
@@ -154,11 +181,13 @@ static bool open_post(struct listeners *all, struct post *post, int cpu)
 	       start_listener(post);
 }
 
-int listeners_start(struct admitter *admitter)
+int listeners_start(struct admitter *admitter, struct scout *scout)
 {
 	struct listeners *all = must_allocate(sizeof(*all));
 
-	*all = (struct listeners){ .admitter = admitter, .lock = PTHREAD_MUTEX_INITIALIZER };
+	*all = (struct listeners){ .admitter = admitter,
+				   .scout = scout,
+				   .lock = PTHREAD_MUTEX_INITIALIZER };
 	/* This fails with more CPUs than a set holds. */
 	if (sched_getaffinity(0, sizeof(all->cpus), &all->cpus) < 0)
 		memset(&all->cpus, 0xff, sizeof(all->cpus));

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "target/admit.h"
+#include "target/scout.h"
 
 /* They run until the process exits. */
-int listeners_start(struct admitter *admitter);
+int listeners_start(struct admitter *admitter, struct scout *scout);
 
 /* Continues a held process that we won't be seizing. */
 void listeners_release(const struct bpf_handles *bpf, u32 pid);

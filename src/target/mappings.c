@@ -27,15 +27,15 @@ static struct mapping parse_line(char *at)
 
 int mappings_read(pid_t pid, struct mappings *mappings)
 {
-	int fd = proc_open(pid, "maps", O_RDONLY);
-	AUTO_FCLOSE FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	AUTO_FCLOSE FILE *file = proc_stream(pid, "maps");
+	int failure = error_errno();
 	AUTO_FREE char *line = NULL;
 	size_t capacity = 0;
 
 	mappings_clear(mappings);
 	mappings->pid = pid;
 	if (!file)
-		return fd < 0 ? fd : -ENOMEM;
+		return failure;
 	while (getline(&line, &capacity, file) > 0) {
 		GROW(mappings->entries, mappings->capacity, mappings->count + 1);
 		mappings->entries[mappings->count++] = parse_line(line);

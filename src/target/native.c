@@ -17,11 +17,12 @@
 #include "base/memory.h"
 #include "target/arch.h"
 #include "target/bridge_image.h"
+#include "target/procfs.h"
 #include "target/tracefs.h"
 
 struct events {
-	size_t count;
-	int fds[2 * INTERPRETER_PROBES];
+	int *fds;
+	size_t count, capacity;
 };
 
 /* An interpreter whose probes have been named. */
@@ -49,6 +50,7 @@ struct member {
 struct native {
 	pthread_mutex_t lock;
 	const struct bpf_handles *bpf;
+	bool follow_forks;
 	int tracefs;
 	char group[64];
 	u32 sites;
@@ -56,12 +58,13 @@ struct native {
 	struct member *members;
 };
 
-struct native *native_new(const struct bpf_handles *bpf)
+struct native *native_new(const struct bpf_handles *bpf, bool follow_forks)
 {
 	struct native *native = must_allocate(sizeof(*native));
 
 	*native = (struct native){ .lock = PTHREAD_MUTEX_INITIALIZER,
 				   .bpf = bpf,
+				   .follow_forks = follow_forks,
 				   .tracefs = -1,
 				   .sites = BRIDGE_SITE + 1 };
 	return native;
@@ -69,24 +72,34 @@ struct native *native_new(const struct bpf_handles *bpf)
 
 static int events_keep(struct events *events, int fd)
 {
-	if (fd >= 0)
-		events->fds[events->count++] = fd;
-	return fd;
+	if (fd < 0)
+		return fd;
+	GROW(events->fds, events->capacity, events->count + 1);
+	return events->fds[events->count++] = fd;
 }
 
 static void events_close(struct events *events)
 {
 	while (events->count)
 		close(events->fds[--events->count]);
+	free(events->fds);
+	*events = (struct events){ 0 };
 }
 
-static int open_event(int id, pid_t pid, bool inherit)
+enum heirs {
+	HEIRS_NONE,
+	HEIRS_THREADS,
+	HEIRS_ALL,
+};
+
+static int open_event(int id, pid_t pid, enum heirs heirs)
 {
 	struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
 					.config = id,
-					.inherit = inherit };
+					.inherit = heirs != HEIRS_NONE,
+					.inherit_thread = heirs == HEIRS_THREADS };
 
-	if (inherit) { /* An event that is read in its samples is never swapped. */
+	if (attr.inherit) { /* An event that is read in its samples is never swapped. */
 		attr.sample_type = PERF_SAMPLE_READ | PERF_SAMPLE_TID;
 
 		int fd = uprobe_open_event(&attr, pid);
@@ -98,10 +111,11 @@ static int open_event(int id, pid_t pid, bool inherit)
 	return uprobe_open_event(&attr, pid);
 }
 
-static int events_open(struct events *events, const struct binary *binary, pid_t pid, bool inherit)
+static int events_open(struct events *events, const struct binary *binary, pid_t pid,
+		       enum heirs heirs)
 {
 	for (size_t i = 0; i < binary->object->python->probe_count; i++) {
-		int fd = events_keep(events, open_event(binary->ids[i], pid, inherit));
+		int fd = events_keep(events, open_event(binary->ids[i], pid, heirs));
 
 		if (fd < 0)
 			return fd;
@@ -126,7 +140,8 @@ static int name_probe(struct native *native, struct binary *binary, size_t index
 	memcpy(site.arguments, probe->arguments, sizeof(site.arguments));
 
 	int id = tracefs_define(native->tracefs, native->group, number, binary->object->fd, probe);
-	int event = id < 0 ? id : events_keep(&binary->anchors, open_event(id, getpid(), false));
+	int event =
+		id < 0 ? id : events_keep(&binary->anchors, open_event(id, getpid(), HEIRS_NONE));
 
 	if (event < 0)
 		return event;
@@ -188,11 +203,40 @@ static int join(struct native *native, pid_t pid, struct family *family)
 	family->members++;
 
 	/* Before its old events go, so that its breakpoints needn't be taken out and put back. */
-	int result = events_open(&member->own, family->binary, pid, false);
+	int result = events_open(&member->own, family->binary, pid, HEIRS_NONE);
 
 	leave(native, pid);
 	HASH_ADD_INT(native->members, pid, member);
 	return result;
+}
+
+/*
+ * One thread's events arm the whole process, but a fork inherits only those of the thread that
+ * makes it. A thread that starts meanwhile is found in the next round, or has inherited its own.
+ */
+static int open_for_threads(const struct native *native, struct family *family, pid_t pid)
+{
+	CLEANUP(pids_clear) struct pids done = { 0 };
+
+	for (int round = 0; round < 2; round++) {
+		CLEANUP(pids_clear) struct pids tids = { 0 };
+
+		procfs_thread_ids(pid, &tids);
+		for (size_t i = 0; i < tids.count; i++) {
+			pid_t tid = tids.entries[i];
+			int result = round && pids_have(&done, tid) ?
+					     0 :
+					     events_open(&family->inherited, family->binary, tid,
+							 native->follow_forks ? HEIRS_ALL :
+										HEIRS_THREADS);
+
+			if (result < 0 && result != -ESRCH)
+				return result;
+			if (!round)
+				pids_add(&done, tid);
+		}
+	}
+	return 0;
 }
 
 static int arm(struct native *native, pid_t pid, const struct object *object)
@@ -208,7 +252,7 @@ static int arm(struct native *native, pid_t pid, const struct object *object)
 	family->binary = binary;
 	result = join(native, pid, family);
 	if (result >= 0)
-		result = events_open(&family->inherited, binary, pid, true);
+		result = open_for_threads(native, family, pid);
 	if (result < 0)
 		leave(native, pid);
 	return result;
@@ -243,6 +287,24 @@ void native_forked(struct native *native, pid_t parent, pid_t child)
 void native_exited(struct native *native, pid_t pid)
 {
 	pthread_mutex_lock(&native->lock);
+	leave(native, pid);
+	pthread_mutex_unlock(&native->lock);
+}
+
+/* Its copies of the family's events end only with the originals, so the others get new ones. */
+void native_dismiss(struct native *native, pid_t pid)
+{
+	CLEANUP(pids_clear) struct pids kin = { 0 };
+	struct member *member;
+
+	pthread_mutex_lock(&native->lock);
+	HASH_FIND_INT(native->members, &pid, member);
+	for (struct member *other = native->members; member && other; other = other->hh.next) {
+		if (other != member && other->family == member->family)
+			pids_add(&kin, other->pid);
+	}
+	for (size_t i = 0; i < kin.count; i++)
+		arm(native, kin.entries[i], member->family->binary->object);
 	leave(native, pid);
 	pthread_mutex_unlock(&native->lock);
 }

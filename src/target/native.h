@@ -9,7 +9,7 @@
 
 struct native;
 
-struct native *native_new(const struct bpf_handles *bpf);
+struct native *native_new(const struct bpf_handles *bpf, bool follow_forks);
 
 /* Disarms everything. No call may follow, so the memory isn't freed. */
 void native_stop(struct native *native);
@@ -18,3 +18,6 @@ int native_arm(struct native *native, pid_t pid, const struct object *object, st
 
 void native_forked(struct native *native, pid_t parent, pid_t child);
 void native_exited(struct native *native, pid_t pid);
+
+/* Disarms a process that lives on. */
+void native_dismiss(struct native *native, pid_t pid);

@@ -31,9 +31,8 @@ static void inspect(struct object *object, int *fd)
 		return;
 	if (interpreter_inspect(file, python))
 		object->python = TAKE_POINTER(python);
-	/* Before glibc 2.34 the first is in libpthread. */
-	object->libc = elf_file_symbol(file, "pthread_key_create") ||
-		       elf_file_symbol(file, "__libc_start_main");
+	object->libc = (elf_file_symbol(file, "pthread_key_create") ? LIBC_THREADS : 0) |
+		       (elf_file_symbol(file, "__libc_start_main") ? LIBC_REST : 0);
 	object->needs_python = !object->python && names_libpython(file);
 	if (object->python || object->libc) {
 		object->file = TAKE_POINTER(file);
@@ -70,36 +69,67 @@ static int find_object(struct objects *objects, pid_t pid, const struct mapping 
 	return 0;
 }
 
+/* Returns the parts of libc that it has. */
+static int add_object(struct objects *objects, const struct mappings *mappings,
+		      const struct mapping *code, struct program *program)
+{
+	const struct mapping *first = mappings_object(mappings, code);
+	struct loaded loaded = { .code = code };
+	int result = first ? find_object(objects, mappings->pid, code, &loaded.object) : -ENOENT;
+
+	if (result < 0) /* a running process may have unmapped it since; or it is a device */
+		return result == -ENOENT || result == -EINVAL ? 0 : result;
+	program->needs_python |= loaded.object->needs_python;
+	if (!loaded.object->file)
+		return 0;
+	loaded.bias = first->start - elf_file_base(loaded.object->file);
+	if (loaded.object->python && !program->python.object)
+		program->python = loaded;
+	if (loaded.object->libc && program->libc_count < LOADED_LIBCS)
+		program->libcs[program->libc_count++] = loaded;
+	return loaded.object->libc;
+}
+
+/*
+ * The executable comes first: some have Python built in and link to libpython too, and theirs is
+ * used. Then the libraries from the top, where the earliest are, which spares us hundreds of
+ * extensions.
+ */
 int objects_scan(struct objects *objects, const struct mappings *mappings, struct program *program)
 {
-	const struct mapping *previous = NULL;
+	size_t lowest = 0;
 
 	*program = (struct program){ 0 };
-	for (size_t i = 0; i < mappings->count; i++) {
-		struct loaded loaded = { .code = &mappings->entries[i] };
-		const struct mapping *first = mappings_object(mappings, loaded.code);
+	while (lowest + 1 < mappings->count &&
+	       !mappings_object(mappings, &mappings->entries[lowest]))
+		lowest++;
 
-		if (!first || first == previous)
-			continue;
-		previous = first;
+	int libc = add_object(objects, mappings, &mappings->entries[lowest], program);
 
-		int result = find_object(objects, mappings->pid, loaded.code, &loaded.object);
+	for (size_t i = mappings->count - 1; i > lowest && libc >= 0; i--) {
+		if (program->python.object && libc == (LIBC_THREADS | LIBC_REST))
+			break;
 
-		if (result < 0)
-			return result;
-		program->needs_python |= loaded.object->needs_python;
-		if (!loaded.object->file)
-			continue;
-		loaded.bias = first->start - elf_file_base(loaded.object->file);
-		/*
-		 * Some executables have Python built in and link to libpython too. Theirs is used.
-		 */
-		if (loaded.object->python && !program->python.object)
-			program->python = loaded;
-		if (loaded.object->libc && program->libc_count < LOADED_LIBCS)
-			program->libcs[program->libc_count++] = loaded;
+		int result = add_object(objects, mappings, &mappings->entries[i], program);
+
+		libc = result < 0 ? result : libc | result;
 	}
-	return 0;
+	return MIN(libc, 0);
+}
+
+void objects_clear(struct objects *objects)
+{
+	struct object_entry *entry = objects->entries;
+
+	HASH_CLEAR(hh, objects->entries);
+	while (entry) {
+		AUTO_FREE struct object_entry *done = TAKE(entry, entry->hh.next);
+
+		if (done->object.file)
+			close(done->object.fd);
+		elf_file_close(done->object.file);
+		free(done->object.python);
+	}
 }
 
 static u64 loaded_symbol(const struct loaded *loaded, const char *name)
@@ -107,6 +137,13 @@ static u64 loaded_symbol(const struct loaded *loaded, const char *name)
 	u64 address = elf_file_symbol(loaded->object->file, name);
 
 	return address ? address + loaded->bias : 0;
+}
+
+u64 program_runtime(const struct program *program)
+{
+	u64 runtime = program->python.object->python->runtime;
+
+	return runtime ? runtime + program->python.bias : 0;
 }
 
 u64 program_symbol(const struct program *program, const char *name)

@@ -6,12 +6,18 @@
 #include "target/interpreter.h"
 #include "target/mappings.h"
 
+/* Before glibc 2.34 these are in two files. */
+enum {
+	LIBC_THREADS = 1,
+	LIBC_REST = 2,
+};
+
 struct object {
 	int fd;
 	struct elf_file *file; /* open while `python` or `libc` is set */
 	struct interpreter *python;
 	bool needs_python; /* links to libpython */
-	bool libc;	   /* has functions of libc's that the bridge needs */
+	int libc;	   /* the parts of libc that it has */
 };
 
 struct objects {
@@ -37,6 +43,11 @@ struct program {
 
 /* Finds the interpreter and libc by what the process maps. The result points into `mappings`. */
 int objects_scan(struct objects *objects, const struct mappings *mappings, struct program *program);
+
+void objects_clear(struct objects *objects);
+
+/* The address of _PyRuntime in the process, or 0. */
+u64 program_runtime(const struct program *program);
 
 /* A symbol's address in the process, or 0. */
 u64 program_symbol(const struct program *program, const char *name);

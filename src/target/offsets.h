@@ -7,8 +7,6 @@
 #define OLDEST_MINOR 8
 #define NEWEST_MINOR 15
 
-/* What is fixed for a version: all that the bridge needs, and up to 3.10 all that BPF needs. */
-void offsets_for_version(u32 minor, bool free_threaded, struct layout *layout);
-
-/* Adds what BPF needs on 3.15, from the interpreter's own _Py_DebugOffsets. */
-int offsets_read_published(struct elf_file *file, u64 runtime, struct layout *layout);
+/* `runtime` is the address of _PyRuntime, or 0. What a launch on the bridge needs is always found.
+ */
+void offsets_find(struct elf_file *file, u32 minor, u64 runtime, struct layout *layout);

@@ -2,18 +2,19 @@
  * No code is written into the tracee, and it never depends on us to be put right. We save its state
  * in a signal frame on its own stack, then point it at libc's call of rt_sigreturn. Each time it
  * enters that call we swap in one of ours, which returns to the same place. When we stop doing so,
- * for whatever reason, rt_sigreturn runs and it goes on from where it was.
+ * for whatever reason, rt_sigreturn runs and it goes on from where it was. Its signals are blocked
+ * until then.
  */
 #include "target/remote.h"
 
-#include <elf.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "base/error.h"
+#include "target/memory.h"
 
-static u64 search_code(const struct tracee *tracee, const struct mapping *code)
+static u64 search_code(int memory, const struct mapping *code)
 {
 	u8 chunk[16384];
 
@@ -21,7 +22,7 @@ static u64 search_code(const struct tracee *tracee, const struct mapping *code)
 	     at += sizeof(chunk) - arch_sigreturn_size) {
 		size_t size = MIN(sizeof(chunk), code->end - at);
 
-		if (tracee_read(tracee, at, chunk, size) < 0)
+		if (memory_read(memory, at, chunk, size) < 0)
 			break;
 
 		const u8 *found = memmem(chunk, size, arch_sigreturn_code, arch_sigreturn_size);
@@ -32,67 +33,116 @@ static u64 search_code(const struct tracee *tracee, const struct mapping *code)
 	return 0;
 }
 
-static u64 find_sigreturn(const struct tracee *tracee, const struct mappings *mappings,
+u64 remote_find_sigreturn(int memory, const struct mappings *mappings,
 			  const struct program *program)
 {
 	u64 found = 0;
 
 	for (size_t i = 0; !found && i < mappings->count; i++) {
 		if (!strcmp(mappings->entries[i].path, "[vdso]"))
-			found = search_code(tracee, &mappings->entries[i]);
+			found = search_code(memory, &mappings->entries[i]);
 	}
 	for (size_t i = 0; !found && i < program->libc_count; i++)
-		found = search_code(tracee, program->libcs[i].code);
+		found = search_code(memory, program->libcs[i].code);
 	return found;
 }
 
-int remote_begin(struct remote *remote, struct tracee *tracee, const struct mappings *mappings,
-		 const struct program *program)
+static int set_signal_mask(const struct remote *remote, u64 mask)
 {
-	struct iovec regs = { &remote->regs, sizeof(remote->regs) };
-	u64 sigreturn = find_sigreturn(tracee, mappings, program), mask;
-	struct signal_frame frame;
-	int result = 0;
+	return ptrace(PTRACE_SETSIGMASK, remote->tracee->pid, sizeof(mask), &mask) < 0 ?
+		       error_errno() :
+		       0;
+}
 
-	if (!sigreturn)
+/* Unlike a write through /proc, this fails on a guard page and on a stack that would have to grow.
+ */
+static bool is_writable(pid_t tid, u64 address, size_t size)
+{
+	static const u8 zeros[ARCH_FRAME_BYTES + REMOTE_SCRATCH_BYTES];
+	struct iovec here = { (void *)zeros, size }, there = { (void *)address, size };
+
+	return process_vm_writev(tid, &here, 1, &there, 1, 0) == (ssize_t)size;
+}
+
+int remote_begin(struct remote *remote, const struct user_regs_struct *resume)
+{
+	pid_t tid = remote->tracee->pid;
+	struct signal_frame frame;
+
+	if (!remote->sigreturn)
 		return -ENOEXEC;
-	if (tracee->call.op == PTRACE_SYSCALL_INFO_ENTRY)
-		result = tracee_step(tracee);
-	if (result < 0)
-		return result;
-	/* An interrupted call would have to be restarted, which a signal frame doesn't do. */
-	if (tracee->call.exit.is_error && tracee->call.exit.rval <= -512)
-		return -EINTR;
-	if (ptrace(PTRACE_GETREGSET, tracee->pid, NT_PRSTATUS, &regs) < 0 ||
-	    ptrace(PTRACE_GETSIGMASK, tracee->pid, sizeof(mask), &mask) < 0)
+	if (ptrace(PTRACE_GETSIGMASK, tid, sizeof(u64), &remote->signal_mask) < 0)
 		return error_errno();
 
-	result = arch_build_frame(tracee->pid, &remote->regs, mask, &frame);
+	int result = arch_build_frame(tid, resume, remote->signal_mask, remote->sigreturn, &frame);
+
 	if (result < 0)
 		return result;
-	result = tracee_write(tracee, frame.address, frame.bytes, frame.size);
+	remote->scratch = frame.address - REMOTE_SCRATCH_BYTES;
+	if (!is_writable(tid, remote->scratch, REMOTE_SCRATCH_BYTES + frame.size))
+		return -ENOSPC;
+	result = memory_write(remote->memory, frame.address, frame.bytes, frame.size);
 	if (result < 0)
 		return result;
 
-	remote->tracee = tracee;
-	remote->scratch = frame.address - REMOTE_SCRATCH_BYTES;
-	arch_set_place(&remote->regs, sigreturn, frame.stack_pointer);
-	return ptrace(PTRACE_SETREGSET, tracee->pid, NT_PRSTATUS, &regs) < 0 ? error_errno() : 0;
+	remote->regs = *resume;
+	arch_set_place(&remote->regs, remote->sigreturn, frame.stack_pointer);
+	result = tracee_set_registers(remote->tracee, &remote->regs);
+	remote->begun = result >= 0;
+	return result < 0 ? result : set_signal_mask(remote, ~0ULL);
+}
+
+static int step_to_sigreturn(struct tracee *tracee)
+{
+	int result = tracee_step(tracee);
+
+	if (result < 0)
+		return result;
+	return tracee->call.op == PTRACE_SYSCALL_INFO_ENTRY &&
+			       tracee->call.entry.nr == SYS_rt_sigreturn ?
+		       0 :
+		       -EPROTO;
 }
 
 long remote_call_with(struct remote *remote, long number, const u64 arguments[6])
 {
 	struct tracee *tracee = remote->tracee;
-	int result = tracee_step(tracee);
 
-	if (result < 0)
-		return result;
-	if (tracee->call.op != PTRACE_SYSCALL_INFO_ENTRY ||
-	    tracee->call.entry.nr != SYS_rt_sigreturn)
-		return -EPROTO;
-	result = arch_replace_call(tracee->pid, &remote->regs, number, arguments);
-	if (result < 0)
-		return result;
-	result = tracee_step(tracee);
+	if (!seccomp_allows(&remote->seccomp, number, arguments))
+		return -EPERM;
+
+	int result = step_to_sigreturn(tracee);
+
+	if (result >= 0)
+		result = arch_replace_call(tracee->pid, &remote->regs, number, arguments);
+	if (result >= 0)
+		result = tracee_step(tracee);
 	return result < 0 ? result : tracee->call.exit.rval;
+}
+
+int remote_run(struct remote *remote, u64 function, u64 first, u64 second)
+{
+	struct user_regs_struct regs = remote->regs;
+
+	arch_call_function(&regs, function, first, second);
+
+	int result = tracee_set_registers(remote->tracee, &regs);
+
+	/* Any call will do to get it there and stop it again. */
+	return result < 0 ? result : (int)MIN(remote_call(remote, SYS_getpid, 0), 0);
+}
+
+int remote_resume_call(struct remote *remote, struct user_regs_struct *rewound,
+		       const struct interrupted_call *call)
+{
+	/* On arm64 the kernel notes the first argument before we get to change it. */
+	arch_set_arguments(&remote->regs, call->arguments);
+
+	int result = tracee_set_registers(remote->tracee, &remote->regs);
+
+	if (result >= 0)
+		result = step_to_sigreturn(remote->tracee);
+	if (result >= 0)
+		result = set_signal_mask(remote, remote->signal_mask);
+	return result < 0 ? result : arch_resume_call(remote->tracee->pid, rewound, call);
 }

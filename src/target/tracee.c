@@ -1,5 +1,6 @@
 #include "target/tracee.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <signal.h>
 #include <sys/uio.h>
@@ -113,24 +114,37 @@ int tracee_start(struct tracee *tracee)
 
 void tracee_release(struct tracee *tracee)
 {
-	ptrace(PTRACE_DETACH, tracee->pid, 0, 0);
+	/* That fails if it was killed as it stood, and its parent can't collect it before we have.
+	 */
+	if (ptrace(PTRACE_DETACH, tracee->pid, 0, 0) < 0)
+		wait_for_stop(tracee);
 }
 
-static int transferred(ssize_t done, size_t size)
+int tracee_catch(struct tracee *tracee, const struct user_regs_struct *undo)
 {
-	return done == (ssize_t)size ? 0 : done < 0 ? error_errno() : -EFAULT;
+	int stop = wait_for_stop(tracee);
+
+	tracee->saw_stop = true; /* we sent it none */
+	if (stop < 0)
+		return stop;
+	if (stop == SYSCALL_STOP || stop == (PTRACE_EVENT_STOP << 8 | SIGTRAP))
+		return 0;
+	if (undo)
+		tracee_set_registers(tracee, undo);
+	ptrace(PTRACE_DETACH, tracee->pid, 0, stop >> 8 ? 0L : stop);
+	return -EAGAIN;
 }
 
-int tracee_read(const struct tracee *tracee, u64 address, void *bytes, size_t size)
+int tracee_get_registers(const struct tracee *tracee, struct user_regs_struct *regs)
 {
-	struct iovec here = { bytes, size }, there = { (void *)address, size };
+	struct iovec request = { regs, sizeof(*regs) };
 
-	return transferred(process_vm_readv(tracee->pid, &here, 1, &there, 1, 0), size);
+	return ptrace(PTRACE_GETREGSET, tracee->pid, NT_PRSTATUS, &request) < 0 ? error_errno() : 0;
 }
 
-int tracee_write(const struct tracee *tracee, u64 address, const void *bytes, size_t size)
+int tracee_set_registers(const struct tracee *tracee, const struct user_regs_struct *regs)
 {
-	struct iovec here = { (void *)bytes, size }, there = { (void *)address, size };
+	struct iovec request = { (void *)regs, sizeof(*regs) };
 
-	return transferred(process_vm_writev(tracee->pid, &here, 1, &there, 1, 0), size);
+	return ptrace(PTRACE_SETREGSET, tracee->pid, NT_PRSTATUS, &request) < 0 ? error_errno() : 0;
 }

@@ -1,12 +1,13 @@
 /*
- * A process under ptrace, from the stop that BPF gave it at exec until we let it go.
- * It is only ever at stops that it would leave unharmed if we died. One thread makes all the calls.
+ * A thread under ptrace: held at exec, or borrowed from a running process. It is only ever at stops
+ * that it would leave unharmed if we died. One thread of ours makes all the calls.
  */
 #pragma once
 
 #include <linux/types.h>
 #include <sys/ptrace.h>
 #include <sys/types.h>
+#include <sys/user.h>
 
 #include "portable.h"
 
@@ -23,10 +24,17 @@ int tracee_seize(struct tracee *tracee, pid_t pid);
 /* Waits for the first stop, and takes it on to the entry of its first system call. */
 int tracee_start(struct tracee *tracee);
 
+/*
+ * Waits for the next stop of a running thread that we have seized. Returns 0 if that is our own
+ * interruption or a system call. At any other it is let go, after `undo` has been restored if that
+ * isn't NULL, and the result is -EAGAIN.
+ */
+int tracee_catch(struct tracee *tracee, const struct user_regs_struct *undo);
+
+int tracee_get_registers(const struct tracee *tracee, struct user_regs_struct *regs);
+int tracee_set_registers(const struct tracee *tracee, const struct user_regs_struct *regs);
+
 /* Runs it to the next entry to, or exit from, a system call. -ESRCH if it has died. */
 int tracee_step(struct tracee *tracee);
 
 void tracee_release(struct tracee *tracee);
-
-int tracee_read(const struct tracee *tracee, u64 address, void *bytes, size_t size);
-int tracee_write(const struct tracee *tracee, u64 address, const void *bytes, size_t size);

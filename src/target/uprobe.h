@@ -8,8 +8,9 @@
 
 /* The descriptors of a capture's BPF objects that the target room uses. */
 struct bpf_handles {
-	int processes, held, other_programs, sites, summonses;		   /* maps */
-	int on_native_probe, on_bridge_probe, meet_keeper, post_admission; /* programs */
+	int processes, threads, held, other_programs, sites, summonses; /* maps */
+	int on_native_probe, on_bridge_probe, on_timer_cancel, meet_keeper,
+		post_record; /* programs */
 	struct shared *shared;
 };
 

@@ -9,22 +9,58 @@
 
 #if PY_MINOR_VERSION == 8
 #include <internal/pycore_pystate.h>
-#elif PY_MINOR_VERSION <= 10
+#else
 #include <internal/pycore_interp.h>
 #include <internal/pycore_runtime.h>
-#elif PY_MINOR_VERSION == 11
-#include <internal/pycore_frame.h>
-#elif PY_MINOR_VERSION >= 15
+#endif
+#if PY_MINOR_VERSION >= 14
 #include <internal/pycore_interpframe.h>
-#include <internal/pycore_runtime.h>
+#elif PY_MINOR_VERSION >= 11
+#include <internal/pycore_frame.h>
+#endif
+#if PY_MINOR_VERSION >= 11
+#include <internal/pycore_dict.h>
 #endif
 
 #define SHOW(name, value) printf(#name " %zu\n", (size_t)(value))
 
-int main(void)
+static void show_threads(void)
 {
-	SHOW(code_extra, offsetof(PyCodeObject, co_extra));
+	SHOW(runtime_interpreters, offsetof(_PyRuntimeState, interpreters.head));
+	SHOW(runtime_initialized, offsetof(_PyRuntimeState, initialized));
+	_Static_assert(offsetof(_PyRuntimeState, interpreters.main) ==
+			       offsetof(_PyRuntimeState, interpreters.head) + 8,
+		       "");
+	SHOW(interp_next, offsetof(PyInterpreterState, next));
+	SHOW(thread_next, offsetof(PyThreadState, next));
 	SHOW(thread_interp, offsetof(PyThreadState, interp));
+	SHOW(thread_id, offsetof(PyThreadState, thread_id));
+#if PY_MINOR_VERSION == 8
+	SHOW(runtime_finalizing, offsetof(_PyRuntimeState, finalizing));
+#else
+	SHOW(runtime_finalizing, offsetof(_PyRuntimeState, _finalizing));
+#endif
+
+#if PY_MINOR_VERSION <= 10
+	SHOW(interp_threads, offsetof(PyInterpreterState, tstate_head));
+	SHOW(thread_frame, offsetof(PyThreadState, frame));
+#else
+	SHOW(interp_threads, offsetof(PyInterpreterState, threads.head));
+	SHOW(thread_native_id, offsetof(PyThreadState, native_thread_id));
+#endif
+#if PY_MINOR_VERSION == 11 || PY_MINOR_VERSION == 12
+	SHOW(thread_cframe, offsetof(PyThreadState, cframe));
+	SHOW(thread_frame, offsetof(_PyCFrame, current_frame));
+#elif PY_MINOR_VERSION >= 13
+	SHOW(thread_frame, offsetof(PyThreadState, current_frame));
+#endif
+}
+
+static void show_hooks(void)
+{
+#if PY_MINOR_VERSION >= 11
+	SHOW(interp_eval_frame, offsetof(PyInterpreterState, eval_frame));
+#endif
 #if PY_MINOR_VERSION <= 11
 	_Static_assert(offsetof(PyThreadState, c_profileobj) ==
 			       offsetof(PyThreadState, c_profilefunc) + 16,
@@ -32,13 +68,12 @@ int main(void)
 	_Static_assert(offsetof(PyThreadState, c_tracefunc) ==
 			       offsetof(PyThreadState, c_profilefunc) + 8,
 		       "");
+	_Static_assert(offsetof(_PyRuntimeState, interpreters.mutex) ==
+			       offsetof(_PyRuntimeState, interpreters.head) - 8,
+		       "");
 	SHOW(thread_profile, offsetof(PyThreadState, c_profilefunc));
 #else
 	SHOW(cfunction_vectorcall, offsetof(PyCFunctionObject, vectorcall));
-#endif
-
-#if PY_MINOR_VERSION >= 13
-	SHOW(thread_frame, offsetof(PyThreadState, current_frame));
 #endif
 
 #if PY_MINOR_VERSION <= 9
@@ -46,37 +81,52 @@ int main(void)
 #elif PY_MINOR_VERSION == 10
 	SHOW(thread_tracing, offsetof(PyThreadState, cframe) + offsetof(CFrame, use_tracing));
 #endif
+}
 
+static void show_frames(void)
+{
 #if PY_MINOR_VERSION <= 10
-	SHOW(interp_threads, offsetof(PyInterpreterState, tstate_head));
-	SHOW(thread_frame, offsetof(PyThreadState, frame));
+	SHOW(frame_previous, offsetof(PyFrameObject, f_back));
 	SHOW(frame_code, offsetof(PyFrameObject, f_code));
 	SHOW(frame_globals, offsetof(PyFrameObject, f_globals));
-#elif PY_MINOR_VERSION == 11
-	SHOW(frame_data, offsetof(PyFrameObject, f_frame));
-	SHOW(frame_code, offsetof(_PyInterpreterFrame, f_code));
-#elif PY_MINOR_VERSION >= 15
-	SHOW(interp_threads, offsetof(PyInterpreterState, threads.head));
-	SHOW(thread_native_id, offsetof(PyThreadState, native_thread_id));
-	SHOW(frame_code, offsetof(_PyInterpreterFrame, f_executable));
+#else
+	SHOW(frame_previous, offsetof(_PyInterpreterFrame, previous));
 	SHOW(frame_globals, offsetof(_PyInterpreterFrame, f_globals));
 	SHOW(frame_owner, offsetof(_PyInterpreterFrame, owner));
-	SHOW(code_file, offsetof(PyCodeObject, co_filename));
 	SHOW(code_qualname, offsetof(PyCodeObject, co_qualname));
 	SHOW(code_flags, offsetof(PyCodeObject, co_flags));
+	_Static_assert(FRAME_OWNED_BY_THREAD == 0 && FRAME_OWNED_BY_FRAME_OBJECT == 2, "");
 #endif
+#if PY_MINOR_VERSION == 11
+	SHOW(frame_data, offsetof(PyFrameObject, f_frame));
+#endif
+#if PY_MINOR_VERSION == 11 || PY_MINOR_VERSION == 12
+	SHOW(frame_code, offsetof(_PyInterpreterFrame, f_code));
+#elif PY_MINOR_VERSION >= 13
+	SHOW(frame_code, offsetof(_PyInterpreterFrame, f_executable));
+#endif
+}
 
-#if PY_MINOR_VERSION <= 10 || PY_MINOR_VERSION >= 15
-	SHOW(runtime_interpreters, offsetof(_PyRuntimeState, interpreters.head));
-	SHOW(interp_next, offsetof(PyInterpreterState, next));
-	SHOW(thread_next, offsetof(PyThreadState, next));
+int main(void)
+{
+	show_threads();
+	show_hooks();
+	show_frames();
+	SHOW(code_file, offsetof(PyCodeObject, co_filename));
 	SHOW(code_name, offsetof(PyCodeObject, co_name));
 	SHOW(code_line, offsetof(PyCodeObject, co_firstlineno));
+	SHOW(code_extra, offsetof(PyCodeObject, co_extra));
 	SHOW(dict_keys, offsetof(PyDictObject, ma_keys));
+#if PY_MINOR_VERSION >= 11
+	SHOW(keys_header, offsetof(PyDictKeysObject, dk_indices));
+#endif
 	SHOW(str_length, offsetof(PyASCIIObject, length));
 	SHOW(str_state, offsetof(PyASCIIObject, state));
 	SHOW(str_ascii_size, sizeof(PyASCIIObject));
 	SHOW(str_compact_size, sizeof(PyCompactUnicodeObject));
-#endif
+
+	PyASCIIObject string = { .state.kind = 1 };
+
+	SHOW(str_kind_shift, __builtin_ctz(*(unsigned int *)&string.state));
 	return 0;
 }

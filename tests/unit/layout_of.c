@@ -2,7 +2,6 @@
 #include <fcntl.h>
 
 #include "target/interpreter.h"
-#include "target/offsets.h"
 
 #define SHOW(name) printf(#name " %u\n", python.layout.name)
 
@@ -12,12 +11,13 @@ int main(int argc, char **argv)
 	CLEANUP(elf_file_close_p) struct elf_file *file = NULL;
 	struct interpreter python;
 
-	if (elf_file_open(fd, &file) < 0 || !interpreter_inspect(file, &python) ||
-	    (python.layout.minor >= 15 &&
-	     offsets_read_published(file, python.runtime, &python.layout) < 0))
+	if (elf_file_open(fd, &file) < 0 || !interpreter_inspect(file, &python))
 		return EXIT_FAILURE;
 	SHOW(runtime_interpreters), SHOW(interp_next), SHOW(interp_threads);
 	SHOW(thread_next), SHOW(thread_interp), SHOW(thread_frame), SHOW(thread_native_id);
+	SHOW(runtime_initialized), SHOW(runtime_finalizing), SHOW(interp_eval_frame);
+	SHOW(thread_id), SHOW(thread_cframe), SHOW(frame_previous), SHOW(keys_header),
+		SHOW(str_kind_shift);
 	SHOW(thread_profile), SHOW(thread_tracing);
 	SHOW(frame_data), SHOW(frame_code), SHOW(frame_globals), SHOW(frame_owner);
 	SHOW(code_file), SHOW(code_name), SHOW(code_qualname), SHOW(code_line), SHOW(code_flags);

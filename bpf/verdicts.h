@@ -1,0 +1,115 @@
+/* Whether a function on native probes passes the filter, and its number if it does. */
+#pragma once
+
+#include "objects.h"
+#include "place.h"
+#include "ring.h"
+
+/* In `functions`, beside the numbers. */
+enum {
+	REJECTED,
+	ACCEPTED = ID_UNNAMED + 1,
+	EACH_EXEC,
+	UNKNOWN
+};
+
+/* Reads the names of the scratch's `frame`. Returns whether it could. */
+__noinline int name_frame(const struct site *site, struct scratch *scratch)
+{
+	if (!site || !scratch)
+		return false;
+
+	struct reader reader = { &site->layout };
+
+	return read_names(reader, &scratch->characters, &scratch->found.function,
+			  frame_code(reader, scratch->frame));
+}
+
+/* Gives the function its module and origin. Only needed on first sight. */
+INLINE void place_found(const struct site *site, struct thread_state *thread,
+			struct scratch *scratch)
+{
+	struct reader reader = { &site->layout };
+	struct function *function = &scratch->found.function;
+
+	if (!scratch->frame)
+		find_frame(site, thread, scratch);
+	/* At a generator's resumption, the probe's line isn't the first. */
+	if (scratch->frame)
+		function->line = read_int(reader, frame_code(reader, scratch->frame) +
+							  site->layout.code_line);
+	read_package(reader, &scratch->characters, function, scratch->frame);
+	function_place(function);
+}
+
+INLINE u32 recall(u64 key)
+{
+	u32 *known = bpf_map_lookup_elem(&functions, &key);
+
+	return known ? *known : UNKNOWN;
+}
+
+INLINE u32 remember(u64 key, u32 value)
+{
+	bpf_map_update_elem(&functions, &key, &value, BPF_ANY);
+	return value;
+}
+
+INLINE u32 number_function(const struct thread_state *thread, struct scratch *scratch, u64 key)
+{
+	if (last_function_id >= ID_UNNAMED - 1)
+		return ID_UNNAMED;
+
+	u32 id = __sync_fetch_and_add(&last_function_id, 1) + 1;
+
+	scratch->found.id = id = MIN(id, ID_UNNAMED);
+	if (function_send(thread, scratch))
+		return remember(key, id);
+	count(lost_records, 1); /* not remembered, so the next call tries again */
+	return ID_UNNAMED;
+}
+
+/*
+ * The verdict goes by file and name alone, so a return gets the same as its entry. A user's file
+ * can be a script in one program and part of a package in another, so its verdict is kept for each
+ * exec. The number also depends on the line. Returns it, or REJECTED, or for a return anything
+ * else.
+ */
+__noinline u32 look_up(const struct site *site, struct thread_state *thread,
+		       struct scratch *scratch, u32 entry)
+{
+	if (!site || !thread || !scratch)
+		return REJECTED;
+
+	struct function *function = &scratch->found.function;
+
+	scratch->hash = hash_seed;
+	function_hash_names(function, &scratch->hash);
+
+	u64 shared_key = scratch->hash, own_key = hash_mix(shared_key, thread->exec_time);
+	u64 line = (u64)function->line << 1 | function->qualified;
+	u32 verdict = recall(shared_key);
+	u64 key = verdict == EACH_EXEC ? own_key : shared_key;
+
+	if (verdict == EACH_EXEC)
+		verdict = recall(key);
+	if (verdict == REJECTED || (verdict == ACCEPTED && !entry))
+		return verdict;
+
+	u32 id = verdict == ACCEPTED ? recall(hash_mix(key, line)) : UNKNOWN;
+
+	if (id != UNKNOWN)
+		return id;
+	place_found(site, thread, scratch);
+	if (verdict == UNKNOWN) {
+		if (function->origin == ORIGIN_USER) {
+			remember(shared_key, EACH_EXEC);
+			key = own_key;
+		}
+		verdict = remember(key, !filtering || filter_accepts(&filter, function) ? ACCEPTED :
+											  REJECTED);
+	}
+	return verdict == ACCEPTED && entry ?
+		       number_function(thread, scratch, hash_mix(key, line)) :
+		       verdict;
+}

@@ -1,0 +1,98 @@
+/*
+ * Walks CPython's threads and frames. BPF, the bridge and the loader all do, and must agree on what
+ * a running call is. Each defines read_memory().
+ */
+#pragma once
+
+#include "layout.h"
+
+#define CO_SUSPENDS (0x20 | 0x80 | 0x200) /* a generator, a coroutine or both */
+#define FRAME_OWNED_BY_THREAD 0
+#define FRAME_OWNED_BY_FRAME_OBJECT 2 /* later owners are the interpreter's own markers */
+/* Outer calls past this many aren't shown as running. */
+#define MAX_RUNNING_FRAMES 65536
+
+struct reader {
+	const struct layout *layout;
+	int memory; /* for read_memory() */
+};
+
+INLINE bool read_memory(struct reader reader, void *to, u32 size, u64 from);
+
+/* These give 0 for memory that can't be read. */
+INLINE u64 read_word(struct reader reader, u64 address)
+{
+	u64 value = 0;
+
+	read_memory(reader, &value, sizeof(value), address);
+	return value;
+}
+
+INLINE u32 read_int(struct reader reader, u64 address)
+{
+	u32 value = 0;
+
+	read_memory(reader, &value, sizeof(value), address);
+	return value;
+}
+
+#define TID_GUESSES 3
+
+/*
+ * A thread state has no kernel id before 3.11, and in some later releases a fork leaves it stale.
+ * libc's is always right, and the offset for the other libc gives nothing that could be an id.
+ */
+INLINE u32 guess_tid(struct reader reader, u64 thread, u32 guess)
+{
+	const struct layout *layout = reader.layout;
+
+	if (guess < ARRAY_SIZE(layout->pthread_tids))
+		return read_int(reader, read_word(reader, thread + layout->thread_id) +
+						layout->pthread_tids[guess]);
+	return layout->thread_native_id ? read_int(reader, thread + layout->thread_native_id) : 0;
+}
+
+INLINE u64 top_frame(struct reader reader, u64 thread)
+{
+	if (reader.layout->thread_cframe)
+		thread = read_word(reader, thread + reader.layout->thread_cframe);
+	return read_word(reader, thread + reader.layout->thread_frame);
+}
+
+INLINE u64 calling_frame(struct reader reader, u64 frame)
+{
+	return read_word(reader, frame + reader.layout->frame_previous);
+}
+
+INLINE u64 frame_code(struct reader reader, u64 frame)
+{
+	return read_word(reader, frame + reader.layout->frame_code) & ~3ULL; /* tagged from 3.14 */
+}
+
+/*
+ * From 3.11 some frames are no calls: the interpreter's markers, a generator that is only being
+ * made, and what a specialised Class() call puts under __init__.
+ */
+INLINE bool frame_is_call(struct reader reader, u64 frame)
+{
+	const struct layout *layout = reader.layout;
+	u8 owner = 0;
+
+	if (layout->minor < 11)
+		return true;
+	read_memory(reader, &owner, sizeof(owner), frame + layout->frame_owner);
+	if (owner > FRAME_OWNED_BY_FRAME_OBJECT)
+		return false;
+
+	u64 code = frame_code(reader, frame);
+
+	if (owner == FRAME_OWNED_BY_THREAD &&
+	    read_int(reader, code + layout->code_flags) & CO_SUSPENDS)
+		return false;
+	if (read_int(reader, code + layout->code_line))
+		return true;
+
+	u64 file = read_word(reader, code + layout->code_file);
+
+	return !file || file != read_word(reader, code + layout->code_name);
+}

@@ -1,0 +1,103 @@
+#include "cli/client.h"
+
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+#include "base/system.h"
+#include "capture/survey.h"
+#include "target/command.h"
+
+/* As the user. */
+static int check_and_open(struct client *client, char *const *subject)
+{
+	const struct options *options = client->options;
+	struct error *error = &client->error;
+	int status = options->command ? command_check(options->command[0], error) : 0;
+
+	if (status)
+		return status;
+	if ((options->output ? output_open(&client->trace, options->output, "--output", error) :
+			       output_create_default(&client->trace, subject, error)) < 0 ||
+	    (options->summary &&
+	     output_open(&client->summary, options->summary, "--summary", error) < 0))
+		return EXIT_LAUNCH_FAILED;
+	if (output_same_file(&client->trace, &client->summary))
+		return error_set(error, EXIT_LAUNCH_FAILED,
+				 "--output and --summary name the same file. Give each its own");
+	return 0;
+}
+
+int client_open(struct client *client, const struct options *options, char *const *subject)
+{
+	*client = (struct client){ options, now_ns(), .trace.fd = -1, .summary.fd = -1 };
+	if (survey_procfs(&client->error) < 0 || user_find(&client->user, &client->error) < 0)
+		return EXIT_LAUNCH_FAILED;
+
+	int result = user_borrow(&client->user);
+	int status =
+		result < 0 ?
+			error_set(
+				&client->error, EXIT_LAUNCH_FAILED,
+				"can't act as the user behind sudo: %s. Unset SUDO_UID to run the command as root",
+				strerror(-result)) :
+			check_and_open(client, subject);
+
+	user_resume_root(&client->user);
+	/* In a root shell from sudo -i, it is a surprise that we are not root. */
+	if (status && result >= 0 && client->user.behind_sudo && client->error.denied) {
+		struct error first = client->error;
+
+		error_write(
+			&client->error,
+			"%.1500s. This is done as uid %u, who ran sudo; unset SUDO_UID to do it as root",
+			first.text, client->user.uid);
+	}
+	return status;
+}
+
+int client_start_recorder(struct client *client, const sigset_t *mask, pid_t command, int gate)
+{
+	struct recorder_request request = { command, client->began };
+	int fds[REQUEST_FDS] = { STDERR_FILENO, client->trace.fd, gate, client->summary.fd };
+	int result = elevate_recorder(&client->recorder, client->options, mask, &client->error);
+
+	if (result < 0)
+		return result;
+	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
+		fds[i] = fds[i] < 0 ? client->trace.fd : fds[i];
+	memcpy(request.output, client->trace.path, sizeof(request.output));
+	/* If this fails the recorder is gone, which client_finish_recorder() finds. */
+	send_with_fds(client->recorder.socket, &request, sizeof(request), fds, REQUEST_FDS);
+	return 0;
+}
+
+enum recorder_reply client_finish_recorder(struct client *client)
+{
+	struct recorder *recorder = &client->recorder;
+	u8 reply = REPLY_NONE;
+
+	shutdown(recorder->socket, SHUT_WR);
+	(void)!TEMP_FAILURE_RETRY(read(recorder->socket, &reply, sizeof(reply)));
+	close_fd(&recorder->socket);
+	if (recorder->pid > 0)
+		waitpid(recorder->pid, NULL, 0);
+	if (reply == REPLY_NONE)
+		error_write(
+			&client->error,
+			"the recorder was killed, so %s ends early. Check the kernel's log for the cause",
+			client->trace.path);
+	return reply;
+}
+
+void client_close(struct client *client)
+{
+	if (client->error.text[0])
+		say("%s", client->error.text);
+	if (!user_borrow(&client->user)) {
+		output_close(&client->trace);
+		output_close(&client->summary);
+	}
+	user_clear(&client->user);
+}

@@ -1,0 +1,29 @@
+/* The process that the user starts. It opens the files with their rights, and needs no privileges.
+ */
+#pragma once
+
+#include "cli/elevate.h"
+#include "cli/output.h"
+#include "cli/recorder.h"
+#include "target/user.h"
+
+struct client {
+	const struct options *options;
+	u64 began;
+	struct user user;
+	struct output trace, summary;
+	struct recorder recorder;
+	struct error error;
+};
+
+/* A trace with no name is named after `subject`, a command line. Returns 0 or a launch's status. */
+int client_open(struct client *client, const struct options *options, char *const *subject);
+
+/* `mask` is the signal mask for sudo. Without a command, the last two are 0 and -1. */
+int client_start_recorder(struct client *client, const sigset_t *mask, pid_t command, int gate);
+
+/* Ends the recording, and waits until the trace is whole. */
+enum recorder_reply client_finish_recorder(struct client *client);
+
+/* Says the error, if there is one. */
+void client_close(struct client *client);

@@ -1,0 +1,96 @@
+#include "cli/list.h"
+
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "capture/survey.h"
+#include "cli/json.h"
+#include "cli/summary.h"
+#include "target/census.h"
+
+static int print_json(const struct census *census)
+{
+	json_object *root = json_object_new_object();
+	json_object *list = json_add_array(root, "processes");
+
+	for (size_t i = 0; i < census->count; i++) {
+		const struct census_entry *entry = &census->entries[i];
+		json_object *process = json_append_object(list);
+
+		json_add_number(process, "pid", entry->pid);
+		json_add_string(process, "python", entry->version);
+		json_add_string(process, "probes",
+				entry->source ? source_name(entry->source) : NULL);
+		json_add_string(process, "reason", entry->reason);
+		json_add_string(process, "executable", entry->executable);
+		json_add_string(process, "command", entry->command);
+		json_add_string(process, "unit", entry->unit);
+		json_add_string(process, "container", entry->container);
+	}
+	return json_write(STDOUT_FILENO, root);
+}
+
+static const char *place_of(const struct census_entry *entry)
+{
+	return entry->container ? entry->container : entry->unit ? entry->unit : "-";
+}
+
+/* A line is cut to fit only on a terminal. */
+static void print_line(char *line, size_t columns)
+{
+	size_t size = strlen(line);
+
+	utf8_disarm(line, false);
+	while (columns && utf8_width(line, size) > columns)
+		size--;
+	while (size && (line[size] & 0xc0) == 0x80)
+		size--;
+	printf("%.*s\n", (int)size, line);
+	free(line);
+}
+
+static int print_table(const struct census *census)
+{
+	static const char heading[] = "CONTAINER OR UNIT";
+	struct winsize terminal = { 0 };
+	int versions = strlen("PYTHON"), places = strlen(heading);
+
+	if (!census->count) {
+		say("no Python is running");
+		return 0;
+	}
+	ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal);
+	for (size_t i = 0; i < census->count; i++) {
+		versions = MAX(versions, (int)strlen(census->entries[i].version));
+		places = MAX(places, (int)strlen(place_of(&census->entries[i])));
+	}
+	printf("%7s  %-*s  %-6s  %-*s  %s\n", "PID", versions, "PYTHON", "PROBES", places, heading,
+	       "COMMAND");
+	for (size_t i = 0; i < census->count; i++) {
+		const struct census_entry *entry = &census->entries[i];
+
+		print_line(must_format("%7d  %-*s  %-6s  %-*s  %s", entry->pid, versions,
+				       entry->version,
+				       entry->source ? source_name(entry->source) : "none", places,
+				       place_of(entry), entry->command),
+			   terminal.ws_col);
+		if (entry->reason)
+			print_line(must_format("%9s%s", "", entry->reason), 0);
+	}
+	return fflush(stdout);
+}
+
+int list_main(bool json)
+{
+	CLEANUP(census_clear) struct census census = { 0 };
+	struct error error;
+
+	if (survey_procfs(&error) < 0 || survey_privileges(&error) < 0) {
+		say("%s", error.text);
+		return EXIT_FAILURE;
+	}
+	census_take(&census);
+	return (json ? print_json(&census) : print_table(&census)) ? EXIT_FAILURE : EXIT_SUCCESS;
+}

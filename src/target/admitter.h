@@ -1,0 +1,27 @@
+/* What the keeper's threads share, and how they tell the loader what they have done. */
+#pragma once
+
+#include "target/bridge_image.h"
+#include "target/native.h"
+#include "target/selection.h"
+
+struct admitter {
+	const struct bpf_handles *bpf;
+	const struct selection *selection;
+	enum probes probes;
+	struct objects objects;
+	struct native *native;
+	struct bridge_image bridge; /* unused with PROBES_NATIVE */
+	int timer_watch;	    /* on_timer_cancel, while it is attached; else -1 */
+};
+
+/* All but the source and the reason. `program` may have no Python. */
+void admission_describe(struct admission_record *out, pid_t pid, const struct program *program,
+			u64 exec_time);
+
+/* From then on BPF takes the process's events, if it has a source. `why` is for when it hasn't. */
+enum post_result admitter_post(const struct admitter *admitter, struct admission_record *admission,
+			       enum source source, const struct error *why);
+
+/* Sends a record that has nothing more to it. */
+void admitter_tell(const struct admitter *admitter, enum record_type type, pid_t pid);

@@ -1,0 +1,130 @@
+#include "target/attach.h"
+
+#include <bpf/bpf.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "target/bridge_enter.h"
+#include "target/bridge_map.h"
+
+static bool is_followed(const struct admitter *admitter, pid_t pid, struct process_state *state)
+{
+	return bpf_map_lookup_elem(admitter->bpf->processes, &pid, state) >= 0;
+}
+
+static int arm_native(struct admitter *admitter, const struct candidate *candidate,
+		      struct admission_record *admission, struct error *error)
+{
+	int result = candidate_check_native(candidate->pid, candidate->python, error);
+
+	if (result >= 0)
+		result = native_arm(admitter->native, candidate->pid,
+				    candidate->program.python.object, error);
+	if (result >= 0 && admitter_post(admitter, admission, SOURCE_NATIVE, NULL) == POST_GONE)
+		native_exited(admitter->native, candidate->pid);
+	return result;
+}
+
+static int connect_source(struct admitter *admitter, const struct candidate *candidate,
+			  const struct process_state *state, struct admission_record *admission,
+			  struct error *error)
+{
+	if (candidate_check_version(candidate->python, error) < 0)
+		return -ENOTSUP;
+	if (admitter->probes != PROBES_BRIDGE && state->source != SOURCE_BRIDGE &&
+	    arm_native(admitter, candidate, admission, error) >= 0)
+		return 0;
+	if (admitter->probes == PROBES_NATIVE)
+		return candidate_refuse_native(admitter->selection->scope, error);
+	return bridge_enter(admitter, candidate, state, admission, error);
+}
+
+/* A cgroup or a host has many processes, so only the Pythons are followed. */
+static int open_followed(struct admitter *admitter, pid_t pid, struct process_state *state,
+			 struct candidate *candidate)
+{
+	bool writable = admitter->probes != PROBES_NATIVE;
+
+	if (!is_followed(admitter, pid, state)) {
+		int result = admitter->selection->scope == SCOPE_WIDE ?
+				     candidate_open(candidate, &admitter->objects, pid, false) :
+				     -ESRCH;
+
+		if (result < 0 || !candidate->python)
+			return result;
+		if (selection_follow(admitter->bpf, pid) < 0 || !is_followed(admitter, pid, state))
+			return -ESRCH;
+	}
+	/* On the bridge, a process may have been forked before its parent had all of it. */
+	if ((state->admitted && (state->source != SOURCE_BRIDGE || !state->midway)) ||
+	    !selection_has(admitter->selection, pid))
+		return -EALREADY;
+	return candidate_open(candidate, &admitter->objects, pid, writable);
+}
+
+enum attach_result attach_process(struct admitter *admitter, pid_t pid, enum attempt attempt)
+{
+	CLEANUP(candidate_close) struct candidate candidate = NO_CANDIDATE;
+	struct admission_record admission;
+	struct process_state state;
+	struct error error;
+
+	if (!selection_has(admitter->selection, pid) ||
+	    open_followed(admitter, pid, &state, &candidate) < 0)
+		return ATTACH_DONE;
+	if (!candidate.python)
+		return candidate.program.needs_python ? ATTACH_NOT_YET : ATTACH_NO_PYTHON;
+	admission_describe(&admission, pid, &candidate.program, state.exec_time);
+	admission.midway = true;
+
+	int result =
+		attempt == ATTEMPT_ABANDONED ?
+			error_set(
+				&error, -ETIMEDOUT,
+				"it didn't respond within a second: it is frozen, or waits for a disk. Try again when it runs") :
+			connect_source(admitter, &candidate, &state, &admission, &error);
+
+	if (result == -EAGAIN && attempt == ATTEMPT_FIRST)
+		return ATTACH_NOT_YET;
+	/* One that has exited meanwhile is no longer followed, and goes unmentioned. */
+	if (result < 0)
+		admitter_post(admitter, &admission, SOURCE_NONE, &error);
+	return ATTACH_DONE;
+}
+
+static void forget_threads(int map, pid_t pid)
+{
+	CLEANUP(pids_clear) struct pids keys = { 0 };
+	struct thread_state thread;
+
+	selection_map_keys(map, &keys);
+	for (size_t i = 0; i < keys.count; i++) {
+		if (bpf_map_lookup_elem(map, &keys.entries[i], &thread) >= 0 &&
+		    thread.pid == (u32)pid)
+			bpf_map_delete_elem(map, &keys.entries[i]);
+	}
+}
+
+void attach_dismiss(struct admitter *admitter, pid_t pid)
+{
+	CLEANUP(candidate_close) struct candidate candidate = NO_CANDIDATE;
+	struct process_state state, again;
+
+	/* Still followed after it has been opened, so it is no stranger with the same pid. */
+	if (!is_followed(admitter, pid, &state))
+		return;
+	if (state.source == SOURCE_BRIDGE &&
+	    candidate_open(&candidate, &admitter->objects, pid, true) >= 0 &&
+	    is_followed(admitter, pid, &again)) {
+		struct resident resident =
+			bridge_find(&admitter->bridge, candidate.memory, &candidate.mappings);
+
+		if (bridge_choose_port(&resident) > OFFER_NONE)
+			bridge_withdraw(&resident);
+	}
+	if (bpf_map_delete_elem(admitter->bpf->processes, &pid) < 0)
+		return;
+	native_dismiss(admitter->native, pid);
+	forget_threads(admitter->bpf->threads, pid);
+	admitter_tell(admitter, RECORD_EXIT, pid);
+}

@@ -1,0 +1,21 @@
+/* Brings a running process into the capture, or takes it out. */
+#pragma once
+
+#include "target/admitter.h"
+
+enum attempt {
+	ATTEMPT_FIRST, /* or any other that may be followed by one more */
+	ATTEMPT_LAST,
+	ATTEMPT_ABANDONED, /* the one before never came back; only reports that */
+};
+
+enum attach_result {
+	ATTACH_DONE, /* it is traced, has been refused, or is none of ours */
+	ATTACH_NO_PYTHON,
+	ATTACH_NOT_YET,
+};
+
+enum attach_result attach_process(struct admitter *admitter, pid_t pid, enum attempt attempt);
+
+/* For one that has left the selection. */
+void attach_dismiss(struct admitter *admitter, pid_t pid);

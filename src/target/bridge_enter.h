@@ -1,0 +1,13 @@
+/* Loads the bridge into a running process. */
+#pragma once
+
+#include "target/admitter.h"
+
+/*
+ * Posts the admission just before the bridge can run. Does nothing if the process has this
+ * capture's port already, as a fork may. `state` is from before the candidate was opened. -EAGAIN
+ * is for a reason that may pass.
+ */
+int bridge_enter(struct admitter *admitter, const struct candidate *candidate,
+		 const struct process_state *state, struct admission_record *admission,
+		 struct error *error);

@@ -1,0 +1,333 @@
+/*
+ * The process gets the memfd over a socket pair of its own, so it needs no path to it, and maps it
+ * without its dynamic loader.
+ */
+#include "target/bridge_map.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include "base/memory.h"
+#include "target/memory.h"
+
+#define CODE (PROT_READ | PROT_EXEC)
+#define DATA (PROT_READ | PROT_WRITE)
+#define FROM_FILE (MAP_PRIVATE | MAP_FIXED)
+#define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
+#define SOCKET_TYPE (SOCK_DGRAM | SOCK_CLOEXEC)
+#define RECEIVE_FLAGS (MSG_DONTWAIT | MSG_CMSG_CLOEXEC)
+
+struct resident bridge_find(const struct bridge_image *image, int memory,
+			    const struct mappings *mappings)
+{
+	AUTO_FREE char *path = must_format("/memfd:%s (deleted)", image->name);
+	struct resident resident = { image, memory };
+	struct reader reader = { NULL, memory };
+
+	for (size_t i = 0; i < mappings->count && !resident.base; i++) {
+		const struct mapping *code = &mappings->entries[i];
+		u64 complete = code->start + image->setup + offsetof(struct bridge_setup, complete);
+
+		if (code->executable && !code->offset && !strcmp(code->path, path) &&
+		    read_word(reader, complete))
+			resident.base = code->start;
+	}
+	return resident;
+}
+
+static u64 port_address(const struct resident *resident, u32 port)
+{
+	return resident->base + resident->image->ports + port * PORT_BYTES;
+}
+
+u64 bridge_end(const struct resident *resident)
+{
+	return port_address(resident, PORTS);
+}
+
+static u64 offer_address(const struct resident *resident, u32 port)
+{
+	return resident->base + resident->image->setup + offsetof(struct bridge_setup, offers) +
+	       port * sizeof(struct offer);
+}
+
+int bridge_choose_port(struct resident *resident)
+{
+	int result = resident->base ? -EBUSY : OFFER_NONE;
+
+	resident->port = 0;
+	for (u32 port = PORTS; resident->base && port--;) {
+		struct offer offer = { 0 };
+		u16 semaphore = 0;
+
+		memory_read(resident->memory, offer_address(resident, port), &offer,
+			    offsetof(struct offer, filter));
+		memory_read(resident->memory, port_address(resident, port) + BRIDGE_PAGE,
+			    &semaphore, sizeof(semaphore));
+		if (offer.capture == resident->image->capture) {
+			resident->port = port;
+			return offer.state;
+		}
+		if (!semaphore) {
+			resident->port = port;
+			result = OFFER_NONE;
+		}
+	}
+	return result;
+}
+
+static const char *resolve_imports(const struct program *program, struct bridge_imports *imports)
+{
+	static const struct {
+		u32 first, last;
+		const char *name;
+		size_t offset;
+	} wanted[] = {
+#define X(first, last, result, name, parameters) \
+	{ first, last, #name, offsetof(struct bridge_imports, name) },
+		BRIDGE_IMPORTS(X)
+#undef X
+	};
+	u32 minor = program->python.object->python->layout.minor;
+
+	for (size_t i = 0; i < ARRAY_SIZE(wanted); i++) {
+		if (minor < wanted[i].first || minor > wanted[i].last)
+			continue;
+
+		u64 address = program_symbol(program, wanted[i].name);
+
+		if (!address)
+			return wanted[i].name;
+		memcpy((char *)imports + wanted[i].offset, &address, sizeof(address));
+	}
+	return NULL;
+}
+
+int bridge_prepare_setup(const struct program *program, struct bridge_setup *setup,
+			 struct error *error)
+{
+	const struct interpreter *python = program->python.object->python;
+
+	*setup = (struct bridge_setup){ .layout = python->layout,
+					.runtime = program_runtime(program),
+					.complete = true };
+
+	const char *missing = resolve_imports(program, &setup->imports);
+
+	if (missing)
+		return error_set(
+			error, -ENOEXEC,
+			"the bridge needs %s, which this build doesn't export. Use a dynamically linked Python",
+			missing);
+	return 0;
+}
+
+int bridge_check_seccomp(const struct seccomp *seccomp, struct error *error)
+{
+	/* Addresses and descriptors aren't known yet. remote_call() checks again with those. */
+	static const u64 at = 0x7f0000000000, fd = 9, no_fd = -1;
+	const struct {
+		const char *name;
+		long number;
+		u64 arguments[6];
+	} calls[] = {
+		{ "rt_sigreturn", SYS_rt_sigreturn },
+		{ "socketpair", SYS_socketpair, { AF_UNIX, SOCKET_TYPE, 0, at } },
+		{ "recvmsg", SYS_recvmsg, { fd, at, RECEIVE_FLAGS } },
+		{ "close", SYS_close, { fd } },
+		{ "mmap", SYS_mmap, { 0, PORT_BYTES, PROT_NONE, ANONYMOUS, no_fd } },
+		{ "mmap with PROT_EXEC", SYS_mmap, { at, BRIDGE_PAGE, CODE, FROM_FILE, fd } },
+		{ "mmap", SYS_mmap, { at, BRIDGE_PAGE, DATA, FROM_FILE, fd } },
+		{ "mmap", SYS_mmap, { 0, BRIDGE_PAGE, DATA, ANONYMOUS, no_fd } },
+		{ "mmap with MAP_SHARED",
+		  SYS_mmap,
+		  { 0, sizeof(struct area), DATA, MAP_SHARED | MAP_NORESERVE | MAP_ANONYMOUS,
+		    no_fd } },
+		{ "mmap with MAP_SHARED",
+		  SYS_mmap,
+		  { at, sizeof(struct area), DATA,
+		    MAP_SHARED | MAP_NORESERVE | MAP_ANONYMOUS | MAP_FIXED, no_fd } },
+		{ "madvise", SYS_madvise, { at, BRIDGE_PAGE, MADV_WIPEONFORK } },
+		{ "madvise", SYS_madvise, { at, sizeof(struct area), MADV_DONTFORK } },
+		{ "munmap", SYS_munmap, { at, BRIDGE_PAGE } },
+		{ "getpid", SYS_getpid },
+		{ "sched_yield", SYS_sched_yield },
+		{ "clock_gettime", SYS_clock_gettime, { CLOCK_BOOTTIME, at } },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
+		if (!seccomp_allows(seccomp, calls[i].number, calls[i].arguments))
+			return error_set(
+				error, -EPERM,
+				"its seccomp filter forbids %s, which the bridge needs. Allow that, or use a Python with native probes",
+				calls[i].name);
+	}
+	return 0;
+}
+
+static int send_to_socket(pid_t pid, int their_socket, int fd)
+{
+	AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, pid, 0);
+	AUTO_CLOSE int socket =
+		process < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, process, their_socket, 0);
+
+	return socket < 0 ? error_errno() : send_with_fds(socket, "", 1, &fd, 1);
+}
+
+/* Returns the tracee's new descriptor. */
+static long receive_from_socket(struct remote *remote, int their_socket)
+{
+	struct request {
+		struct msghdr message;
+		_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+	} request = { .message = {
+			      .msg_control =
+				      (void *)(remote->scratch + offsetof(struct request, control)),
+			      .msg_controllen = sizeof(request.control),
+		      } };
+	long result = memory_write(remote->memory, remote->scratch, &request, sizeof(request));
+	int fd;
+
+	if (result >= 0)
+		result = remote_call(remote, SYS_recvmsg, their_socket, remote->scratch,
+				     RECEIVE_FLAGS);
+	if (result >= 0)
+		result = memory_read(remote->memory, remote->scratch, &request, sizeof(request));
+	if (result < 0)
+		return result;
+	if (request.message.msg_flags & MSG_CTRUNC)
+		return -EMFILE;
+	memcpy(&fd, request.control + CMSG_LEN(0), sizeof(fd));
+	return fd;
+}
+
+static long hand_over(struct remote *remote, pid_t pid, int fd)
+{
+	int pair[2];
+	long result = remote_call(remote, SYS_socketpair, AF_UNIX, SOCKET_TYPE, 0, remote->scratch);
+
+	if (result >= 0)
+		result = memory_read(remote->memory, remote->scratch, pair, sizeof(pair));
+	if (result < 0)
+		return result;
+	result = send_to_socket(pid, pair[0], fd);
+	remote_call(remote, SYS_close, pair[0]);
+	if (result >= 0)
+		result = receive_from_socket(remote, pair[1]);
+	remote_call(remote, SYS_close, pair[1]);
+	return result;
+}
+
+static long map_part(struct remote *remote, long fd, u64 address, u64 offset, u64 size, int access)
+{
+	return remote_call(remote, SYS_mmap, address, size, access, FROM_FILE, fd, offset);
+}
+
+static long map_library(struct resident *resident, struct remote *remote, long fd,
+			const struct bridge_setup *setup)
+{
+	const struct bridge_image *image = resident->image;
+	u64 size = bridge_end(resident);
+	long base = remote_call(remote, SYS_mmap, 0, size, PROT_NONE, ANONYMOUS, -1);
+
+	if (base < 0)
+		return base;
+
+	long result = map_part(remote, fd, base, 0, image->data, CODE);
+
+	if (result >= 0)
+		result = map_part(remote, fd, base + image->data, image->data,
+				  image->ports - image->data, DATA);
+	if (result >= 0)
+		result = memory_write(remote->memory, base + image->setup, setup,
+				      offsetof(struct bridge_setup, offers));
+	if (result < 0)
+		remote_call(remote, SYS_munmap, base, size);
+	else
+		resident->base = base;
+	return result;
+}
+
+/*
+ * A thread may be running the code of the capture that had this port. The new is the same, and
+ * takes its place at a stroke. The semaphore goes first, so that the kernel finds it when it sets
+ * the probe.
+ */
+static long map_port(const struct resident *resident, struct remote *remote, long fd)
+{
+	const struct bridge_image *image = resident->image;
+	u64 port = port_address(resident, resident->port);
+	struct offer claim = { .state = OFFER_NONE, .capture = image->capture };
+
+	bridge_withdraw(resident);
+
+	long result = memory_write(remote->memory, offer_address(resident, resident->port), &claim,
+				   offsetof(struct offer, filter));
+
+	if (result >= 0)
+		result = map_part(remote, fd, port + BRIDGE_PAGE, image->ports + BRIDGE_PAGE,
+				  BRIDGE_PAGE, DATA);
+	return result < 0 ? result : map_part(remote, fd, port, image->ports, BRIDGE_PAGE, CODE);
+}
+
+int bridge_map(struct resident *resident, struct remote *remote, pid_t pid,
+	       const struct bridge_setup *setup)
+{
+	long fd = hand_over(remote, pid, resident->image->fd);
+
+	if (fd < 0)
+		return (int)fd;
+
+	long result = resident->base ? 0 : map_library(resident, remote, fd, setup);
+
+	if (result >= 0)
+		result = map_port(resident, remote, fd);
+	remote_call(remote, SYS_close, fd);
+	return (int)MIN(result, 0);
+}
+
+static int set_state(const struct resident *resident, u8 state)
+{
+	return memory_write(resident->memory,
+			    offer_address(resident, resident->port) + offsetof(struct offer, state),
+			    &state, sizeof(state));
+}
+
+int bridge_offer(const struct resident *resident, pid_t own_pid, bool midway)
+{
+	const struct bridge_image *image = resident->image;
+	struct offer offer = {
+		.state = OFFER_NONE,
+		.cycle_counter = image->cycle_counter,
+		.midway = midway,
+		.only_pid = image->follow_forks ? 0 : own_pid,
+		.capture = image->capture,
+		.filter = *image->filter,
+	};
+	int result = memory_write(resident->memory, offer_address(resident, resident->port), &offer,
+				  sizeof(offer));
+
+	return result < 0 ? result : set_state(resident, OFFER_MADE);
+}
+
+void bridge_withdraw(const struct resident *resident)
+{
+	set_state(resident, OFFER_NONE);
+}
+
+int bridge_explain_failure(int code, struct error *error)
+{
+	return error_set(
+		error, code,
+		"the bridge couldn't be mapped into it: %s. Check its resource limits and security policy",
+		code == -ENOSPC ? "its stack is full" : strerror(-code));
+}
+
+int bridge_explain_filter(struct error *error)
+{
+	return error_set(
+		error, -EPERM,
+		"its seccomp filter might kill it for loading the bridge, and can't be read while the tracer is under one too. Run the tracer outside any sandbox, or use a Python with native probes");
+}

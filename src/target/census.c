@@ -1,0 +1,63 @@
+#include "target/census.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "target/cgroup.h"
+
+static char *clean(const char *text)
+{
+	return text ? utf8_clean(text, strlen(text)) : NULL;
+}
+
+static struct census_entry describe(const struct candidate *candidate)
+{
+	AUTO_FREE char *unit = cgroup_unit_of(candidate->pid);
+	char executable[PATH_MAX], command[4096];
+	struct error error;
+	int plan = candidate_plan(candidate, PROBES_AUTO, &error);
+
+	procfs_executable(candidate->pid, executable, sizeof(executable));
+	procfs_command(candidate->pid, false, command, sizeof(command));
+	return (struct census_entry){
+		.pid = candidate->pid,
+		.source = plan < 0 ? SOURCE_NONE : plan,
+		.version = clean(candidate->python->version),
+		.executable = clean(executable),
+		.command = clean(command),
+		.reason = plan < 0 ? clean(error.text) : NULL,
+		.unit = clean(unit),
+		.container = cgroup_container_of(candidate->pid),
+	};
+}
+
+void census_take(struct census *census)
+{
+	CLEANUP(objects_clear) struct objects objects = { .lock = PTHREAD_MUTEX_INITIALIZER };
+	CLEANUP(candidate_close) struct candidate candidate = NO_CANDIDATE;
+	CLEANUP(pids_clear) struct pids pids = { 0 };
+
+	procfs_processes(&pids);
+	for (size_t i = 0; i < pids.count; i++) {
+		if (candidate_open(&candidate, &objects, pids.entries[i], false) < 0 ||
+		    !candidate.python)
+			continue;
+		GROW(census->entries, census->capacity, census->count + 1);
+		census->entries[census->count++] = describe(&candidate);
+	}
+}
+
+void census_clear(struct census *census)
+{
+	for (size_t i = 0; i < census->count; i++) {
+		const struct census_entry *entry = &census->entries[i];
+		char *strings[] = { entry->version, entry->executable, entry->command,
+				    entry->reason,  entry->unit,       entry->container };
+
+		for (size_t j = 0; j < ARRAY_SIZE(strings); j++)
+			free(strings[j]);
+	}
+	free(census->entries);
+}

@@ -1,0 +1,231 @@
+/*
+ * Nothing tells us when a process has loaded its libraries, started its interpreter or left a call
+ * that can't be interrupted. So each is looked at again after ever longer waits, for a few seconds.
+ */
+#include "target/scout.h"
+
+#include <uthash.h>
+
+#include "base/memory.h"
+#include "base/system.h"
+#include "target/attach.h"
+
+#define FIRST_WAIT_NS NS_PER_MS
+#define LONGEST_WAIT_NS (4 * NS_PER_S)
+/* The recording waits for those that were there at the start, so they get less time. */
+#define LONGEST_INITIAL_WAIT_NS (500 * NS_PER_MS)
+#define ATTEMPT_NS NS_PER_S
+#define RESCAN_NS (250 * NS_PER_MS)
+
+struct look {
+	pid_t pid;
+	bool initial;
+	u64 due, wait;
+	UT_hash_handle hh;
+};
+
+struct scout {
+	struct admitter *admitter;
+	pthread_t thread;
+	pthread_mutex_t lock;
+	pthread_cond_t wake;
+	bool stopping;
+	struct look *looks;
+	struct pids members; /* of the cgroup at the last scan, in order */
+};
+
+struct job {
+	struct admitter *admitter;
+	pid_t pid;
+	enum attempt attempt;
+};
+
+static struct timespec time_after(u64 wait)
+{
+	u64 time = clock_ns(CLOCK_MONOTONIC) + wait;
+
+	return (struct timespec){ (time_t)(time / NS_PER_S), (long)(time % NS_PER_S) };
+}
+
+/* With the lock. A look that is planned already keeps the sooner of the two times. */
+static void plan(struct scout *scout, struct look wanted)
+{
+	struct look *look;
+
+	HASH_FIND_INT(scout->looks, &wanted.pid, look);
+	if (!look) {
+		look = must_allocate(sizeof(*look));
+		*look = wanted;
+		HASH_ADD_INT(scout->looks, pid, look);
+	}
+	look->initial |= wanted.initial;
+	look->due = MIN(look->due, wanted.due);
+	look->wait = MIN(look->wait, wanted.wait);
+}
+
+static void plan_first(struct scout *scout, pid_t pid, bool initial)
+{
+	pthread_mutex_lock(&scout->lock);
+	/* A new process is often about to call exec, or to exit. */
+	plan(scout,
+	     (struct look){ pid, initial, initial ? 0 : now_ns() + FIRST_WAIT_NS, FIRST_WAIT_NS });
+	pthread_cond_signal(&scout->wake);
+	pthread_mutex_unlock(&scout->lock);
+}
+
+void scout_look(struct scout *scout, pid_t pid)
+{
+	plan_first(scout, pid, false);
+}
+
+static void *work(void *context)
+{
+	AUTO_FREE struct job *job = context;
+
+	return (void *)(long)attach_process(job->admitter, job->pid, job->attempt);
+}
+
+/* On a thread of its own, since ptrace has no way to give up on a process that doesn't stop. */
+static enum attach_result try(struct admitter *admitter, pid_t pid, enum attempt attempt)
+{
+	struct job *job = must_allocate(sizeof(*job));
+	struct timespec deadline = time_after(ATTEMPT_NS);
+	pthread_t worker;
+	void *result;
+
+	*job = (struct job){ admitter, pid, attempt };
+	if (admitter->probes == PROBES_NATIVE || pthread_create(&worker, NULL, work, job))
+		return (enum attach_result)(long)work(job);
+	if (!pthread_clockjoin_np(worker, &result, CLOCK_MONOTONIC, &deadline))
+		return (enum attach_result)(long)result;
+	pthread_detach(worker);
+	return attach_process(admitter, pid, ATTEMPT_ABANDONED);
+}
+
+/* Gives up the lock meanwhile. */
+static void take_look(struct scout *scout, struct look *planned)
+{
+	struct look look = { planned->pid, planned->initial, 0, planned->wait };
+	bool last = look.wait >= (look.initial ? LONGEST_INITIAL_WAIT_NS : LONGEST_WAIT_NS);
+
+	HASH_DEL(scout->looks, planned);
+	free(planned);
+	pthread_mutex_unlock(&scout->lock);
+
+	enum attach_result result =
+		try(scout->admitter, look.pid, last ? ATTEMPT_LAST : ATTEMPT_FIRST);
+
+	pthread_mutex_lock(&scout->lock);
+	if (result == ATTACH_DONE || last)
+		return;
+	if (result == ATTACH_NO_PYTHON && TAKE(look.initial, false))
+		look.wait = LONGEST_WAIT_NS / 16; /* it is unlikely to have just started */
+	look.due = now_ns() + look.wait;
+	look.wait *= result == ATTACH_NO_PYTHON ? 4 : 2;
+	plan(scout, look);
+}
+
+static int compare_pids(const void *a, const void *b)
+{
+	return *(const pid_t *)a - *(const pid_t *)b;
+}
+
+static bool is_among(const struct pids *sorted, pid_t pid)
+{
+	return sorted->count &&
+	       bsearch(&pid, sorted->entries, sorted->count, sizeof(pid), compare_pids);
+}
+
+/* BPF reports each exec and fork, but not a move from one cgroup to another. */
+static void scan(struct scout *scout, bool initial)
+{
+	struct admitter *admitter = scout->admitter;
+	CLEANUP(pids_clear) struct pids followed = { 0 };
+	CLEANUP(pids_clear) struct pids before = scout->members;
+
+	scout->members = (struct pids){ 0 };
+	selection_members(admitter->selection, admitter->bpf, &scout->members);
+	if (scout->members.count)
+		qsort(scout->members.entries, scout->members.count, sizeof(pid_t), compare_pids);
+	for (size_t i = 0; i < scout->members.count; i++) {
+		if (!is_among(&before, scout->members.entries[i]))
+			plan_first(scout, scout->members.entries[i], initial);
+	}
+
+	selection_map_keys(admitter->bpf->processes, &followed);
+	for (size_t i = 0; i < followed.count; i++) {
+		pid_t pid = followed.entries[i];
+
+		if (!is_among(&scout->members, pid) && !selection_has(admitter->selection, pid))
+			attach_dismiss(admitter, pid);
+	}
+}
+
+static struct look *soonest_look(const struct scout *scout, bool *any_initial)
+{
+	struct look *soonest = scout->looks;
+
+	*any_initial = false;
+	for (struct look *look = scout->looks; look; look = look->hh.next) {
+		*any_initial |= look->initial;
+		if (look->due < soonest->due)
+			soonest = look;
+	}
+	return soonest;
+}
+
+static void *run(void *context)
+{
+	struct scout *scout = context;
+	struct admitter *admitter = scout->admitter;
+	bool ready = admitter->selection->scope == SCOPE_LAUNCH, any_initial;
+	u64 next_scan = admitter->selection->cgroup.folder ? now_ns() + RESCAN_NS : ~0ULL;
+
+	if (!ready)
+		scan(scout, true);
+	pthread_mutex_lock(&scout->lock);
+	while (!scout->stopping) {
+		struct look *look = soonest_look(scout, &any_initial);
+		u64 now = now_ns(), next = MIN(look ? look->due : ~0ULL, next_scan);
+
+		if (!any_initial && !TAKE(ready, true))
+			admitter_tell(admitter, RECORD_READY, 0);
+		if (now >= next_scan) {
+			pthread_mutex_unlock(&scout->lock);
+			scan(scout, false);
+			pthread_mutex_lock(&scout->lock);
+			next_scan = now_ns() + RESCAN_NS;
+		} else if (look && now >= look->due) {
+			take_look(scout, look);
+		} else {
+			struct timespec until = time_after(MIN(next - now, 3600 * NS_PER_S));
+
+			if (!any_initial)
+				close_fd(&admitter->timer_watch);
+			pthread_cond_clockwait(&scout->wake, &scout->lock, CLOCK_MONOTONIC, &until);
+		}
+	}
+	pthread_mutex_unlock(&scout->lock);
+	return NULL;
+}
+
+struct scout *scout_start(struct admitter *admitter)
+{
+	AUTO_FREE struct scout *scout = must_allocate(sizeof(*scout));
+
+	*scout = (struct scout){ .admitter = admitter,
+				 .lock = PTHREAD_MUTEX_INITIALIZER,
+				 .wake = PTHREAD_COND_INITIALIZER };
+	return pthread_create(&scout->thread, NULL, run, scout) ? NULL : TAKE_POINTER(scout);
+}
+
+void scout_stop(struct scout *scout)
+{
+	if (!scout)
+		return;
+	pthread_mutex_lock(&scout->lock);
+	scout->stopping = true;
+	pthread_cond_signal(&scout->wake);
+	pthread_mutex_unlock(&scout->lock);
+	pthread_join(scout->thread, NULL);
+}

@@ -1,0 +1,15 @@
+/* The keeper's thread for processes that aren't held: finds them, and attaches to each in turn. */
+#pragma once
+
+#include "target/admitter.h"
+
+struct scout;
+
+/* Tells the loader when it has seen to the processes that are there now. NULL on failure. */
+struct scout *scout_start(struct admitter *admitter);
+
+/* Safe from any thread. */
+void scout_look(struct scout *scout, pid_t pid);
+
+/* Waits until it is in no process. No call may follow, so the memory isn't freed. */
+void scout_stop(struct scout *scout);

@@ -1,0 +1,43 @@
+/* The processes that a capture is of. */
+#pragma once
+
+#include "target/candidate.h"
+#include "target/cgroup.h"
+#include "target/uprobe.h"
+
+#define MAX_NAMED_PIDS 1024
+
+struct selection {
+	enum scope scope;
+	bool no_children;
+	struct pids pids;		/* as named; at a launch, the command's */
+	const char *cgroup_path, *unit; /* with neither, SCOPE_WIDE is all */
+
+	/* From selection_resolve(). */
+	struct cgroup cgroup;
+	int pidfds[MAX_NAMED_PIDS];
+	size_t pidfd_count;
+};
+
+/*
+ * Finds what was named, and refuses what plainly can't be traced, touching nothing. `asked` is when
+ * the user named it.
+ */
+int selection_resolve(struct selection *selection, enum probes probes, u64 asked,
+		      struct error *error);
+
+/* Has BPF follow the named processes and their descendants. */
+void selection_begin(struct selection *selection, const struct bpf_handles *bpf);
+
+/* Has BPF follow one process, until it exits. */
+int selection_follow(const struct bpf_handles *bpf, pid_t pid);
+
+/* Adds those that are in it now. */
+void selection_members(const struct selection *selection, const struct bpf_handles *bpf,
+		       struct pids *pids);
+
+/* For a process that BPF has told us of: whether it is in the cgroup, if there is one. */
+bool selection_has(const struct selection *selection, pid_t pid);
+
+/* Adds the keys of a map by pid or tid. */
+void selection_map_keys(int map, struct pids *keys);
