@@ -36,9 +36,9 @@ INLINE bool summon(struct summons *summons)
 	return false;
 }
 
-INLINE void summon_look(u32 pid)
+INLINE void summon_look(u32 pid, u64 exec_time)
 {
-	struct summons summons = { .type = SUMMONS_LOOK, .pid = pid };
+	struct summons summons = { .type = SUMMONS_LOOK, .pid = pid, .exec_time = exec_time };
 
 	summon(&summons);
 }

@@ -65,7 +65,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
 	if (!vfork && fork_needs_look(from, out.record.time))
-		summon_look(pid);
+		summon_look(pid, state.exec_time);
 	return 0;
 }
 
@@ -78,7 +78,7 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
 
 	if (!process) {
 		if (scope == SCOPE_WIDE && pid)
-			summon_look(pid);
+			summon_look(pid, 0);
 		return 0;
 	}
 
@@ -104,7 +104,7 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
 	if (scope == SCOPE_WIDE || bpf_map_lookup_elem(&other_programs, &summons.file))
-		summon_look(pid); /* it may yet load a Python */
+		summon_look(pid, summons.exec_time); /* it may yet load a Python */
 	else
 		hold(task, &summons);
 	return 0;

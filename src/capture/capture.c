@@ -159,6 +159,20 @@ static bool keep_up(struct capture *capture, bool caught_up, u64 *next_tick)
 		decoder_has_targets(decoder));
 }
 
+/*
+ * Once the recording has ended, a thread that fills its buffer overwrites what was in it. So first
+ * we see that all up to now is ours: in the second round a thread is either in step with us, or has
+ * sent the buffer that it had in the first.
+ */
+static void collect_buffers(struct capture *capture)
+{
+	for (int round = 0; round < 2; round++) {
+		for (u32 bytes = 0; bytes <= RING_BYTES && drain(capture); bytes += DRAIN_BYTES)
+			;
+		decoder_take_tails(&capture->decoder);
+	}
+}
+
 static void record(struct capture *capture)
 {
 	struct outcome *outcome = capture->outcome;
@@ -171,6 +185,7 @@ static void record(struct capture *capture)
 			break;
 	}
 
+	collect_buffers(capture);
 	kernel_end_recording(&capture->kernel);
 	close_fd(&capture->keeper.socket); /* it disarms the probes while we finish the file */
 	while (drain(capture))

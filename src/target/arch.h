@@ -26,14 +26,21 @@ extern const u32 arch_pthread_tids[2]; /* as in struct layout */
 /* The offset at which a function's first instruction reads its first argument, or 0. */
 u32 arch_getter_offset(const u8 code[ARCH_GETTER_BYTES]);
 
+/* The kernel's own error numbers for a call that it means to restart. */
+enum restart_code {
+	ERESTARTSYS = 512,
+	ERESTARTNOHAND = 514,	     /* unless a handler runs first */
+	ERESTART_RESTARTBLOCK = 516, /* likewise, by restart_syscall(), which knows the time left */
+};
+
 /* The system call that a thread was in when we interrupted it. */
 struct interrupted_call {
 	enum {
 		CALL_NONE,
 		CALL_RESTARTS,
-		CALL_CONTINUES, /* through restart_syscall(), which knows the time left */
-		CALL_FAILED,	/* with EINTR */
+		CALL_FAILED, /* with EINTR */
 	} fate;
+	enum restart_code code; /* that would have it made again */
 	long number;
 	u64 arguments[6];
 	u64 return_address;
@@ -47,6 +54,13 @@ void arch_read_call(pid_t tid, const struct user_regs_struct *regs, struct inter
 
 /* Makes `regs` those of a thread that is about to make the call. */
 void arch_rewind(struct user_regs_struct *regs, const struct interrupted_call *call);
+
+/*
+ * Makes them those of one that is coming out of the call with its restart code. `deciding`: the
+ * thread is at the stop of PTRACE_INTERRUPT, and not at a call's exit.
+ */
+void arch_interrupt(struct user_regs_struct *regs, const struct interrupted_call *call,
+		    bool deciding);
 
 #define ARCH_FRAME_BYTES 12288
 /* Invalid, which makes rt_sigreturn leave the thread's alternate stack as it is. */
@@ -76,7 +90,3 @@ void arch_call_function(struct user_regs_struct *regs, u64 function, u64 first, 
 /* At a system call's entry: makes it another, which returns to the place in `regs`. */
 int arch_replace_call(pid_t pid, struct user_regs_struct *regs, long number,
 		      const u64 arguments[6]);
-
-/* At the entry of rt_sigreturn, with the call's arguments set: makes the call instead. */
-int arch_resume_call(pid_t pid, struct user_regs_struct *rewound,
-		     const struct interrupted_call *call);

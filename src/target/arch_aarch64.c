@@ -92,7 +92,9 @@ void arch_read_call(pid_t tid, const struct user_regs_struct *regs, struct inter
 {
 	struct interrupted_call before = *call;
 
-	*call = (struct interrupted_call){ CALL_NONE, (long)regs->regs[8], { 0 }, regs->pc };
+	*call = (struct interrupted_call){
+		CALL_NONE, ERESTARTNOHAND, (long)regs->regs[8], { 0 }, regs->pc
+	};
 	memcpy(call->arguments, regs->regs, sizeof(call->arguments));
 	if (is_system_call(tid, regs->pc)) {
 		call->fate = CALL_RESTARTS;
@@ -108,6 +110,17 @@ void arch_rewind(struct user_regs_struct *regs, const struct interrupted_call *c
 {
 	regs->pc = call->return_address - sizeof(u32);
 	arch_set_arguments(regs, call->arguments);
+}
+
+/* Here the kernel looks at the code before that stop, so then we must do the rewinding. */
+void arch_interrupt(struct user_regs_struct *regs, const struct interrupted_call *call,
+		    bool deciding)
+{
+	arch_rewind(regs, call);
+	if (deciding)
+		return;
+	regs->pc = call->return_address;
+	regs->regs[0] = -(long)call->code;
 }
 
 /* Our system calls would clear the upper parts of these registers. */
@@ -199,15 +212,4 @@ int arch_replace_call(pid_t pid, struct user_regs_struct *regs, long number, con
 	return result < 0 ?
 		       result :
 		       set_registers(pid, NT_ARM_SYSTEM_CALL, &(int){ (int)number }, sizeof(int));
-}
-
-/* The number goes first: rt_sigreturn on the thread's own stack pointer would be fatal. */
-int arch_resume_call(pid_t pid, struct user_regs_struct *rewound,
-		     const struct interrupted_call *call)
-{
-	int result =
-		set_registers(pid, NT_ARM_SYSTEM_CALL, &(int){ (int)call->number }, sizeof(int));
-
-	rewound->pc = call->return_address;
-	return result < 0 ? result : set_registers(pid, NT_PRSTATUS, rewound, sizeof(*rewound));
 }

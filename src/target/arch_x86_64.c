@@ -7,7 +7,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/ptrace.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <ucontext.h>
 
@@ -31,13 +30,6 @@ const size_t arch_sigreturn_size = sizeof(arch_sigreturn_code);
 
 const u32 arch_audit_id = AUDIT_ARCH_X86_64;
 const u32 arch_pthread_tids[2] = { 48, 720 };
-
-/* The kernel's own error numbers for a call that it means to restart. */
-enum {
-	ERESTARTSYS = 512,
-	ERESTARTNOHAND = 514,
-	ERESTART_RESTARTBLOCK = 516,
-};
 
 int arch_register_offset(const char *name, size_t size)
 {
@@ -99,16 +91,17 @@ void arch_read_call(pid_t tid, const struct user_regs_struct *regs, struct inter
 
 	*call = (struct interrupted_call){
 		CALL_NONE,
+		ERESTARTNOHAND,
 		(long)regs->orig_rax,
 		{ regs->rdi, regs->rsi, regs->rdx, regs->r10, regs->r8, regs->r9 },
 		regs->rip,
 	};
-	if (failure >= ERESTARTSYS && failure <= ERESTARTNOHAND)
+	if (failure >= ERESTARTSYS && failure <= ERESTART_RESTARTBLOCK) {
 		call->fate = CALL_RESTARTS;
-	else if (failure == ERESTART_RESTARTBLOCK)
-		call->fate = CALL_CONTINUES;
-	else if (failure == EINTR)
+		call->code = failure;
+	} else if (failure == EINTR) {
 		call->fate = CALL_FAILED;
+	}
 }
 
 void arch_rewind(struct user_regs_struct *regs, const struct interrupted_call *call)
@@ -116,6 +109,13 @@ void arch_rewind(struct user_regs_struct *regs, const struct interrupted_call *c
 	arch_set_place(regs, call->return_address - SYSCALL_BYTES, regs->rsp);
 	arch_set_arguments(regs, call->arguments);
 	regs->rax = call->number;
+}
+
+void arch_interrupt(struct user_regs_struct *regs, const struct interrupted_call *call,
+		    bool deciding)
+{
+	arch_set_arguments(regs, call->arguments);
+	regs->rax = -(long)call->code;
 }
 
 /* Returns the size. The kernel refuses one that has room for features the thread may not use. */
@@ -215,13 +215,4 @@ int arch_replace_call(pid_t pid, struct user_regs_struct *regs, long number, con
 	changed.orig_rax = number;
 	arch_set_arguments(&changed, arguments);
 	return ptrace(PTRACE_SETREGS, pid, 0, &changed) < 0 ? error_errno() : 0;
-}
-
-int arch_resume_call(pid_t pid, struct user_regs_struct *rewound,
-		     const struct interrupted_call *call)
-{
-	rewound->rip = call->return_address;
-	return arch_replace_call(pid, rewound,
-				 call->fate == CALL_CONTINUES ? SYS_restart_syscall : call->number,
-				 call->arguments);
 }

@@ -62,15 +62,20 @@ static int open_followed(struct admitter *admitter, pid_t pid, struct process_st
 	return candidate_open(candidate, &admitter->objects, pid, writable);
 }
 
-enum attach_result attach_process(struct admitter *admitter, pid_t pid, enum attempt attempt)
+enum attach_result attach_process(struct admitter *admitter, pid_t pid, u64 exec_time,
+				  enum attempt attempt)
 {
 	CLEANUP(candidate_close) struct candidate candidate = NO_CANDIDATE;
 	struct admission_record admission;
-	struct process_state state;
+	struct process_state state = { 0 };
 	struct error error;
 
 	if (!selection_has(admitter->selection, pid) ||
 	    open_followed(admitter, pid, &state, &candidate) < 0)
+		return ATTACH_DONE;
+	/* A later exec has a summons of its own, and a listener may be holding the process for
+	 * that. */
+	if (admitter->selection->scope != SCOPE_WIDE && exec_time && exec_time != state.exec_time)
 		return ATTACH_DONE;
 	if (!candidate.python)
 		return candidate.program.needs_python ? ATTACH_NOT_YET : ATTACH_NO_PYTHON;

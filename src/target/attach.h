@@ -15,7 +15,9 @@ enum attach_result {
 	ATTACH_NOT_YET,
 };
 
-enum attach_result attach_process(struct admitter *admitter, pid_t pid, enum attempt attempt);
+/* `exec_time` is that of the program that we were summoned for, or 0. */
+enum attach_result attach_process(struct admitter *admitter, pid_t pid, u64 exec_time,
+				  enum attempt attempt);
 
 /* For one that has left the selection. */
 void attach_dismiss(struct admitter *admitter, pid_t pid);

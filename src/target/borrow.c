@@ -163,16 +163,13 @@ static bool can_repeat(struct borrowed *borrowed, const struct program *program,
 	}
 }
 
-static void rewind_call(struct borrowed *borrowed)
+static void shorten_timeout(struct borrowed *borrowed)
 {
 	u64 deadline = borrowed->deadline, now = now_ns();
 
 	if (deadline)
 		borrowed->call.arguments[3] =
 			(deadline - MIN(now, deadline) + NS_PER_MS - 1) / NS_PER_MS;
-	borrowed->resume = borrowed->stopped;
-	if (borrowed->call.fate != CALL_NONE)
-		arch_rewind(&borrowed->resume, &borrowed->call);
 }
 
 int borrow_begin(struct borrowed *borrowed, const struct bpf_handles *bpf,
@@ -186,7 +183,7 @@ int borrow_begin(struct borrowed *borrowed, const struct bpf_handles *bpf,
 	int result = tracee_seize(&borrowed->tracee, tid);
 
 	if (result >= 0)
-		result = tracee_catch(&borrowed->tracee, NULL);
+		result = tracee_catch(&borrowed->tracee);
 	if (result < 0)
 		return result;
 	result = tracee_get_registers(&borrowed->tracee, &borrowed->stopped);
@@ -200,14 +197,15 @@ int borrow_begin(struct borrowed *borrowed, const struct bpf_handles *bpf,
 	arch_read_call(tid, &borrowed->stopped, &borrowed->call);
 	if (borrowed->call.fate == CALL_FAILED && !can_repeat(borrowed, program, deadline))
 		borrowed->call.fate = CALL_NONE;
-	rewind_call(borrowed);
 	borrowed->remote.tracee = &borrowed->tracee;
 	borrowed->seccomp_failure =
 		seccomp_read(&borrowed->remote.seccomp, tid, borrowed->status.seccomp_filters);
-	if (borrowed->call.fate == CALL_CONTINUES &&
+	if (borrowed->call.code == ERESTART_RESTARTBLOCK &&
 	    !seccomp_allows(&borrowed->remote.seccomp, SYS_restart_syscall,
-			    borrowed->call.arguments))
+			    borrowed->call.arguments)) {
 		borrowed->call.fate = CALL_FAILED;
+		borrowed->call.code = ERESTARTNOHAND;
+	}
 	return 0;
 }
 
@@ -227,29 +225,31 @@ static bool is_in_restartable_sequence(const struct borrowed *borrowed)
 
 int borrow_take_over(struct borrowed *borrowed)
 {
-	return is_in_restartable_sequence(borrowed) ?
-		       -EAGAIN :
-		       remote_begin(&borrowed->remote, &borrowed->resume);
-}
+	struct user_regs_struct resume = borrowed->stopped;
 
-/* If a signal comes before it is back in the call, the EINTR was due after all. */
-static int repeat_call(struct borrowed *borrowed)
-{
-	tracee_set_registers(&borrowed->tracee, &borrowed->resume);
-	ptrace(PTRACE_SYSCALL, borrowed->tracee.pid, 0, 0);
-	return tracee_catch(&borrowed->tracee, &borrowed->stopped);
+	shorten_timeout(borrowed);
+	if (borrowed->call.fate != CALL_NONE)
+		arch_rewind(&resume, &borrowed->call);
+	return is_in_restartable_sequence(borrowed) ? -EAGAIN :
+						      remote_begin(&borrowed->remote, &resume);
 }
 
 void borrow_end(struct borrowed *borrowed)
 {
+	struct tracee *tracee = &borrowed->tracee;
 	bool ours = true;
 
-	rewind_call(borrowed);
-	if (borrowed->remote.begun && borrowed->call.fate != CALL_NONE)
-		remote_resume_call(&borrowed->remote, &borrowed->resume, &borrowed->call);
-	else if (borrowed->call.fate == CALL_FAILED)
-		ours = repeat_call(borrowed) >= 0;
+	shorten_timeout(borrowed);
+	if (!borrowed->remote.begun && borrowed->call.fate == CALL_FAILED) {
+		arch_interrupt(&borrowed->stopped, &borrowed->call, true);
+		tracee_set_registers(tracee, &borrowed->stopped);
+	} else if (borrowed->remote.begun && borrowed->call.fate != CALL_NONE &&
+		   remote_resume_call(&borrowed->remote, &borrowed->stopped, &borrowed->call) >=
+			   0) {
+		ptrace(PTRACE_CONT, tracee->pid, 0, 0);
+		ours = tracee_catch(tracee) >= 0;
+	}
 	if (ours)
-		tracee_release(&borrowed->tracee);
+		tracee_release(tracee);
 	seccomp_clear(&borrowed->remote.seccomp);
 }

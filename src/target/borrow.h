@@ -12,7 +12,7 @@ struct borrowed {
 	struct remote remote; /* the caller sets `memory` and `sigreturn` */
 	struct thread_status status;
 	struct interrupted_call call;
-	struct user_regs_struct stopped, resume;
+	struct user_regs_struct stopped;
 	int seccomp_failure; /* its filters couldn't be read */
 	u64 deadline;	     /* of an epoll_wait(), or 0 */
 };

@@ -87,7 +87,7 @@ static struct summons next_exec(struct post *post)
 			native_exited(all->admitter->native, (pid_t)summons.pid);
 		pthread_mutex_unlock(&all->lock);
 		if (got && summons.type == SUMMONS_LOOK)
-			scout_look(all->scout, (pid_t)summons.pid);
+			scout_look(all->scout, &summons);
 		if (got && (summons.type == SUMMONS_HELD || summons.type == SUMMONS_UNHELD))
 			return summons;
 	}
@@ -122,7 +122,7 @@ static void see_to(struct listeners *all, const struct summons *summons, struct 
 
 	tracee_release(tracee);
 	if (!seen_to)
-		scout_look(all->scout, tracee->pid);
+		scout_look(all->scout, summons);
 }
 
 /* Only a launch has BPF stop a process. Otherwise one that has stopped waiting is running. */
@@ -140,7 +140,7 @@ static bool seize(const struct admitter *admitter, const struct summons *summons
 static void miss(struct listeners *all, const struct summons *summons)
 {
 	if (all->admitter->selection->scope != SCOPE_LAUNCH) {
-		scout_look(all->scout, (pid_t)summons->pid);
+		scout_look(all->scout, summons);
 		return;
 	}
 	admit_missed(all->admitter, summons);

@@ -132,17 +132,23 @@ int remote_run(struct remote *remote, u64 function, u64 first, u64 second)
 	return result < 0 ? result : (int)MIN(remote_call(remote, SYS_getpid, 0), 0);
 }
 
-int remote_resume_call(struct remote *remote, struct user_regs_struct *rewound,
+int remote_resume_call(struct remote *remote, const struct user_regs_struct *stopped,
 		       const struct interrupted_call *call)
 {
-	/* On arm64 the kernel notes the first argument before we get to change it. */
-	arch_set_arguments(&remote->regs, call->arguments);
+	struct user_regs_struct regs = *stopped;
 
-	int result = tracee_set_registers(remote->tracee, &remote->regs);
+	/* On arm64 a restart takes the first argument from the entry of the latest call. */
+	arch_set_arguments(&remote->regs, call->arguments);
+	arch_interrupt(&regs, call, false);
+
+	long result = tracee_set_registers(remote->tracee, &remote->regs);
 
 	if (result >= 0)
-		result = step_to_sigreturn(remote->tracee);
+		result = remote_call(remote, SYS_getpid, 0);
 	if (result >= 0)
 		result = set_signal_mask(remote, remote->signal_mask);
-	return result < 0 ? result : arch_resume_call(remote->tracee->pid, rewound, call);
+	/* The kernel looks at the restart code only on its way to a signal, or to this stop. */
+	if (result >= 0 && ptrace(PTRACE_INTERRUPT, remote->tracee->pid, 0, 0) < 0)
+		result = error_errno();
+	return result < 0 ? (int)result : tracee_set_registers(remote->tracee, &regs);
 }

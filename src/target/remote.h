@@ -41,8 +41,9 @@ long remote_call_with(struct remote *remote, long number, const u64 arguments[6]
 int remote_run(struct remote *remote, u64 function, u64 first, u64 second);
 
 /*
- * Takes the tracee straight into the call that it was interrupted in. A signal that came meanwhile
- * then interrupts that call, where by way of rt_sigreturn it would come before it and wake nobody.
+ * Puts the tracee back as it was when it was interrupted in a call, with `stopped`. The kernel then
+ * restarts the call, or fails it for a signal that came meanwhile. By way of rt_sigreturn that
+ * signal would come before the call, and wake nobody.
  */
-int remote_resume_call(struct remote *remote, struct user_regs_struct *rewound,
+int remote_resume_call(struct remote *remote, const struct user_regs_struct *stopped,
 		       const struct interrupted_call *call);

@@ -21,6 +21,7 @@ struct look {
 	pid_t pid;
 	bool initial;
 	u64 due, wait;
+	u64 exec_time; /* of the program that it is meant for; 0 for any */
 	UT_hash_handle hh;
 };
 
@@ -37,6 +38,7 @@ struct scout {
 struct job {
 	struct admitter *admitter;
 	pid_t pid;
+	u64 exec_time;
 	enum attempt attempt;
 };
 
@@ -58,54 +60,56 @@ static void plan(struct scout *scout, struct look wanted)
 		*look = wanted;
 		HASH_ADD_INT(scout->looks, pid, look);
 	}
+	look->exec_time = MAX(look->exec_time, wanted.exec_time);
 	look->initial |= wanted.initial;
 	look->due = MIN(look->due, wanted.due);
 	look->wait = MIN(look->wait, wanted.wait);
 }
 
-static void plan_first(struct scout *scout, pid_t pid, bool initial)
+static void plan_first(struct scout *scout, pid_t pid, u64 exec_time, bool initial)
 {
 	pthread_mutex_lock(&scout->lock);
 	/* A new process is often about to call exec, or to exit. */
-	plan(scout,
-	     (struct look){ pid, initial, initial ? 0 : now_ns() + FIRST_WAIT_NS, FIRST_WAIT_NS });
+	plan(scout, (struct look){ pid, initial, initial ? 0 : now_ns() + FIRST_WAIT_NS,
+				   FIRST_WAIT_NS, exec_time });
 	pthread_cond_signal(&scout->wake);
 	pthread_mutex_unlock(&scout->lock);
 }
 
-void scout_look(struct scout *scout, pid_t pid)
+void scout_look(struct scout *scout, const struct summons *summons)
 {
-	plan_first(scout, pid, false);
+	plan_first(scout, (pid_t)summons->pid, summons->exec_time, false);
 }
 
 static void *work(void *context)
 {
 	AUTO_FREE struct job *job = context;
 
-	return (void *)(long)attach_process(job->admitter, job->pid, job->attempt);
+	return (void *)(long)attach_process(job->admitter, job->pid, job->exec_time, job->attempt);
 }
 
 /* On a thread of its own, since ptrace has no way to give up on a process that doesn't stop. */
-static enum attach_result try(struct admitter *admitter, pid_t pid, enum attempt attempt)
+static enum attach_result try(struct admitter *admitter, const struct look *look,
+			      enum attempt attempt)
 {
 	struct job *job = must_allocate(sizeof(*job));
 	struct timespec deadline = time_after(ATTEMPT_NS);
 	pthread_t worker;
 	void *result;
 
-	*job = (struct job){ admitter, pid, attempt };
+	*job = (struct job){ admitter, look->pid, look->exec_time, attempt };
 	if (admitter->probes == PROBES_NATIVE || pthread_create(&worker, NULL, work, job))
 		return (enum attach_result)(long)work(job);
 	if (!pthread_clockjoin_np(worker, &result, CLOCK_MONOTONIC, &deadline))
 		return (enum attach_result)(long)result;
 	pthread_detach(worker);
-	return attach_process(admitter, pid, ATTEMPT_ABANDONED);
+	return attach_process(admitter, look->pid, look->exec_time, ATTEMPT_ABANDONED);
 }
 
 /* Gives up the lock meanwhile. */
 static void take_look(struct scout *scout, struct look *planned)
 {
-	struct look look = { planned->pid, planned->initial, 0, planned->wait };
+	struct look look = { planned->pid, planned->initial, 0, planned->wait, planned->exec_time };
 	bool last = look.wait >= (look.initial ? LONGEST_INITIAL_WAIT_NS : LONGEST_WAIT_NS);
 
 	HASH_DEL(scout->looks, planned);
@@ -113,7 +117,7 @@ static void take_look(struct scout *scout, struct look *planned)
 	pthread_mutex_unlock(&scout->lock);
 
 	enum attach_result result =
-		try(scout->admitter, look.pid, last ? ATTEMPT_LAST : ATTEMPT_FIRST);
+		try(scout->admitter, &look, last ? ATTEMPT_LAST : ATTEMPT_FIRST);
 
 	pthread_mutex_lock(&scout->lock);
 	if (result == ATTACH_DONE || last)
@@ -149,7 +153,7 @@ static void scan(struct scout *scout, bool initial)
 		qsort(scout->members.entries, scout->members.count, sizeof(pid_t), compare_pids);
 	for (size_t i = 0; i < scout->members.count; i++) {
 		if (!is_among(&before, scout->members.entries[i]))
-			plan_first(scout, scout->members.entries[i], initial);
+			plan_first(scout, scout->members.entries[i], 0, initial);
 	}
 
 	selection_map_keys(admitter->bpf->processes, &followed);

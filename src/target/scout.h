@@ -9,7 +9,7 @@ struct scout;
 struct scout *scout_start(struct admitter *admitter);
 
 /* Safe from any thread. */
-void scout_look(struct scout *scout, pid_t pid);
+void scout_look(struct scout *scout, const struct summons *summons);
 
 /* Waits until it is in no process. No call may follow, so the memory isn't freed. */
 void scout_stop(struct scout *scout);

@@ -120,17 +120,15 @@ void tracee_release(struct tracee *tracee)
 		wait_for_stop(tracee);
 }
 
-int tracee_catch(struct tracee *tracee, const struct user_regs_struct *undo)
+int tracee_catch(struct tracee *tracee)
 {
 	int stop = wait_for_stop(tracee);
 
 	tracee->saw_stop = true; /* we sent it none */
 	if (stop < 0)
 		return stop;
-	if (stop == SYSCALL_STOP || stop == (PTRACE_EVENT_STOP << 8 | SIGTRAP))
+	if (stop == (PTRACE_EVENT_STOP << 8 | SIGTRAP))
 		return 0;
-	if (undo)
-		tracee_set_registers(tracee, undo);
 	ptrace(PTRACE_DETACH, tracee->pid, 0, stop >> 8 ? 0L : stop);
 	return -EAGAIN;
 }

@@ -24,12 +24,8 @@ int tracee_seize(struct tracee *tracee, pid_t pid);
 /* Waits for the first stop, and takes it on to the entry of its first system call. */
 int tracee_start(struct tracee *tracee);
 
-/*
- * Waits for the next stop of a running thread that we have seized. Returns 0 if that is our own
- * interruption or a system call. At any other it is let go, after `undo` has been restored if that
- * isn't NULL, and the result is -EAGAIN.
- */
-int tracee_catch(struct tracee *tracee, const struct user_regs_struct *undo);
+/* Waits for the stop of our PTRACE_INTERRUPT. If another comes first, it is let go: -EAGAIN. */
+int tracee_catch(struct tracee *tracee);
 
 int tracee_get_registers(const struct tracee *tracee, struct user_regs_struct *regs);
 int tracee_set_registers(const struct tracee *tracee, const struct user_regs_struct *regs);
