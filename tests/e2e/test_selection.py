@@ -301,7 +301,9 @@ def test_list_says_how_each_python_would_be_traced(stack, start, init):
     with untouched(*running.values()):
         rows = listed(init)
         table = run([*within(init), TRACER, "list"]).stdout
-    lines = {int(line.split()[0]): line.split() for line in table.splitlines()[1:]}
+    lines = {
+        int(words[0]): words for words in map(str.split, table.splitlines()) if words[0].isdigit()
+    }
     assert lines.keys() == rows.keys()
 
     for name, process in running.items():

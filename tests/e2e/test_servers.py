@@ -27,6 +27,8 @@ def serving(program, arguments):
     """The server, and its port. It is handed the socket, so no request can come too early."""
     path = f"{PROGRAMS}:{RIG}/servers/site-packages"
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        # uvicorn doesn't set this on a socket it is handed, and each reply would wait 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         fd = listener.fileno()
         words = [program, *arguments.format(fd=fd).split()]
         with target(words, pass_fds=[fd], env={**os.environ, "PYTHONPATH": path}) as server:
