@@ -126,7 +126,7 @@ lint: $(BUILD)/tracer.skel.h
 		'clang-tidy --quiet "$$@" -- $(WARNINGS) $(INCLUDES) -DBRIDGE_FILE=\"\"' sh
 	clang-tidy --quiet $(BRIDGE_SOURCES) -- $(BRIDGE_FLAGS)
 	clang-tidy --quiet bpf/tracer.bpf.c -- $(BPF_FLAGS)
-	clang-tidy --quiet tests/programs/offsets.c -- -isystem $(RIG)/conda-3.9/include/python3.9
+	clang-tidy --quiet tests/programs/*.c -- -isystem $(RIG)/conda-3.9/include/python3.9
 	clang-tidy --quiet src/target/arch_$(OTHER_ARCH).c -- --target=$(OTHER_ARCH)-linux-gnu $(WARNINGS) $(INCLUDES) \
 		-isystem /usr/$(OTHER_ARCH)-linux-gnu/include
 	$(RIG)/venv/bin/ruff check --no-cache .

@@ -80,6 +80,11 @@ static void tick(struct capture *capture, bool caught_up)
 	capture->options->on_progress(capture->options->context, &so_far);
 }
 
+static bool has_just_attached(const struct capture *capture)
+{
+	return capture->decoder.ready && !capture->outcome->started;
+}
+
 /* Returns false when it is time to stop. */
 static bool wait_for_work(struct capture *capture, int timeout)
 {
@@ -88,7 +93,8 @@ static bool wait_for_work(struct capture *capture, int timeout)
 	__atomic_store_n(&capture->kernel.handles.shared->loader_asleep, timeout != 0,
 			 __ATOMIC_SEQ_CST);
 	/* A record that came just before that woke nobody. */
-	if (timeout && (drain(capture) || capture->drained > DRAIN_BYTES / 16))
+	if (timeout &&
+	    (drain(capture) || capture->drained > DRAIN_BYTES / 16 || has_just_attached(capture)))
 		timeout = 0;
 
 	int count = epoll_wait(capture->poller, events, ARRAY_SIZE(events), timeout);
@@ -143,7 +149,7 @@ static bool keep_up(struct capture *capture, bool caught_up, u64 *next_tick)
 {
 	const struct decoder *decoder = &capture->decoder;
 
-	if (decoder->ready && !capture->outcome->started) {
+	if (has_just_attached(capture)) {
 		if (has_nothing_to_trace(capture))
 			return false;
 		begin_attached(capture);

@@ -19,7 +19,7 @@ from attaching import (
     target,
     threads,
 )
-from harness import OWN_CODE, children, run, source_flags, stat_fields, tree, wait_until, write
+from harness import OWN_CODE, children, run, source_flags, stat_fields, wait_until, write
 from perfetto import group, outline, outlines
 from rig import PROGRAMS, PYTHONS, both_sources, each_mechanism, every_source, sources
 
@@ -44,6 +44,10 @@ def cpu_ticks(pid):
 
 def current_call(pid):
     return [int(word, 0) for word in Path(f"/proc/{pid}/syscall").read_text().split()]
+
+
+def blocked_tree(way):
+    return f"<module> [cut start]\n  main [cut start]\n    {way} [cut start]\n" + "    leaf\n" * 3
 
 
 BY_INPUT = ["read", "read_with_the_gil", "epoll_wait", "epoll_wait_for_a_time"]
@@ -71,14 +75,7 @@ def test_a_waiting_or_busy_main_thread_goes_on_undisturbed(source, way):
             assert answer(process) == "undisturbed"
             result = capture.wait()
         assert process.wait() == 0
-    assert outline(result.slices) == tree(f"""
-        <module> [cut start]
-          main [cut start]
-            {way} [cut start]
-            leaf
-            leaf
-            leaf
-        """)
+    assert outline(result.slices) == blocked_tree(way)
 
 
 @sources("conda-3.13-bridge")

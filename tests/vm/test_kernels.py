@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import test_attach
 import test_descendants
 import test_trees
 from harness import OWN_CODE, Run, command_line
@@ -17,7 +18,11 @@ from rig import PROGRAMS, RIG, ROOT
 # On several threads, the x86 emulator can miss a kernel's patching of its own code, and crash it.
 MACHINES = {
     "amd64": ("qemu-system-x86_64 -cpu max -accel tcg,thread=single", "ttyS0", "x86_64-linux-gnu"),
-    "arm64": ("qemu-system-aarch64 -M virt -cpu neoverse-n1", "ttyAMA0", "aarch64-linux-gnu"),
+    "arm64": (
+        "qemu-system-aarch64 -M virt -cpu max,sve256=on,pauth-impdef=on",
+        "ttyAMA0",
+        "aarch64-linux-gnu",
+    ),
 }
 # Debian 11 has Linux 5.10, 12 has 6.1, and 13 has 6.12.
 KERNELS = [("amd64", "bookworm"), ("amd64", "trixie"), ("arm64", "bookworm"), ("arm64", "trixie")]
@@ -36,6 +41,17 @@ JOBS = {
 }
 
 
+# Each way of waiting, and whether input ends it, or else a signal.
+WAITS = {"read": True, "epoll_wait_for_a_time": True, "nanosleep": False, "compute": False}
+ATTACH = """
+mkfifo input; {python} /programs/blocked.py {way} <>input >stdout & target=$!
+until grep -q ready stdout; do sleep 0.1; done; sleep 1
+{tracer} --pid $target 2>stderr & tracer=$!
+until grep -qs bpftrace-py: stderr; do sleep 0.1; done
+{wake}; wait $tracer; echo $? >status; rm input
+"""
+
+
 def build(arch, root):
     triplet = MACHINES[arch][2]
     folder = ROOT / "build" / arch
@@ -46,6 +62,9 @@ def build(arch, root):
         f"LDFLAGS=--sysroot={root} -L{libraries} -Wl,-rpath-link,{libraries}",
     ]
     subprocess.run(words, check=True)
+    vectors = "-mavx2" if arch == "amd64" else "-march=armv8.2-a+sve"
+    words = [f"{triplet}-gcc", "-O3", vectors, "-shared", "-fPIC", PROGRAMS / "computes.c", "-lm"]
+    subprocess.run([*words, "-o", root / "computes.so"], check=True)
     return folder / "bpftrace-py"
 
 
@@ -61,6 +80,12 @@ def job_lines(guest, sources):
             words = command_line(command, "--probes", probes, "-f", filter, tracer="/bpftrace-py")
             folder = f"/out/{version}-{probes}-{job}"
             yield f"mkdir -p {folder}; cd {folder}; {shlex.join(words)} 2>stderr; echo $? >status"
+        words = command_line([], "--probes", probes, "-f", OWN_CODE, tracer="/bpftrace-py")
+        for way, by_input in WAITS.items():
+            folder = f"/out/{version}-{probes}-{way}"
+            yield f"mkdir -p {folder}; cd {folder}; cp /computes.so ."
+            wake = "echo >input" if by_input else "kill -USR1 $target"
+            yield ATTACH.format(python=python, way=way, tracer=shlex.join(words[:-1]), wake=wake)
 
 
 @functools.cache
@@ -124,6 +149,16 @@ def test_exact_trees(arch, suite, version, probes):
     assert outlines(results["forks"].slices) == test_descendants.FORKS_TREES
     assert outlines(results["daemons"].slices) == test_descendants.DAEMONS_TREES
     assert outline(results["depth"].slices) == "fib\n" + "  fib\n    fib\n    fib\n" * 2
+
+
+@pytest.mark.parametrize(("version", "probes"), SOURCES)
+@pytest.mark.parametrize(("arch", "suite"), KERNELS)
+def test_attach(arch, suite, version, probes):
+    for way in WAITS:
+        result = result_of(boot(arch, suite), version, probes, way)
+        assert result.status == 0, result.stderr
+        assert (result.folder / "stdout").read_text() == "ready\nundisturbed\n", way
+        assert outline(result.slices) == test_attach.blocked_tree(way)
 
 
 def test_an_old_kernel_hears_what_it_lacks():
