@@ -153,7 +153,7 @@ def test_exact_trees(arch, suite, version, probes):
 
 @pytest.mark.parametrize(("version", "probes"), SOURCES)
 @pytest.mark.parametrize(("arch", "suite"), KERNELS)
-def test_attach(arch, suite, version, probes):
+def test_attaching(arch, suite, version, probes):
     for way in WAITS:
         result = result_of(boot(arch, suite), version, probes, way)
         assert result.status == 0, result.stderr
