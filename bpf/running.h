@@ -29,7 +29,8 @@ static long walk_step(u32 index, void *context)
 
 	if (!scratch->frame)
 		return STEP_DONE;
-	if (frame_is_call(reader, scratch->frame)) {
+	scratch->throwing = scratch->throwing && frame_passes_throw(reader, scratch->frame);
+	if (!scratch->throwing && frame_is_call(reader, scratch->frame)) {
 		name_frame(walk->site, scratch);
 
 		u32 id = look_up(walk->site, walk->thread, scratch, true);
@@ -60,6 +61,7 @@ __noinline int send_running_calls(const struct site *site, struct thread_state *
 	if (site->kind == SITE_ENTRY)
 		scratch->frame = calling_frame(reader, scratch->frame);
 
+	scratch->throwing = site->kind == SITE_EVAL;
 	thread->unwalked = false;
 	scratch->failed = !thread_catch_up(thread);
 	repeat(MAX_RUNNING_FRAMES, walk_step, &walk);

@@ -15,7 +15,7 @@ struct scratch {
 	u64 name, runtime; /* what find_frame() goes by */
 	/* Loop variables; see repeat(). */
 	u64 interp, thread, frame;
-	u32 depth, kept, filtered, failed;
+	u32 depth, kept, filtered, failed, throwing;
 	union {
 		struct {
 			struct numbered_function found;

@@ -62,5 +62,6 @@ enum trouble {
 	TROUBLE_SUBINTERPRETER, /* one was made, and isn't hooked */
 	TROUBLE_TOOL_IDS,	/* sys.monitoring has none free */
 	TROUBLE_PROFILED,	/* a thread has both its hooks in use */
+	TROUBLE_UNHOOKED,	/* the loader finds this one: calls went round the trigger */
 	TROUBLE_COUNT,
 };

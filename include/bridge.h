@@ -40,6 +40,7 @@ struct numbered_function {
 	X(8, 99, long, PyLong_AsLong, (void *)) \
 	X(8, 99, long, PyUnicode_GetLength, (void *)) \
 	X(8, 99, u32, PyUnicode_ReadChar, (void *, long)) \
+	X(8, 11, void, PyCFunction_Type, (void)) /* only its address is used */ \
 	X(8, 11, int, PySys_AddAuditHook, (int (*)(const char *, void *, void *), void *)) \
 	X(8, 11, long, _PyEval_RequestCodeExtraIndex, (void (*)(void *))) \
 	X(8, 11, int, _PyCode_GetExtra, (void *, long, void **)) \

@@ -96,3 +96,14 @@ INLINE bool frame_is_call(struct reader reader, u64 frame)
 
 	return !file || file != read_word(reader, code + layout->code_name);
 }
+
+/*
+ * For the frames just outside one that is being thrown into. Coroutines that await it are linked in
+ * meanwhile, though they don't run.
+ */
+INLINE bool frame_passes_throw(struct reader reader, u64 frame)
+{
+	return !frame_is_call(reader, frame) ||
+	       read_int(reader, frame_code(reader, frame) + reader.layout->code_flags) &
+		       CO_SUSPENDS;
+}

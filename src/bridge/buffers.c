@@ -125,7 +125,9 @@ void track_start(struct session *session, struct track *track, enum edge edge)
 
 	u64 frame = top_frame(OWN_MEMORY, (u64)api.PyThreadState_Get());
 
-	if (frame && edge == EDGE_ENTRY)
+	if (frame && edge <= EDGE_THROW)
+		frame = calling_frame(OWN_MEMORY, frame);
+	while (edge == EDGE_THROW && frame && frame_passes_throw(OWN_MEMORY, frame))
 		frame = calling_frame(OWN_MEMORY, frame);
 	track->depth = walk_frames(session, track, frame, walk_frames(session, track, frame, 0));
 }

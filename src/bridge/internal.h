@@ -68,6 +68,7 @@ struct process {
 	u8 lock;       /* a PyMutex */
 	void *changer; /* the thread state that is starting or ending sessions */
 	u64 change_began;
+	u32 changes; /* that have ended */
 	struct share shares[PORTS];
 };
 
@@ -157,6 +158,7 @@ INLINE void process_unlock(void)
 /* buffers.c */
 
 #define REMEMBERED_CALLS 1024
+#define REJECTED 0 /* in place of a function's number */
 
 typedef int (*trace_fn)(void *object, void *frame, int what, void *argument);
 
@@ -183,6 +185,7 @@ struct thread {
 
 enum edge {
 	EDGE_ENTRY,
+	EDGE_THROW, /* an entry too, where the interpreter tells them apart */
 	EDGE_RETURN,
 	EDGE_UNWIND, /* an exception can end a call before the interpreter has reported its start */
 };
@@ -230,9 +233,13 @@ INLINE void record(struct session *session, struct thread *thread, enum edge edg
 {
 	struct track *track = &thread->tracks[session->port];
 
+	bool entry = edge <= EDGE_THROW;
+
 	if (unlikely(track->tag != session->tag))
 		track_start(session, track, edge);
-	if (edge != EDGE_ENTRY && unlikely(!track->depth))
+	if (id == REJECTED)
+		return;
+	if (!entry && unlikely(!track->depth))
 		return;
 	if (edge == EDGE_UNWIND && track->depth <= REMEMBERED_CALLS &&
 	    track->calls[track->depth - 1].token != (u32)(u64)token)
@@ -240,14 +247,12 @@ INLINE void record(struct session *session, struct thread *thread, enum edge edg
 	/* Put off until there is an event, so that a fork which only execs leaves no trace. */
 	if (unlikely(track->nonce != session->share->nonce))
 		track_prepare(session, track);
-	if (edge == EDGE_ENTRY && likely(track->depth < REMEMBERED_CALLS))
+	if (entry && likely(track->depth < REMEMBERED_CALLS))
 		track->calls[track->depth] = (struct call){ id, (u32)(u64)token };
-	track_append(session, track, edge == EDGE_ENTRY ? id : ID_RETURN);
+	track_append(session, track, entry ? id : ID_RETURN);
 }
 
 /* functions.c */
-
-#define REJECTED 0
 
 extern int (*get_extra)(void *code, long index, void **extra);
 
@@ -285,7 +290,7 @@ INLINE bool record_for_all(struct thread *thread, void *code, enum edge edge, co
 		u32 id = function_id(session, code, NULL);
 
 		wanted |= id != REJECTED;
-		if (id != REJECTED && likely(thread))
+		if (likely(thread))
 			record(session, thread, edge, id, token);
 	}
 	if (unlikely(stale))

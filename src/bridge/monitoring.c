@@ -53,32 +53,38 @@ INLINE const void *call_token(const void *code)
 }
 
 /* DISABLE makes rejected code free, but the interpreter forbids it for exceptions. */
-INLINE void *on_event(void *code, enum edge edge, bool exception)
+INLINE void *on_event(void *code, enum edge edge)
 {
+	u32 changes = __atomic_load_n(&process->changes, __ATOMIC_ACQUIRE);
 	bool wanted = record_for_all(current_thread(), code, edge,
 				     edge == EDGE_RETURN ? NULL : call_token(code));
 
-	return wanted || exception || process->changer ? none : disable;
+	/* Without the GIL, a session that does want it may have started while we waited for a lock.
+	 */
+	return wanted || edge == EDGE_THROW || edge == EDGE_UNWIND || process->changer ||
+			       process->changes != changes ?
+		       none :
+		       disable;
 }
 
 static void *on_entry(void *self, void *const *arguments, size_t count, void *keywords)
 {
-	return on_event(arguments[0], EDGE_ENTRY, false);
+	return on_event(arguments[0], EDGE_ENTRY);
 }
 
 static void *on_throw(void *self, void *const *arguments, size_t count, void *keywords)
 {
-	return on_event(arguments[0], EDGE_ENTRY, true);
+	return on_event(arguments[0], EDGE_THROW);
 }
 
 static void *on_return(void *self, void *const *arguments, size_t count, void *keywords)
 {
-	return on_event(arguments[0], EDGE_RETURN, false);
+	return on_event(arguments[0], EDGE_RETURN);
 }
 
 static void *on_unwind(void *self, void *const *arguments, size_t count, void *keywords)
 {
-	return on_event(arguments[0], EDGE_UNWIND, true);
+	return on_event(arguments[0], EDGE_UNWIND);
 }
 
 static void *do_nothing(void)

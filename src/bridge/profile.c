@@ -37,7 +37,8 @@ typedef void *(*method_fn)(void *module, void *argument);
 
 /* The starts of PyCFunctionObject and PyMethodDef. */
 struct builtin {
-	void *header[2];
+	long references;
+	void *type;
 	struct {
 		const char *name;
 		method_fn call;
@@ -226,14 +227,19 @@ static void *on_setprofile(void *module, void *function)
 	return result;
 }
 
-static bool wrap_setprofile(void)
+/* The program may have put anything at all in its place. */
+static void wrap_setprofile(void)
 {
-	setprofile = api.PySys_GetObject("setprofile");
-	if (setprofile && !real_setprofile) {
-		real_setprofile = setprofile->method->call;
-		setprofile->method->call = on_setprofile;
+	struct builtin *found = api.PySys_GetObject("setprofile");
+
+	if (!found || found->type != (void *)api.PyCFunction_Type ||
+	    !equal(found->method->name, "setprofile"))
+		return;
+	setprofile = found;
+	if (!real_setprofile) {
+		real_setprofile = found->method->call;
+		found->method->call = on_setprofile;
 	}
-	return setprofile != NULL;
 }
 
 /* 3.8 passes (frame, throwflag), later ones the thread state first. */
@@ -291,7 +297,9 @@ bool profile_install(void *interpreter, bool fresh)
 	/* An audit hook can't be taken out, so one serves every capture. */
 	if (fresh || !auditing)
 		auditing = !api.PySys_AddAuditHook(on_audit, NULL);
-	return auditing && wrap_setprofile() && watch_for_threads(interpreter);
+	if (auditing)
+		wrap_setprofile();
+	return auditing && watch_for_threads(interpreter);
 }
 
 /* Only a thread itself can note its own profile function, which it does at its next event. */

@@ -73,6 +73,7 @@ bool sessions_begin_change(void)
 
 void sessions_end_change(void)
 {
+	process->changes++;
 	__atomic_store_n(&process->changer, NULL, __ATOMIC_RELEASE);
 }
 

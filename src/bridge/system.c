@@ -77,6 +77,20 @@ void yield_cpu(void)
 	system_call(__NR_sched_yield, 0, 0, 0, 0, 0);
 }
 
+/*
+ * A borrowed thread runs this on its way back, if stopping it cut a write short. `written` is the
+ * result that it will go back with. It needs nothing more of the tracer, however long it takes.
+ */
+EXPORTED void bridge_finish_write(long fd, long bytes, long size, long flags, long number,
+				  long *written);
+
+void bridge_finish_write(long fd, long bytes, long size, long flags, long number, long *written)
+{
+	long more = system_call(number, fd, bytes + *written, size - *written, flags, 0);
+
+	*written += MAX(more, 0);
+}
+
 u64 read_clock(void)
 {
 	u64 time[2];

@@ -38,8 +38,18 @@ static void end_thread(struct decoder *decoder, struct thread *thread, u64 time)
 	tasks_remove_thread(&decoder->tasks, thread, time);
 }
 
+static void on_trouble(struct decoder *decoder, const struct record *record);
+
+static void check_hooked(struct decoder *decoder, const struct process *process)
+{
+	if (process->python.source == SOURCE_BRIDGE && process->called && !process->hooked)
+		on_trouble(decoder,
+			   &(struct record){ .pid = process->info.pid, .value = TROUBLE_UNHOOKED });
+}
+
 static void end_process(struct decoder *decoder, struct process *process, u64 time)
 {
+	check_hooked(decoder, process);
 	while (process->threads)
 		end_thread(decoder, process->threads, time);
 	tasks_remove_process(&decoder->tasks, process);
@@ -146,6 +156,8 @@ static void on_trouble(struct decoder *decoder, const struct record *record)
 			"a thread has both a profile and a trace function of its own, so its calls may be missing. Turn one of them off",
 		[TROUBLE_SUBINTERPRETER] =
 			"the bridge doesn't record calls in subinterpreters. Use a build with native probes for those",
+		[TROUBLE_UNHOOKED] =
+			"its only calls were of a kind that doesn't start the bridge, such as Class() in a hot loop, so they are missing. Launch it under bpftrace-py",
 		[TROUBLE_MEMORY] =
 			"it had no memory for a thread's buffer, so calls are missing. Raise its limit on address space",
 	};
@@ -308,6 +320,7 @@ void decoder_finish(struct decoder *decoder)
 				    up_to_date ? now_ns() : thread->balance.time);
 	}
 	for (struct process *process; (process = decoder->tasks.processes);) {
+		check_hooked(decoder, process);
 		note_if_running(decoder, process);
 		tasks_remove_process(&decoder->tasks, process);
 	}

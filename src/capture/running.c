@@ -13,6 +13,9 @@
 #include "base/utf8.h"
 #include "target/stacks.h"
 
+/* The ring isn't drained meanwhile. A thread that we don't get to lists its own calls later. */
+#define LONGEST_LOOK_NS (NS_PER_S / 2)
+
 /* A code object's symbol, or NULL if it is rejected. Addresses hold only for one look. */
 struct known_code {
 	u64 address;
@@ -23,6 +26,7 @@ struct known_code {
 struct looking {
 	struct decoder *decoder;
 	struct reader reader;
+	u64 deadline;
 	struct known_code *codes;
 };
 
@@ -166,7 +170,7 @@ static void sight(struct looking *looking, struct process *process,
 	struct calls calls = { 0 };
 
 	if ((thread && (thread->running.heard || thread->process != process)) ||
-	    !stacks_read(looking->reader, found->state, &stack))
+	    !stacks_read(looking->reader, found->state, looking->deadline, &stack))
 		return;
 	for (size_t i = stack.count; i-- && calls.count < looking->decoder->filter->max_depth;) {
 		const struct symbol *symbol = symbol_of(looking, &stack.frames[i]);
@@ -178,10 +182,13 @@ static void sight(struct looking *looking, struct process *process,
 		return;
 	if (!thread)
 		thread = add_thread(looking->decoder, process, found->tid);
+	process->called |= thread->running.state && stack.count > thread->running.frames;
 	free(thread->running.calls.symbols);
-	thread->running = (struct running){
-		.state = found->state, .top = stack.top, .sighted = now_ns(), .calls = calls
-	};
+	thread->running = (struct running){ .state = found->state,
+					    .frames = stack.count,
+					    .top = stack.top,
+					    .sighted = now_ns(),
+					    .calls = calls };
 }
 
 static bool has_moved(const struct looking *looking, const struct thread *thread)
@@ -209,7 +216,9 @@ static void look(struct decoder *decoder, struct process *process, bool only_if_
 {
 	pid_t pid = (pid_t)process->info.pid;
 	CLEANUP(looking_clear)
-	struct looking looking = { decoder, { &process->layout, memory_open(pid, false) } };
+	struct looking looking = { decoder,
+				   { &process->layout, memory_open(pid, false) },
+				   now_ns() + LONGEST_LOOK_NS };
 	CLEANUP(python_threads_clear) struct python_threads found = { 0 };
 	CLEANUP(threads_clear) struct threads threads = { 0 };
 

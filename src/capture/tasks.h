@@ -32,6 +32,7 @@ struct process {
 	struct layout layout;
 	enum watch watch;
 	bool hooked;
+	bool called; /* we have seen a stack grow, from outside */
 
 	/* Its entry in the outcome; or its parent's, until a fork has made a call of its own. */
 	struct python_process python;
@@ -63,6 +64,7 @@ struct calls {
 struct running {
 	bool heard;	/* it has had an event */
 	u64 state, top; /* its PyThreadState and innermost frame, if we have seen it from outside */
+	size_t frames;	/* how many it had then */
 	u64 sighted;	/* when; 0 once the trace has that */
 	struct calls calls; /* what we saw; or, once heard, its own list so far */
 	bool confirming;

@@ -29,6 +29,7 @@ u32 arch_getter_offset(const u8 code[ARCH_GETTER_BYTES]);
 /* The kernel's own error numbers for a call that it means to restart. */
 enum restart_code {
 	ERESTARTSYS = 512,
+	ERESTARTNOINTR = 513,
 	ERESTARTNOHAND = 514,	     /* unless a handler runs first */
 	ERESTART_RESTARTBLOCK = 516, /* likewise, by restart_syscall(), which knows the time left */
 };
@@ -38,12 +39,14 @@ struct interrupted_call {
 	enum {
 		CALL_NONE,
 		CALL_RESTARTS,
-		CALL_FAILED, /* with EINTR */
+		CALL_FAILED,   /* with EINTR */
+		CALL_RETURNED, /* with `result` */
 	} fate;
 	enum restart_code code; /* that would have it made again */
 	long number;
 	u64 arguments[6];
 	u64 return_address;
+	long result;
 };
 
 /*
@@ -70,6 +73,7 @@ void arch_interrupt(struct user_regs_struct *regs, const struct interrupted_call
 struct signal_frame {
 	u64 address;
 	u64 stack_pointer; /* with which rt_sigreturn finds it */
+	u64 result;	   /* the address of the saved register that a system call returns in */
 	size_t size;
 	_Alignas(64) u8 bytes[ARCH_FRAME_BYTES];
 };
@@ -85,7 +89,7 @@ void arch_set_place(struct user_regs_struct *regs, u64 ip, u64 stack_pointer);
 void arch_set_arguments(struct user_regs_struct *regs, const u64 arguments[6]);
 
 /* With `regs` at the frame's place: calls a function, which returns to there. */
-void arch_call_function(struct user_regs_struct *regs, u64 function, u64 first, u64 second);
+void arch_call_function(struct user_regs_struct *regs, u64 function, const u64 arguments[6]);
 
 /* At a system call's entry: makes it another, which returns to the place in `regs`. */
 int arch_replace_call(pid_t pid, struct user_regs_struct *regs, long number,

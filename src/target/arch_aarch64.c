@@ -99,9 +99,17 @@ void arch_read_call(pid_t tid, const struct user_regs_struct *regs, struct inter
 	if (is_system_call(tid, regs->pc)) {
 		call->fate = CALL_RESTARTS;
 		call->return_address += sizeof(u32);
-	} else if ((long)regs->regs[0] == -EINTR && before.return_address == regs->pc &&
-		   before.number == call->number) {
-		call->fate = CALL_FAILED;
+	}
+
+	bool was_in_it =
+		before.return_address == call->return_address && before.number == call->number;
+
+	if (call->fate == CALL_RESTARTS) {
+		/* It may not have begun, and then no signal may make it fail. */
+		call->code = was_in_it ? ERESTARTNOHAND : ERESTARTNOINTR;
+	} else if (was_in_it) {
+		call->result = (long)regs->regs[0];
+		call->fate = call->result == -EINTR ? CALL_FAILED : CALL_RETURNED;
 		call->arguments[0] = before.arguments[0];
 	}
 }
@@ -164,6 +172,7 @@ int arch_build_frame(pid_t pid, const struct user_regs_struct *regs, u64 signal_
 
 	frame->size = sizeof(*out);
 	frame->stack_pointer = frame->address = (regs->sp - sizeof(*out)) & ~15ULL;
+	frame->result = frame->address + ((u8 *)saved->regs - frame->bytes);
 	out->context.uc_stack.ss_flags = ARCH_KEEP_SIGNAL_STACK;
 	memcpy(&out->context.uc_sigmask, &signal_mask, sizeof(signal_mask));
 	memcpy(saved->regs, regs->regs, sizeof(saved->regs));
@@ -185,12 +194,11 @@ void arch_set_arguments(struct user_regs_struct *regs, const u64 arguments[6])
 	memcpy(regs->regs, arguments, 6 * sizeof(u64));
 }
 
-void arch_call_function(struct user_regs_struct *regs, u64 function, u64 first, u64 second)
+void arch_call_function(struct user_regs_struct *regs, u64 function, const u64 arguments[6])
 {
 	regs->regs[LINK_REGISTER] = regs->pc;
 	regs->pc = function;
-	regs->regs[0] = first;
-	regs->regs[1] = second;
+	arch_set_arguments(regs, arguments);
 }
 
 static int set_registers(pid_t pid, int kind, void *values, size_t size)

@@ -101,6 +101,9 @@ void arch_read_call(pid_t tid, const struct user_regs_struct *regs, struct inter
 		call->code = failure;
 	} else if (failure == EINTR) {
 		call->fate = CALL_FAILED;
+	} else if (failure < 0) {
+		call->fate = CALL_RETURNED;
+		call->result = -failure;
 	}
 }
 
@@ -165,6 +168,7 @@ int arch_build_frame(pid_t pid, const struct user_regs_struct *regs, u64 signal_
 	frame->size = sizeof(*out) + size;
 	frame->address = (regs->rsp - RED_ZONE - frame->size) & ~63ULL;
 	frame->stack_pointer = frame->address + offsetof(struct contents, context);
+	frame->result = frame->address + ((u8 *)&saved[REG_RAX] - frame->bytes);
 	out->return_address = sigreturn;
 	out->context.uc_flags = UC_FP_XSTATE | UC_SIGCONTEXT_SS | UC_STRICT_RESTORE_SS;
 	out->context.uc_stack.ss_flags = ARCH_KEEP_SIGNAL_STACK;
@@ -200,11 +204,11 @@ void arch_set_arguments(struct user_regs_struct *regs, const u64 arguments[6])
 	regs->r9 = arguments[5];
 }
 
-void arch_call_function(struct user_regs_struct *regs, u64 function, u64 first, u64 second)
+void arch_call_function(struct user_regs_struct *regs, u64 function, const u64 arguments[6])
 {
 	arch_set_place(regs, function, regs->rsp - sizeof(u64)); /* the frame's return_address */
-	regs->rdi = first;
-	regs->rsi = second;
+	arch_set_arguments(regs, arguments);
+	regs->rcx = regs->r10;
 	regs->eflags &= ~DIRECTION_FLAG;
 }
 

@@ -62,6 +62,21 @@ static int open_followed(struct admitter *admitter, pid_t pid, struct process_st
 	return candidate_open(candidate, &admitter->objects, pid, writable);
 }
 
+/* Opens none of its files, which may be what the attempt is waiting for. */
+static void abandon(struct admitter *admitter, pid_t pid)
+{
+	static const struct error why = {
+		"it didn't respond within a second: it is frozen, or waits for a disk. Try again when it runs"
+	};
+	struct admission_record admission;
+	struct process_state state;
+
+	if (!is_followed(admitter, pid, &state))
+		return;
+	admission_describe(&admission, pid, &(struct program){ 0 }, state.exec_time);
+	admitter_post(admitter, &admission, SOURCE_NONE, &why);
+}
+
 enum attach_result attach_process(struct admitter *admitter, pid_t pid, u64 exec_time,
 				  enum attempt attempt)
 {
@@ -70,6 +85,10 @@ enum attach_result attach_process(struct admitter *admitter, pid_t pid, u64 exec
 	struct process_state state = { 0 };
 	struct error error;
 
+	if (attempt == ATTEMPT_ABANDONED) {
+		abandon(admitter, pid);
+		return ATTACH_DONE;
+	}
 	if (!selection_has(admitter->selection, pid) ||
 	    open_followed(admitter, pid, &state, &candidate) < 0)
 		return ATTACH_DONE;
@@ -82,12 +101,7 @@ enum attach_result attach_process(struct admitter *admitter, pid_t pid, u64 exec
 	admission_describe(&admission, pid, &candidate.program, state.exec_time);
 	admission.midway = true;
 
-	int result =
-		attempt == ATTEMPT_ABANDONED ?
-			error_set(
-				&error, -ETIMEDOUT,
-				"it didn't respond within a second: it is frozen, or waits for a disk. Try again when it runs") :
-			connect_source(admitter, &candidate, &state, &admission, &error);
+	int result = connect_source(admitter, &candidate, &state, &admission, &error);
 
 	if (result == -EAGAIN && attempt == ATTEMPT_FIRST)
 		return ATTACH_NOT_YET;

@@ -5,7 +5,8 @@
  * - Most calls the kernel would restart, and so do we.
  * - A few fail with EINTR even when no handler runs. We restart those too, if that keeps their
  * timing.
- * - A transfer that is under way would come back short, so such a thread is left alone.
+ * - A transfer that is under way would come back short, so such a thread is left alone. If
+ *   we stop one all the same, because it never slept, the bridge writes the rest.
  */
 #include "target/borrow.h"
 
@@ -22,6 +23,9 @@
 #endif
 
 #define NOT_IN_CALL (-1)
+/* /proc shows no call for a thread that is on a CPU, so we wait a little for it to sleep. */
+#define SETTLING_LOOKS 20
+#define SETTLING_US 100
 
 /* The best comes last. */
 enum fitness {
@@ -69,6 +73,28 @@ static bool may_come_back_short(const struct interrupted_call *call)
 	}
 }
 
+/* The kernel fails these with EINTR, and doesn't say how long they had left. */
+static bool would_fail(const struct interrupted_call *call)
+{
+	switch (call->number) {
+	case SYS_epoll_pwait2:
+	case SYS_semtimedop:
+		return call->arguments[3];
+	case SYS_rt_sigtimedwait:
+		return call->arguments[2];
+	case SYS_io_uring_enter:
+	case SYS_io_getevents:
+		return true;
+	default:
+		return false;
+	}
+}
+
+static bool must_be_left(const struct interrupted_call *call)
+{
+	return may_come_back_short(call) || would_fail(call);
+}
+
 static bool runs_python(const struct python_threads *pythons, pid_t tid)
 {
 	for (size_t i = 0; i < pythons->count; i++) {
@@ -83,7 +109,7 @@ static enum fitness judge(const struct thread_status *thread, const struct pytho
 {
 	look_at_call(thread->tid, call);
 	if ((thread->state != 'R' && thread->state != 'S') || thread->shadow_stack ||
-	    may_come_back_short(call))
+	    must_be_left(call))
 		return UNFIT;
 	if (thread->tid == thread->pid)
 		return MAIN_THREAD;
@@ -114,7 +140,12 @@ int borrow_choose(struct borrowed *borrowed, const struct threads *threads,
 			borrowed->call = call;
 		}
 	}
-	return best == UNFIT ? -EAGAIN : 0;
+	for (int i = 0; best != UNFIT && borrowed->call.number == NOT_IN_CALL && i < SETTLING_LOOKS;
+	     i++) {
+		usleep(SETTLING_US);
+		look_at_call(borrowed->status.tid, &borrowed->call);
+	}
+	return best == UNFIT || must_be_left(&borrowed->call) ? -EAGAIN : 0;
 }
 
 static bool is_in_libc(const struct program *program, u64 address)
@@ -144,9 +175,8 @@ static bool can_repeat(struct borrowed *borrowed, const struct program *program,
 		return borrowed->deadline != 0;
 	case SYS_epoll_pwait2:
 	case SYS_semtimedop:
-		return !arguments[3];
 	case SYS_rt_sigtimedwait:
-		return !arguments[2];
+		return !would_fail(&borrowed->call);
 	case SYS_semop:
 	/* On a socket with a timeout. That starts again, but is only a bound on waiting. */
 	case SYS_read:
@@ -223,12 +253,24 @@ static bool is_in_restartable_sequence(const struct borrowed *borrowed)
 	return ip - sequence.start_ip < sequence.post_commit_offset;
 }
 
+static bool is_to_be_repeated(const struct interrupted_call *call)
+{
+	return call->fate == CALL_RESTARTS || call->fate == CALL_FAILED;
+}
+
+static bool is_short_write(const struct interrupted_call *call)
+{
+	return call->fate == CALL_RETURNED &&
+	       (call->number == SYS_write || call->number == SYS_sendto) && call->result > 0 &&
+	       (u64)call->result < call->arguments[2];
+}
+
 int borrow_take_over(struct borrowed *borrowed)
 {
 	struct user_regs_struct resume = borrowed->stopped;
 
 	shorten_timeout(borrowed);
-	if (borrowed->call.fate != CALL_NONE)
+	if (is_to_be_repeated(&borrowed->call))
 		arch_rewind(&resume, &borrowed->call);
 	return is_in_restartable_sequence(borrowed) ? -EAGAIN :
 						      remote_begin(&borrowed->remote, &resume);
@@ -243,7 +285,13 @@ void borrow_end(struct borrowed *borrowed)
 	if (!borrowed->remote.begun && borrowed->call.fate == CALL_FAILED) {
 		arch_interrupt(&borrowed->stopped, &borrowed->call, true);
 		tracee_set_registers(tracee, &borrowed->stopped);
-	} else if (borrowed->remote.begun && borrowed->call.fate != CALL_NONE &&
+	} else if (borrowed->finish_write && is_short_write(&borrowed->call)) {
+		u64 *arguments = borrowed->call.arguments;
+
+		arguments[4] = borrowed->call.number;
+		arguments[5] = borrowed->remote.result;
+		remote_leave_to_run(&borrowed->remote, borrowed->finish_write, arguments);
+	} else if (borrowed->remote.begun && is_to_be_repeated(&borrowed->call) &&
 		   remote_resume_call(&borrowed->remote, &borrowed->stopped, &borrowed->call) >=
 			   0) {
 		ptrace(PTRACE_CONT, tracee->pid, 0, 0);

@@ -14,6 +14,7 @@ struct borrowed {
 	struct interrupted_call call;
 	struct user_regs_struct stopped;
 	int seccomp_failure; /* its filters couldn't be read */
+	u64 finish_write;    /* the caller sets this, once the bridge is mapped */
 	u64 deadline;	     /* of an epoll_wait(), or 0 */
 };
 

@@ -128,10 +128,6 @@ static int borrow_and_install(struct entry *entry, struct error *error)
 	struct admitter *admitter = entry->admitter;
 	struct borrowed *borrowed = &entry->borrowed;
 
-	if (admitter->timer_watch < 0)
-		admitter->timer_watch =
-			bpf_raw_tracepoint_open("hrtimer_cancel", admitter->bpf->on_timer_cancel);
-
 	int result = borrow_begin(borrowed, admitter->bpf, &entry->candidate->program);
 
 	if (result < 0)
@@ -139,11 +135,13 @@ static int borrow_and_install(struct entry *entry, struct error *error)
 	if (!is_unchanged(entry))
 		result = explain_busy(-EAGAIN, error);
 	else if (borrowed->seccomp_failure)
-		result = bridge_explain_filter(error);
+		result = candidate_explain_filter(error);
 	else
 		result = bridge_check_seccomp(&borrowed->remote.seccomp, error);
 	if (result >= 0)
 		result = install(entry, error);
+	if (borrowed->remote.begun && entry->resident.base)
+		borrowed->finish_write = entry->resident.base + entry->resident.image->finish_write;
 	borrow_end(borrowed);
 	return result;
 }
@@ -157,12 +155,16 @@ static int choose_thread(struct entry *entry, struct error *error)
 	entry->borrowed.remote.memory = candidate->memory;
 	entry->borrowed.remote.sigreturn =
 		remote_find_sigreturn(candidate->memory, &candidate->mappings, &candidate->program);
+	/* This is slow, and the thread mustn't have time to move on once it is chosen. */
+	if (entry->admitter->timer_watch < 0)
+		entry->admitter->timer_watch = bpf_raw_tracepoint_open(
+			"hrtimer_cancel", entry->admitter->bpf->on_timer_cancel);
 	stacks_find_threads(reader, entry->setup.runtime, false, &candidate->threads, &pythons);
 	if (borrow_choose(&entry->borrowed, &candidate->threads, &pythons) >= 0)
 		return 0;
 	return error_set(
 		error, -EAGAIN,
-		"none of its threads can be interrupted without harm: each is partway through a transfer, waits for a disk, or has a shadow stack. Try again when it has moved on");
+		"none of its threads can be interrupted without harm: each is partway through a transfer, in a wait that can't be resumed, waits for a disk, or has a shadow stack. Try again when it has moved on");
 }
 
 /* Two tracers that came at once would each load a bridge. The lock ends with the candidate. */

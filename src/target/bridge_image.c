@@ -58,9 +58,10 @@ static int read_landmarks(struct bridge_image *image)
 	image->data = elf_file_symbol(file, "bridge_data");
 	image->trigger = elf_file_symbol(file, "bridge_exported_trigger");
 	image->set_trigger = elf_file_symbol(file, "bridge_set_trigger");
+	image->finish_write = elf_file_symbol(file, "bridge_finish_write");
 	image->ports = elf_file_symbol(file, "bridge_ports");
-	return image->start && image->trigger && image->set_trigger && image->setup &&
-			       image->data &&
+	return image->start && image->trigger && image->set_trigger && image->finish_write &&
+			       image->setup && image->data &&
 			       image->probe.semaphore_offset == image->ports + BRIDGE_PAGE ?
 		       0 :
 		       -ENOEXEC;

@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "target/candidate.h"
 #include "target/memory.h"
 #include "target/procfs.h"
 
@@ -43,7 +44,7 @@ static int check_filters(struct remote *remote, const struct thread_status *stat
 	if (seccomp_read(&remote->seccomp, status->tid, status->seccomp_filters) >= 0)
 		return bridge_check_seccomp(&remote->seccomp, error);
 	procfs_thread(getpid(), &own);
-	return status->seccomp_filters > own.seccomp_filters ? bridge_explain_filter(error) : 0;
+	return status->seccomp_filters > own.seccomp_filters ? candidate_explain_filter(error) : 0;
 }
 
 static int take_over(struct remote *remote)

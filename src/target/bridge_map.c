@@ -280,7 +280,13 @@ int bridge_map(struct resident *resident, struct remote *remote, pid_t pid,
 	if (fd < 0)
 		return (int)fd;
 
-	long result = resident->base ? 0 : map_library(resident, remote, fd, setup);
+	/* Before 3.11, a bridge that a launch loaded may not have looked for the hook. */
+	long result = resident->base ? memory_write(remote->memory,
+						    resident->base + resident->image->setup +
+							    offsetof(struct bridge_setup,
+								     layout.interp_eval_frame),
+						    &setup->layout.interp_eval_frame, sizeof(u32)) :
+				       map_library(resident, remote, fd, setup);
 
 	if (result >= 0)
 		result = map_port(resident, remote, fd);
@@ -323,11 +329,4 @@ int bridge_explain_failure(int code, struct error *error)
 		error, code,
 		"the bridge couldn't be mapped into it: %s. Check its resource limits and security policy",
 		code == -ENOSPC ? "its stack is full" : strerror(-code));
-}
-
-int bridge_explain_filter(struct error *error)
-{
-	return error_set(
-		error, -EPERM,
-		"its seccomp filter might kill it for loading the bridge, and can't be read while the tracer is under one too. Run the tracer outside any sandbox, or use a Python with native probes");
 }

@@ -41,4 +41,3 @@ int bridge_offer(const struct resident *resident, pid_t own_pid, bool midway);
 void bridge_withdraw(const struct resident *resident);
 
 int bridge_explain_failure(int code, struct error *error);
-int bridge_explain_filter(struct error *error); /* one that we can't read */

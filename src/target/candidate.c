@@ -1,6 +1,7 @@
 #include "target/candidate.h"
 
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "target/memory.h"
 
@@ -83,6 +84,13 @@ static const char *find_ban(pid_t pid)
 		       NULL;
 }
 
+int candidate_explain_filter(struct error *error)
+{
+	return error_set(
+		error, -EPERM,
+		"its seccomp filter might kill it for loading the bridge, and can't be read while the tracer is under one too. Run the tracer outside any sandbox, or use a Python with native probes");
+}
+
 static int check_thread(const struct thread_status *thread, struct error *error)
 {
 	char name[32];
@@ -104,7 +112,9 @@ static int check_thread(const struct thread_status *thread, struct error *error)
 		return error_set(
 			error, -EPERM,
 			"it is in seccomp's strict mode, which would kill it for loading the bridge. Use a Python with native probes");
-	return 0;
+	return thread->seccomp_filters && prctl(PR_GET_SECCOMP) > 0 ?
+		       candidate_explain_filter(error) :
+		       0;
 }
 
 int candidate_check_bridge(const struct candidate *candidate, struct error *error)

@@ -36,5 +36,7 @@ int candidate_check_bridge(const struct candidate *candidate, struct error *erro
 /* Turns the reason against native probes into a refusal, for when nothing else may be used. */
 int candidate_refuse_native(enum scope scope, struct error *error);
 
+/* For a seccomp filter that we can't read. */
+int candidate_explain_filter(struct error *error);
 /* Returns the source that it would be traced on, or fails as the checks do. */
 int candidate_plan(const struct candidate *candidate, enum probes probes, struct error *error);

@@ -63,7 +63,9 @@ static _Noreturn void keep(int socket, const struct bpf_handles *bpf,
 		.timer_watch = -1,
 		.objects.lock = PTHREAD_MUTEX_INITIALIZER,
 		.native = native_new(bpf, !options->selection->no_children),
-		.bridge = { .filter = options->filter,
+		.bridge = { .event = -1,
+			    .link = -1,
+			    .filter = options->filter,
 			    .cycle_counter = options->cycle_counter,
 			    .follow_forks = !options->selection->no_children },
 	};
@@ -90,6 +92,9 @@ static _Noreturn void keep(int socket, const struct bpf_handles *bpf,
 	end_holding(bpf, options->selection->scope == SCOPE_LAUNCH);
 	scout_stop(scout);
 	native_stop(admitter.native);
+	/* A thread that is stuck on a dead file server would keep these open past our exit. */
+	close_fd(&admitter.bridge.link);
+	close_fd(&admitter.bridge.event);
 	_exit(0);
 }
 

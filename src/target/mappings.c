@@ -88,5 +88,6 @@ int mapping_open(pid_t pid, u64 start, u64 end, int flags)
 	if (fstat(path, &file) < 0 || !S_ISREG(file.st_mode))
 		return -EINVAL;
 	snprintf(name, sizeof(name), "fd/%d", path);
-	return proc_open(getpid(), name, flags);
+	/* Else a lease on the file would keep us waiting. */
+	return proc_open(getpid(), name, flags | O_NONBLOCK);
 }

@@ -4,6 +4,7 @@
  */
 #include "target/scout.h"
 
+#include <bpf/bpf.h>
 #include <uthash.h>
 
 #include "base/memory.h"
@@ -88,7 +89,7 @@ static void *work(void *context)
 	return (void *)(long)attach_process(job->admitter, job->pid, job->exec_time, job->attempt);
 }
 
-/* On a thread of its own, since ptrace has no way to give up on a process that doesn't stop. */
+/* On a thread of its own: neither ptrace nor a file on a dead server can be given up on. */
 static enum attach_result try(struct admitter *admitter, const struct look *look,
 			      enum attempt attempt)
 {
@@ -98,12 +99,26 @@ static enum attach_result try(struct admitter *admitter, const struct look *look
 	void *result;
 
 	*job = (struct job){ admitter, look->pid, look->exec_time, attempt };
-	if (admitter->probes == PROBES_NATIVE || pthread_create(&worker, NULL, work, job))
+	if (pthread_create(&worker, NULL, work, job))
 		return (enum attach_result)(long)work(job);
 	if (!pthread_clockjoin_np(worker, &result, CLOCK_MONOTONIC, &deadline))
 		return (enum attach_result)(long)result;
 	pthread_detach(worker);
-	return attach_process(admitter, look->pid, look->exec_time, ATTEMPT_ABANDONED);
+	return attempt == ATTEMPT_ABANDONED ? ATTACH_DONE : try(admitter, look, ATTEMPT_ABANDONED);
+}
+
+/* BPF has told us of none that it forked before it was followed. */
+static void look_at_children(struct scout *scout, const struct look *look)
+{
+	CLEANUP(pids_clear) struct pids children = { 0 };
+	struct process_state state;
+
+	if (scout->admitter->selection->scope != SCOPE_WIDE ||
+	    bpf_map_lookup_elem(scout->admitter->bpf->processes, &look->pid, &state) < 0)
+		return;
+	procfs_children(look->pid, &children);
+	for (size_t i = 0; i < children.count; i++)
+		plan_first(scout, children.entries[i], 0, look->initial);
 }
 
 /* Gives up the lock meanwhile. */
@@ -118,6 +133,9 @@ static void take_look(struct scout *scout, struct look *planned)
 
 	enum attach_result result =
 		try(scout->admitter, &look, last ? ATTEMPT_LAST : ATTEMPT_FIRST);
+
+	if (result == ATTACH_DONE)
+		look_at_children(scout, &look);
 
 	pthread_mutex_lock(&scout->lock);
 	if (result == ATTACH_DONE || last)

@@ -70,12 +70,12 @@ void python_threads_clear(struct python_threads *found)
 	*found = (struct python_threads){ 0 };
 }
 
-static void walk(struct reader reader, u64 state, struct stack *stack)
+static void walk(struct reader reader, u64 state, u64 deadline, struct stack *stack)
 {
 	u64 frame = stack->top = top_frame(reader, state);
 
 	stack->count = 0;
-	for (u32 i = 0; frame && i < MAX_RUNNING_FRAMES;
+	for (u32 i = 0; frame && i < MAX_RUNNING_FRAMES && now_ns() < deadline;
 	     i++, frame = calling_frame(reader, frame)) {
 		if (!frame_is_call(reader, frame))
 			continue;
@@ -85,13 +85,15 @@ static void walk(struct reader reader, u64 state, struct stack *stack)
 	}
 }
 
-bool stacks_read(struct reader reader, u64 state, struct stack *stack)
+bool stacks_read(struct reader reader, u64 state, u64 deadline, struct stack *stack)
 {
 	CLEANUP(stack_clear) struct stack again = { 0 };
 
 	for (int i = 0; i < READ_ATTEMPTS; i++) {
-		walk(reader, state, stack);
-		walk(reader, state, &again);
+		walk(reader, state, deadline, stack);
+		walk(reader, state, deadline, &again);
+		if (now_ns() >= deadline)
+			break;
 		if (again.count == stack->count &&
 		    (!again.count ||
 		     !memcmp(again.frames, stack->frames, again.count * sizeof(*again.frames))))

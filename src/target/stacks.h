@@ -26,8 +26,8 @@ struct stack {
 	u64 top; /* top_frame() as it was */
 };
 
-/* False if the thread is too busy to be read twice with the same result. */
-bool stacks_read(struct reader reader, u64 state, struct stack *stack);
+/* False if the thread is too busy to be read twice with the same result by the deadline. */
+bool stacks_read(struct reader reader, u64 state, u64 deadline, struct stack *stack);
 void stack_clear(struct stack *stack);
 
 /* Names and places a frame's function. */

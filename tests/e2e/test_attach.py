@@ -387,3 +387,82 @@ def test_native_probes_never_stop_the_process(source):
             assert outline(capture.stop().slices) == SERVING
         assert status(process.pid)["voluntary_ctxt_switches"] == before
         assert (semaphores(process.pid), bridge_mappings(process.pid)) == ((0, 0), 0)
+
+
+@sources("conda-3.8-bridge", "conda-3.11-bridge")
+@pytest.mark.parametrize("value", ["lambda function: None", "None", "len"])
+def test_a_program_that_has_replaced_setprofile(source, value):
+    text = f"import sys; sys.setprofile = {value}\n{(PROGRAMS / 'answers.py').read_text()}"
+    with answering(source.python.path, script=write("x.py", text)) as process:
+        with attach_to(source, process.pid) as capture:
+            ask(process, "call 2")
+            assert outline(capture.stop().slices) == SERVING + work(2)
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="elsewhere the descriptor is lost")
+@sources("conda-3.13-bridge")
+def test_a_write_that_never_sleeps_is_finished(source):
+    script = """
+        import os, select
+        sink, data, sizes = os.open("/dev/urandom", os.O_WRONLY), bytes(1 << 25), set()
+        os.write(1, b"ready\\n")
+        while not select.select([0], [], [], 0)[0]:
+            sizes.add(os.write(sink, data))
+        print(*sizes, flush=True)
+        """
+    with target([source.python.path, write("x.py", script)]) as process:
+        answer(process)
+        attach_to(source, process.pid).stop()
+        assert ask(process) == str(1 << 25)
+
+
+@sources("debian-3.15-native", "conda-3.12-bridge", "conda-3.13-bridge", "conda-3.14t-bridge")
+def test_coroutines_that_only_pass_on_a_throw_are_not_running(source):
+    script = """
+        import os
+        def inner():
+            while True:
+                try:
+                    yield
+                except ValueError:
+                    pass
+        def outer():
+            yield from inner()
+        def leaf():
+            pass
+        chain = outer()
+        next(chain)
+        os.write(1, b"ready\\n")
+        os.read(0, 1)
+        chain.throw(ValueError)
+        leaf()
+        os._exit(0)
+        """
+    with target([source.python.path, write("x.py", script)]) as process:
+        answer(process)
+        with attach_to(source, process.pid) as capture:
+            print(file=process.stdin, flush=True)
+            assert outline(capture.wait().slices) == "<module> [cut both]\n  inner\n  leaf\n"
+
+
+@sources("conda-3.13-bridge")
+def test_calls_that_go_round_the_trigger_are_reported(source):
+    script = """
+        import os, time
+        class Thing:
+            def __init__(self, wait):
+                if wait:
+                    os.write(1, b"in\\n")
+                    os.read(0, 1)
+        for wait in [False] * 100 + [True]:
+            if wait:
+                os.write(1, b"ready\\n")
+                os.read(0, 1)
+            Thing(wait)
+        """
+    with target([source.python.path, write("x.py", script)]) as process:
+        answer(process)
+        with attach_to(source, process.pid) as capture:
+            ask(process)
+            time.sleep(0.8)
+            assert "traced in part: its only calls were" in capture.stop().stderr

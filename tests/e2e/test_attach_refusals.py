@@ -213,6 +213,28 @@ def test_an_interpreter_that_is_shutting_down(python):
         assert (process.communicate("\n"), process.returncode) == (("", ""), 0)
 
 
+def test_a_wait_that_would_fail():
+    script = "import signal; print(flush=True); signal.sigtimedwait([signal.SIGUSR1], 1000)"
+    with target([BRIDGED, "-c", script]) as process:
+        answer(process)
+        wait_until_asleep(process.pid)
+        before = status(process.pid)["voluntary_ctxt_switches"]
+        assert "a wait that can't be resumed" in refusal(process.pid)
+        assert status(process.pid)["voluntary_ctxt_switches"] == before
+
+
+def test_a_filter_that_the_tracer_cannot_read():
+    sandbox = [BRIDGED, PROGRAMS / "sandboxed.py", call_number("swapon")]
+    with target([*sandbox, ANSWERS]) as process:
+        answer(process)
+        wait_until_asleep(process.pid)
+        before = status(process.pid)["voluntary_ctxt_switches"]
+        words = [str(TRACER), "--pid", str(process.pid)]
+        script = write("x.py", f"import os; os.execv({words[0]!r}, {words})")
+        assert "while the tracer is under one too" in run([*sandbox, script], 1).message()
+        assert status(process.pid)["voluntary_ctxt_switches"] == before
+
+
 def test_a_transfer_that_would_be_cut_short():
     script = "import os; print(flush=True); print(os.write(2, bytes(1 << 20)), flush=True)"
     with target([BRIDGED, "-c", script]) as process:

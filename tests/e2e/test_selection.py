@@ -2,17 +2,21 @@
 
 import contextlib
 import json
+import os
 import shutil
+import signal
 import threading
 from pathlib import Path
 
 import pytest
 from attaching import (
     Capture,
+    answer,
     answering,
     ask,
     attach,
     bridge_mappings,
+    descendants,
     inner_pid,
     joining,
     namespace,
@@ -343,3 +347,19 @@ def test_list_names_units_and_containers(start, cgroup, init):
 
 def test_list_of_nothing(init):
     assert listed(init) == {}
+
+
+def test_all_finds_a_fork_that_came_before_its_parent_was_seen(init, stack):
+    """The keeper is kept from looking until the fork has been made."""
+    script = write("x.py", "import os\nif not os.fork(): print(flush=True)\ninput()")
+    with attach("--all", inside=init) as capture:
+        tracer = descendants(capture.process.pid)
+        for pid in tracer:
+            os.kill(pid, signal.SIGSTOP)
+        process = stack.enter_context(target([*within(init), NATIVE, script]))
+        answer(process)
+        for pid in [*tracer, capture.process.pid]:
+            os.kill(pid, signal.SIGCONT)
+        family = descendants(process.pid)
+        wait_until(lambda: all(all(semaphores(pid)) for pid in family))
+        assert sorted(traced(capture.stop())) == sorted(map(inner_pid, family))
