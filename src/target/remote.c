@@ -147,14 +147,17 @@ int remote_resume_call(struct remote *remote, const struct user_regs_struct *sto
 {
 	struct user_regs_struct regs = *stopped;
 
-	/* On arm64 a restart takes the first argument from the entry of the latest call. */
+	/*
+	 * On arm64 a restart takes the first argument from the entry of the latest call: as the
+	 * thread made it, or on some kernels as we changed it.
+	 */
 	arch_set_arguments(&remote->regs, call->arguments);
 	arch_interrupt(&regs, call, false);
 
 	long result = tracee_set_registers(remote->tracee, &remote->regs);
 
 	if (result >= 0)
-		result = remote_call(remote, SYS_getpid, 0);
+		result = remote_call_with(remote, SYS_getpid, call->arguments);
 	if (result >= 0)
 		result = set_signal_mask(remote, remote->signal_mask);
 	/* The kernel looks at the restart code only on its way to a signal, or to this stop. */
