@@ -16,7 +16,7 @@ ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 WARNINGS := -std=gnu11 -Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers $(WERROR)
 INCLUDES := -D_GNU_SOURCE -Iinclude -Isrc -isystem $(BUILD)
 HARDENING := -fPIE -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
-LIBRARIES := -lbpf -lelf -ldeflate -ljson-c -pthread
+LIBRARIES := -lbpf -lelf -ldeflate -ljson-c -linih -pthread
 
 BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g $(WARNINGS) -Iinclude \
 	-idirafter /usr/include/$(shell $(CLANG) -print-multiarch 2>/dev/null || $(CC) -print-multiarch 2>/dev/null)

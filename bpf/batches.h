@@ -1,10 +1,11 @@
 /*
- * The bridge's probe: one batch a hit. The bridge has run the matcher itself, since only it can
- * make rejected code free; depth is decided here. Pid and tid come from the kernel, so a process
- * can't speak for another.
+ * The bridge's probe: one batch a hit. The bridge has run the matcher and the sieve itself,
+ * since only it can make rejected code free; depth is decided here. Pid and tid come from the
+ * kernel, so a process can't speak for another.
  */
 #pragma once
 
+#include "script.h"
 #include "site.h"
 #include "tasks.h"
 
@@ -118,12 +119,15 @@ int on_bridge_probe(void *ctx)
 		if (read_user(&scratch->found, sizeof(scratch->found), value) ||
 		    !function_send(thread, scratch))
 			count(lost_records, 1);
+	} else if (message == MESSAGE_MATCHED) {
+		__sync_fetch_and_or(&matched_rules, value);
+	} else if (message == MESSAGE_SCRIPT) {
+		if (script_read(scratch, value))
+			script_send(thread, scratch);
+	} else if (message >= MESSAGE_HOOKED && message <= MESSAGE_SWITCH) {
+		thread_tell(thread, RECORD_HOOKED + message - MESSAGE_HOOKED, value);
 	} else {
-		struct record out = record_of(
-			thread, message == MESSAGE_HOOKED ? RECORD_HOOKED : RECORD_TROUBLE, value);
-
-		if (!ring_send(&out, sizeof(out), SEND_EVENTS))
-			count(lost_records, 1);
+		thread_tell(thread, RECORD_TROUBLE, value);
 	}
 	scratch_release(scratch);
 	return 0;

@@ -111,8 +111,23 @@ INLINE long take_admission(struct admission_record *out)
 	return POST_TAKEN;
 }
 
+/* On native probes, no event may come between these records and their effect. */
+INLINE void take_record(struct record *out)
+{
+	struct process_state *process = bpf_map_lookup_elem(&processes, &out->pid);
+
+	out->time = bpf_ktime_get_boot_ns();
+	if (process && out->type == RECORD_ASLEEP)
+		process->paused = true;
+	ring_send_or_count(out, sizeof(*out), SEND_NOW);
+	if (process && out->type == RECORD_AWAKE && process->paused) {
+		process->resumed = out->time;
+		process->paused = false;
+	}
+}
+
 /*
- * The keeper runs this, so that what it has to say reaches the loader in order with the events. The
+ * User space runs this, so that what it has to say reaches the loader in order with the events. The
  * argument is the address of an admission, or of a bare record. Returns an enum post_result.
  */
 SEC("raw_tp")
@@ -131,7 +146,7 @@ int post_record(struct bpf_raw_tracepoint_args *ctx)
 
 	bpf_probe_read_user(&out->record, sizeof(out->record), address);
 	if (out->record.type != RECORD_ADMISSION)
-		ring_send_or_count(out, sizeof(out->record), SEND_NOW);
+		take_record(&out->record);
 	else
 		result = bpf_probe_read_user(out, sizeof(*out), address) ? POST_STALE :
 									   take_admission(out);

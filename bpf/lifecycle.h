@@ -3,23 +3,6 @@
 
 #include "keeper.h"
 
-/* A forked child goes on inside the calls that its parent had open. */
-INLINE void inherit_native_thread(struct task_struct *child, u32 pid, u32 parent_pid,
-				  const struct process_state *process)
-{
-	u32 key = (u32)bpf_get_current_pid_tgid();
-	struct thread_state *from = bpf_map_lookup_elem(&threads, &key);
-	struct summons summons = { .type = SUMMONS_FORK, .pid = pid, .parent = parent_pid };
-	struct thread_state *to = from ? thread_add(child, pid, process) : NULL;
-
-	if (from && to) {
-		to->depth = from->depth;
-		to->python_thread = from->python_thread;
-		to->unwalked = from->unwalked;
-	}
-	summon(&summons);
-}
-
 /* A fork that is copied while we map the bridge may get here well after we have finished. */
 #define ADMISSION_SETTLES_NS 1000000000
 
@@ -54,6 +37,9 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
 				     parent_pid } };
 
 	state.was_native = state.source == SOURCE_NATIVE;
+	/* It goes on inside the calls that its parent had open, and so walks its frames. */
+	state.resumed = out.record.time;
+	state.paused = from->paused;
 	/* A vfork has its parent's memory, so it is left alone until it calls exec. */
 	state.admitted = vfork ? out.record.time : state.source ? from->admitted : 0;
 	if (bpf_map_update_elem(&processes, &pid, &state, BPF_ANY)) {
@@ -61,7 +47,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
 		return 0;
 	}
 	if (state.was_native)
-		inherit_native_thread(child, pid, parent_pid, &state);
+		summon(&(struct summons){ .type = SUMMONS_FORK, .pid = pid, .parent = parent_pid });
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
 	if (!vfork && fork_needs_look(from, out.record.time))
@@ -95,11 +81,11 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
 	struct thread_state *thread = bpf_map_lookup_elem(&threads, &old_key);
 
 	if (thread)
-		gap_send(thread, SEND_QUIETLY);
+		thread_flush(thread);
 	bpf_map_delete_elem(&threads, &old_key);
 	process->source = SOURCE_NONE;
-	process->launched = process->midway = 0;
-	process->admitted = 0;
+	process->launched = process->midway = process->paused = 0;
+	process->admitted = process->resumed = 0;
 	process->exec_time = out.record.time;
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);

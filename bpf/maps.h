@@ -6,7 +6,10 @@
 
 /* Fixed before loading, so that the verifier drops what a capture doesn't use. */
 const volatile u32 max_depth = FILTER_NO_DEPTH;
-const volatile bool filtering;
+const volatile bool filtering; /* else a return needn't be looked up */
+const volatile bool sieving;
+const volatile struct sieve_rules sieve_rules;
+const volatile bool governed;  /* by --max-overhead */
 const volatile bool sleepable; /* uprobe programs may fault pages in */
 const volatile u64 hash_seed;
 const volatile u32 scope; /* an enum scope */
@@ -17,6 +20,7 @@ bool ended; /* the recording is over, though probes may still be armed */
 u64 tracer_namespace;
 u32 tracer_level;
 u32 last_function_id;
+u64 matched_rules;
 
 #define MAP(name, kind, key_type, value_type, entries) \
 	struct {                                       \
@@ -28,6 +32,14 @@ u32 last_function_id;
 
 MAP(processes, HASH, u32, struct process_state, MAX_PROCESSES);
 MAP(threads, HASH, u32, struct thread_state, MAX_THREADS);
+/* For native threads, by their ids as the tracer sees them. Too large to allocate beforehand. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_THREADS);
+	__type(key, u32);
+	__type(value, struct sieve);
+} sieves SEC(".maps");
 /* Pids that we may have stopped and the keeper hasn't yet taken over. */
 MAP(held, HASH, u32, u32, 1024);
 /* Programs that the keeper found not to be Python. They aren't held again. */

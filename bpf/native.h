@@ -14,115 +14,127 @@
 #pragma once
 
 #include "running.h"
+#include "script.h"
 #include "tasks.h"
 
-enum outcome {
-	NO_EVENT,
-	NAMED,
-	UNREADABLE,
-};
+#define PULSE_HITS 512
+#define NO_EVENT UNKNOWN
 
-struct hit {
-	void *ctx;
-	const struct site *site;
-	struct thread_state *thread;
-	struct scratch *scratch;
-};
-
-INLINE enum outcome name_from_arguments(const struct hit *hit)
+INLINE bool name_from_arguments(void *ctx, const struct site *site, struct scratch *scratch)
 {
-	struct function *function = &hit->scratch->found.function;
+	struct function *function = &scratch->found.function;
 
-	hit->scratch->frame = 0;
+	scratch->frame = 0;
 	function->qualified = false;
-	function->line = site_argument(hit->ctx, hit->site, 2);
+	function->line = site_argument(ctx, site, 2);
 
-	bool file =
-		read_c_string(&function->texts[TEXT_FILE], site_argument(hit->ctx, hit->site, 0));
+	bool file = read_c_string(&function->texts[TEXT_FILE], site_argument(ctx, site, 0));
 
-	return read_c_string(&function->texts[TEXT_NAME], hit->scratch->name) && file ? NAMED :
-											UNREADABLE;
+	return read_c_string(&function->texts[TEXT_NAME], scratch->name) && file;
 }
 
-INLINE enum outcome name_from_frame(const struct hit *hit)
+/* Sets the scratch's `frame`. Returns whether that is a call. */
+INLINE bool find_own_frame(void *ctx, const struct walk *hit)
 {
 	struct reader reader = { &hit->site->layout };
 	struct scratch *scratch = hit->scratch;
 
 	if (hit->site->kind == SITE_EVAL) {
-		scratch->frame = site_argument(hit->ctx, hit->site, 1);
+		scratch->frame = site_argument(ctx, hit->site, 1);
 	} else {
 		scratch->frame = top_frame(reader, hit->thread->python_thread);
 		if (!frame_has_name(reader, scratch->frame, scratch->name))
 			find_frame(hit->site, hit->thread, scratch);
 	}
-	if (!frame_is_call(reader, scratch->frame))
+	return frame_is_call(reader, scratch->frame);
+}
+
+/* Returns the verdict, or NO_EVENT. */
+INLINE u32 identify(void *ctx, const struct walk *hit)
+{
+	bool entry = hit->site->kind != SITE_RETURN, named;
+
+	hit->scratch->name = site_argument(ctx, hit->site, 1);
+	if (hit->site->layout.minor < 15)
+		named = name_from_arguments(ctx, hit->site, hit->scratch);
+	else if (find_own_frame(ctx, hit))
+		named = name_frame(hit->site, hit->scratch);
+	else
 		return NO_EVENT;
-	return name_frame(hit->site, scratch) ? NAMED : UNREADABLE;
-}
-
-/* Returns false if the hit is no event at all. */
-INLINE bool identify(const struct hit *hit, bool entry, u32 *id)
-{
-	enum outcome outcome =
-		hit->site->layout.minor >= 15 ? name_from_frame(hit) : name_from_arguments(hit);
-
-	if (outcome == NO_EVENT)
-		return false;
-	if (outcome == UNREADABLE && entry)
+	if (!named && entry)
 		count(unreadable_names, 1);
-	*id = look_up(hit->site, hit->thread, hit->scratch, entry);
-	return true;
+	return look_up(hit->site, hit->thread, hit->scratch, entry);
 }
 
-INLINE void native_send(struct thread_state *thread, bool entry, u32 id)
+/* For --max-overhead: reports the hit's cost. Returns whether the process is paused. */
+__noinline int is_paused(struct thread_state *thread)
 {
-	if (id == REJECTED || !filter_accepts_depth(max_depth, &thread->depth, entry)) {
-		if (entry)
-			count(filtered_calls, 1);
-		return;
+	struct process_state *process =
+		thread ? bpf_map_lookup_elem(&processes, &thread->pid) : NULL;
+
+	if (!thread || !process)
+		return false;
+	if (__sync_fetch_and_add(&process->hits, 1) % PULSE_HITS == PULSE_HITS - 1)
+		thread_tell(thread, RECORD_PULSE, PULSE_HITS);
+	if (thread->since < process->resumed) {
+		thread->since = process->resumed;
+		thread->unwalked = true;
 	}
+	return process->paused;
+}
 
-	bool ready = thread_catch_up(thread);
-	struct record out = record_of(thread, RECORD_CALL, entry ? id : ID_RETURN);
-
-	if (!ready || !ring_send(&out, sizeof(out), SEND_EVENTS))
-		gap_add(&thread->gap, out.time, entry, thread->depth);
+/* Returns whether it is for us. */
+INLINE bool read_audit_event(void *ctx, const struct walk *hit)
+{
+	hit->scratch->name = hit->scratch->frame = 0;
+	return script_read(hit->scratch, site_argument(ctx, hit->site, 0));
 }
 
 SEC("uprobe.s")
 int on_native_probe(void *ctx)
 {
-	struct hit hit = { ctx, site_of(ctx), traced_thread(SOURCE_NATIVE) };
+	struct walk hit = { site_of(ctx), traced_thread(SOURCE_NATIVE) };
 
 	if (!hit.site || !hit.thread)
 		return 0;
 	count(native_hits, 1);
 
+	bool paused = governed && is_paused(hit.thread), audit = hit.site->kind == SITE_AUDIT;
+	enum call_edge edge = hit.site->kind == SITE_RETURN ? CALL_RETURN : CALL_ENTRY;
+
+	if (paused && !audit)
+		return 0;
 	if (hit.site->kind == SITE_EVAL) {
 		hit.thread->python_thread = site_argument(ctx, hit.site, 0);
 		if (!(u32)site_argument(ctx, hit.site, 2)) /* throwflag */
 			return 0;
 	}
-
-	bool entry = hit.site->kind != SITE_RETURN;
-	bool is_event = true;
-	u32 id = ID_UNNAMED;
-
-	if (entry || filtering || hit.site->layout.minor >= 15 || hit.thread->unwalked) {
-		hit.scratch = scratch_claim();
-		if (!hit.scratch) {
-			count(lost_records, 1);
-			return 0;
-		}
-		hit.scratch->name = site_argument(ctx, hit.site, 1);
-		hit.scratch->runtime = read_register(ctx, hit.site->ip_reg) + hit.site->runtime;
-		is_event = identify(&hit, entry, &id);
-		if (is_event && hit.thread->unwalked)
-			send_running_calls(hit.site, hit.thread, hit.scratch);
-		scratch_release(hit.scratch);
+	if (edge == CALL_RETURN && !filtering && hit.site->layout.minor < 15 &&
+	    !hit.thread->unwalked) {
+		call_take(hit.thread, ROLE_SHOWN, CALL_RETURN);
+		return 0;
 	}
-	if (is_event)
-		native_send(hit.thread, entry, id);
+	hit.scratch = scratch_claim();
+	if (!hit.scratch) {
+		count(lost_records, 1);
+		return 0;
+	}
+	hit.scratch->runtime = read_register(ctx, hit.site->ip_reg) + hit.site->runtime;
+
+	u32 verdict = !audit			  ? identify(ctx, &hit) :
+		      read_audit_event(ctx, &hit) ? REJECTED :
+						    NO_EVENT;
+
+	if (verdict != NO_EVENT && hit.thread->unwalked && !paused)
+		send_running_calls(&hit);
+	/* The walk may have used the scratch. */
+	if (verdict != NO_EVENT && audit && read_audit_event(ctx, &hit))
+		script_send(hit.thread, hit.scratch);
+	scratch_release(hit.scratch);
+	if (verdict == NO_EVENT || audit)
+		return 0;
+	if (verdict & ROLE_SWITCH && edge == CALL_ENTRY)
+		thread_tell(hit.thread, RECORD_SWITCH, verdict & EVENT_ID_MASK);
+	call_take(hit.thread, verdict, edge);
 	return 0;
 }

@@ -18,16 +18,10 @@ INLINE u64 str_utf8(struct reader reader, u64 str)
 
 INLINE bool read_c_string(struct text *text, u64 address)
 {
-	long size = bpf_probe_read_user_str(text->bytes, TEXT_SIZE, (void *)address);
+	long size = read_user_text(text->bytes, address);
 
-	/* That helper can't fault a page in, so touch both that the string may lie on. */
-	if (size < 0 && sleepable) {
-		read_user(text->bytes, 1, address);
-		read_user(text->bytes, 1, address + TEXT_SIZE - 1);
-		size = bpf_probe_read_user_str(text->bytes, TEXT_SIZE, (void *)address);
-	}
-	text->length = size > 0 ? size - 1 : 0;
-	return size > 0;
+	text->length = MAX(size, 0);
+	return size >= 0;
 }
 
 /* A name with no UTF-8 form comes as 0, and then any frame will do. */

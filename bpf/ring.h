@@ -84,6 +84,24 @@ INLINE bool thread_catch_up(struct thread_state *thread)
 	return gap_send(thread, SEND_EVENTS);
 }
 
+/* A record with nothing more to it. The loader hears of the thread, and of any gap, first. */
+__noinline int thread_tell(struct thread_state *thread, u32 type, u32 value)
+{
+	if (!thread)
+		return 0;
+	thread_catch_up(thread);
+
+	struct record out = record_of(thread, type, value);
+
+	/* Without a limit on overhead, a pulse only shows what might be put to sleep. */
+	if (type == RECORD_PULSE && !governed)
+		ring_send(&out, sizeof(out), SEND_EVENTS);
+	else
+		ring_send_or_count(&out, sizeof(out),
+				   type == RECORD_SETTLE ? SEND_QUIETLY : SEND_NOW);
+	return 0;
+}
+
 INLINE u32 pack_text(struct function_record *out, u32 at, const struct function *function,
 		     u32 which)
 {
@@ -101,6 +119,8 @@ INLINE bool function_send(const struct thread_state *thread, struct scratch *scr
 	u32 size = 0;
 
 	out->record = record_of(thread, RECORD_FUNCTION, scratch->found.id);
+	out->matches = function->matches;
+	out->shown = !!(function->roles & ROLE_SHOWN);
 	out->line = function->line;
 	out->origin = function->origin;
 	out->source = thread->source;

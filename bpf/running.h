@@ -1,10 +1,13 @@
 /*
- * The calls that a thread on native probes had open when we attached. It walks its own frames at
- * its first event, so they can't change meanwhile. They go innermost first, and the loader turns
- * them round.
+ * The calls that a thread on native probes had open when we attached, or when it was forked. It
+ * walks its own frames at its first event, so they can't change meanwhile.
+ *
+ * Frames link outwards and are wanted from the outermost. So a first pass leaves landmarks, and a
+ * second reads the stretch after each in turn.
  */
 #pragma once
 
+#include "calls.h"
 #include "verdicts.h"
 
 struct walk {
@@ -13,15 +16,12 @@ struct walk {
 	struct scratch *scratch;
 };
 
-INLINE void send_running(struct thread_state *thread, struct scratch *scratch, u32 id)
+INLINE u64 *landmark_of(struct scratch *scratch, u32 frame)
 {
-	struct record out = record_of(thread, RECORD_RUNNING, id);
-
-	if (!scratch->failed && !ring_send(&out, sizeof(out), SEND_QUIETLY))
-		scratch->failed = true;
+	return &scratch->landmarks[wrap(frame / FRAME_STRIDE, ARRAY_SIZE(scratch->landmarks))];
 }
 
-static long walk_step(u32 index, void *context)
+static long landmark_step(u32 index, void *context)
 {
 	struct walk *walk = context;
 	struct reader reader = { &walk->site->layout };
@@ -30,28 +30,47 @@ static long walk_step(u32 index, void *context)
 	if (!scratch->frame)
 		return STEP_DONE;
 	scratch->throwing = scratch->throwing && frame_passes_throw(reader, scratch->frame);
-	if (!scratch->throwing && frame_is_call(reader, scratch->frame)) {
-		name_frame(walk->site, scratch);
-
-		u32 id = look_up(walk->site, walk->thread, scratch, true);
-
-		if (id != REJECTED) {
-			walk->thread->depth++;
-			send_running(walk->thread, scratch, id);
-		}
-	}
+	if (!scratch->throwing && scratch->frames++ % FRAME_STRIDE == 0)
+		*landmark_of(scratch, scratch->frames) = scratch->frame;
 	scratch->frame = calling_frame(reader, scratch->frame);
 	return STEP_AGAIN;
 }
 
-/* The scratch is as the event left it. */
-__noinline int send_running_calls(const struct site *site, struct thread_state *thread,
+static long stretch_step(u32 index, void *context)
+{
+	struct walk *walk = context;
+	struct scratch *scratch = walk->scratch;
+
+	scratch->stretch[wrap(index, FRAME_STRIDE)] = scratch->frame;
+	scratch->frame = calling_frame((struct reader){ &walk->site->layout }, scratch->frame);
+	return STEP_AGAIN;
+}
+
+static long walk_step(u32 index, void *context)
+{
+	struct walk *walk = context;
+	struct scratch *scratch = walk->scratch;
+
+	if (scratch->frames-- % FRAME_STRIDE == 0 || !index) {
+		scratch->frame = *landmark_of(scratch, scratch->frames);
+		repeat(scratch->frames % FRAME_STRIDE + 1, stretch_step, walk);
+	}
+	scratch->frame = scratch->stretch[wrap(scratch->frames, FRAME_STRIDE)];
+	if (frame_is_call((struct reader){ &walk->site->layout }, scratch->frame)) {
+		name_frame(walk->site, scratch);
+		call_take(walk->thread, look_up(walk->site, walk->thread, scratch, true),
+			  CALL_RUNNING);
+	}
+	return STEP_AGAIN;
+}
+
+/* From the scratch as the event left it, finds the innermost frame that was running already. */
+__noinline int find_running_frame(const struct site *site, struct thread_state *thread,
 				  struct scratch *scratch)
 {
 	if (!site || !thread || !scratch)
 		return 0;
 
-	struct walk walk = { site, thread, scratch };
 	struct reader reader = { &site->layout };
 
 	if (site->kind == SITE_EVAL) /* its frame isn't linked in yet */
@@ -60,18 +79,18 @@ __noinline int send_running_calls(const struct site *site, struct thread_state *
 		find_frame(site, thread, scratch);
 	if (site->kind == SITE_ENTRY)
 		scratch->frame = calling_frame(reader, scratch->frame);
-
 	scratch->throwing = site->kind == SITE_EVAL;
-	thread->unwalked = false;
-	scratch->failed = !thread_catch_up(thread);
-	repeat(MAX_RUNNING_FRAMES, walk_step, &walk);
-	send_running(thread, scratch, ID_RETURN);
-	if (scratch->failed) {
-		u32 lost = MIN(thread->depth, max_depth);
-
-		thread->gap.time = thread->gap.last = bpf_ktime_get_boot_ns();
-		thread->gap.calls = thread->gap.depth = lost;
-		count(lost_calls, lost);
-	}
 	return 0;
+}
+
+/* Inline, because before Linux 6.13 a chain of calls has 512 bytes of stack in all. */
+INLINE void send_running_calls(struct walk *walk)
+{
+	find_running_frame(walk->site, walk->thread, walk->scratch);
+	walk->thread->unwalked = walk->thread->depth = walk->scratch->frames = 0;
+	forget_sieve(walk->thread);
+	repeat(MAX_RUNNING_FRAMES, landmark_step, walk);
+	repeat(walk->scratch->frames, walk_step, walk);
+	release_overdue(walk->thread);
+	thread_tell(walk->thread, RECORD_SETTLE, 0);
 }

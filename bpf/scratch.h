@@ -8,6 +8,7 @@
 #include "names.h"
 
 #define SCRATCH_BUFFERS 256
+#define FRAME_STRIDE 256
 
 struct scratch {
 	u64 busy;
@@ -15,16 +16,19 @@ struct scratch {
 	u64 name, runtime; /* what find_frame() goes by */
 	/* Loop variables; see repeat(). */
 	u64 interp, thread, frame;
-	u32 depth, kept, filtered, failed, throwing;
+	u32 depth, kept, filtered, frames, throwing;
+	u64 landmarks[MAX_RUNNING_FRAMES / FRAME_STRIDE], stretch[FRAME_STRIDE]; /* see running.h */
 	union {
 		struct {
 			struct numbered_function found;
 			union {
 				struct function_record function_record;
+				struct script_record script_record;
 				struct characters characters;
 			};
 		};
 		struct batch_record batch_record;
+
 		struct admission_record admission_record;
 	};
 };
@@ -56,4 +60,18 @@ INLINE long read_user(void *to, u32 size, u64 from)
 	if (sleepable)
 		return bpf_copy_from_user(to, size, (void *)from);
 	return bpf_probe_read_user(to, size, (void *)from);
+}
+
+/* `to` has room for TEXT_SIZE bytes. Returns the string's length, or less than 0. */
+INLINE long read_user_text(u8 *to, u64 from)
+{
+	long size = bpf_probe_read_user_str(to, TEXT_SIZE, (void *)from);
+
+	/* That helper can't fault a page in, so touch both that the string may lie on. */
+	if (size < 0 && sleepable) {
+		read_user(to, 1, from);
+		read_user(to, 1, from + TEXT_SIZE - 1);
+		size = bpf_probe_read_user_str(to, TEXT_SIZE, (void *)from);
+	}
+	return size - 1;
 }

@@ -1,8 +1,8 @@
 /* Whose probe is this? */
 #pragma once
 
+#include "calls.h"
 #include "kernel.h"
-#include "ring.h"
 
 INLINE struct upid *upid_at(struct pid *pid, u32 level)
 {
@@ -39,9 +39,13 @@ INLINE struct task_struct *current_task(void)
 	return (struct task_struct *)bpf_get_current_task();
 }
 
-INLINE struct thread_state *thread_add(struct task_struct *task, u32 pid,
-				       const struct process_state *process)
+/* Not inline, so that the state's room on the stack is given back. */
+__noinline int thread_add(u32 pid, const struct process_state *process)
 {
+	if (!process)
+		return 0;
+
+	struct task_struct *task = current_task();
 	struct upid *upid = own_upid(task);
 	u32 key = BPF_CORE_READ(task, pid);
 	struct thread_state fresh = {
@@ -50,12 +54,13 @@ INLINE struct thread_state *thread_add(struct task_struct *task, u32 pid,
 		.own_tid = BPF_CORE_READ(upid, nr),
 		.source = process->source,
 		.exec_time = process->exec_time,
-		.unwalked = process->midway,
+		.since = MAX(process->admitted, process->resumed),
+		.unwalked = process->midway || process->resumed,
 	};
 
 	if (bpf_map_update_elem(&threads, &key, &fresh, BPF_ANY))
 		count(lost_records, 1);
-	return bpf_map_lookup_elem(&threads, &key);
+	return 0;
 }
 
 /* The one predicate for "trace this task?". */
@@ -74,7 +79,17 @@ INLINE struct thread_state *traced_thread(u32 source)
 
 	if (!process || process->source != source)
 		return NULL;
-	return thread_add(current_task(), pid, process);
+	thread_add(pid, process);
+	return bpf_map_lookup_elem(&threads, &key);
+}
+
+/* At its exit, or exec. */
+INLINE void thread_flush(struct thread_state *thread)
+{
+	if (!ended)
+		release_overdue(thread);
+	forget_sieve(thread);
+	gap_send(thread, SEND_QUIETLY);
 }
 
 INLINE void thread_end(u32 key)
@@ -84,9 +99,10 @@ INLINE void thread_end(u32 key)
 	if (!thread)
 		return;
 
+	thread_flush(thread);
+
 	struct task_record out = { record_of(thread, RECORD_THREAD_EXIT, 0) };
 
-	gap_send(thread, SEND_QUIETLY);
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	if (thread->announced)
 		ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);

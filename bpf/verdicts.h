@@ -5,12 +5,10 @@
 #include "place.h"
 #include "ring.h"
 
-/* In `functions`, beside the numbers. */
+/* In `functions`, beside roles and numbers. */
 enum {
-	REJECTED,
-	ACCEPTED = ID_UNNAMED + 1,
-	EACH_EXEC,
-	UNKNOWN
+	EACH_EXEC = 1 << 29,
+	UNKNOWN = 1 << 30,
 };
 
 /* Reads the names of the scratch's `frame`. Returns whether it could. */
@@ -72,8 +70,7 @@ INLINE u32 number_function(const struct thread_state *thread, struct scratch *sc
 /*
  * The verdict goes by file and name alone, so a return gets the same as its entry. A user's file
  * can be a script in one program and part of a package in another, so its verdict is kept for each
- * exec. The number also depends on the line. Returns it, or REJECTED, or for a return anything
- * else.
+ * exec. The number also depends on the line, and is left out for a return.
  */
 __noinline u32 look_up(const struct site *site, struct thread_state *thread,
 		       struct scratch *scratch, u32 entry)
@@ -93,23 +90,24 @@ __noinline u32 look_up(const struct site *site, struct thread_state *thread,
 
 	if (verdict == EACH_EXEC)
 		verdict = recall(key);
-	if (verdict == REJECTED || (verdict == ACCEPTED && !entry))
+	if (verdict == REJECTED || (verdict != UNKNOWN && !entry))
 		return verdict;
 
-	u32 id = verdict == ACCEPTED ? recall(hash_mix(key, line)) : UNKNOWN;
+	u32 id = verdict != UNKNOWN ? recall(hash_mix(key, line)) : UNKNOWN;
 
 	if (id != UNKNOWN)
-		return id;
+		return verdict | id;
 	place_found(site, thread, scratch);
+	filter_judge(&filter, function);
+	__sync_fetch_and_or(&matched_rules, function->matches);
 	if (verdict == UNKNOWN) {
 		if (function->origin == ORIGIN_USER) {
 			remember(shared_key, EACH_EXEC);
 			key = own_key;
 		}
-		verdict = remember(key, !filtering || filter_accepts(&filter, function) ? ACCEPTED :
-											  REJECTED);
+		/* Where returns aren't looked up, the loader drops the calls of our package. */
+		verdict = remember(key, filtering ? function->roles : ROLE_SHOWN);
 	}
-	return verdict == ACCEPTED && entry ?
-		       number_function(thread, scratch, hash_mix(key, line)) :
-		       verdict;
+	return verdict && entry ? verdict | number_function(thread, scratch, hash_mix(key, line)) :
+				  verdict;
 }

@@ -4,25 +4,22 @@
  */
 #pragma once
 
-#include "portable.h"
+#include "sieve.h"
 
-/* An event is its time since the batch's base, above the number of the function entered. */
-#define EVENT_ID_BITS 24
-#define EVENT_ID_MASK ((1U << EVENT_ID_BITS) - 1)
-#define EVENT_MAX_TICKS (~0ULL >> EVENT_ID_BITS)
-#define ID_RETURN 0
-#define ID_UNNAMED EVENT_ID_MASK /* the numbers ran out */
+/* In a batch, an event has its time above it: signed, since an entry may have been held back. */
+#define EVENT_TIME_SHIFT (EVENT_ID_BITS + 1)
+#define EVENT_MAX_TICKS (~0ULL >> (EVENT_TIME_SHIFT + 1))
 
 #define BATCH_EVENTS 1024
 #define AREA_SLOTS 2047
 
 enum {
-	BATCH_RUNNING = 1,   /* these entries are of calls that had started already */
+	BATCH_SETTLES = 1,   /* it ends the list of calls that had started already */
 	BATCH_UNREACHED = 2, /* the loader hasn't opened the area yet */
 };
 
 struct batch_header {
-	u64 stream; /* names one thread's use of a buffer; never 0 */
+	u64 stream; /* never 0; a thread that starts afresh takes a new one */
 	u64 first;  /* the stream's events before this batch */
 	u64 base;   /* in ticks */
 	u64 area;   /* its address; 0 if this buffer isn't in it */
@@ -38,6 +35,21 @@ struct batch {
 	u64 events[BATCH_EVENTS];
 };
 
+struct slot {
+	struct batch batch;
+	struct sieve sieve;
+};
+
+#define MAX_MUTED 32
+
+/* From the loader. The bridge reads them at each pulse. */
+struct orders {
+	u32 sleep; /* the ticket of a pulse, so that it lapses if the process is wanted meanwhile */
+	u32 pause;
+	u32 muted_count;
+	u32 muted[MAX_MUTED]; /* the numbers of functions to reject */
+};
+
 /*
  * Buffers live in shared memory, where the loader can read what an idle or killed thread never
  * sent. Until it says that it can, the bridge sends each event alone.
@@ -45,7 +57,8 @@ struct batch {
 struct area {
 	u64 nonce;
 	u64 reached;
-	struct batch slots[AREA_SLOTS];
+	struct orders orders;
+	struct slot slots[AREA_SLOTS];
 };
 
 /* The bridge's probe has two arguments: one of these, and a value. */
@@ -54,7 +67,26 @@ enum message {
 	MESSAGE_FUNCTION, /* the address of a struct numbered_function */
 	MESSAGE_TROUBLE,  /* an enum trouble */
 	MESSAGE_HOOKED,
+	MESSAGE_ASLEEP,	 /* an enum sleep */
+	MESSAGE_PULSE,	 /* the events seen, recorded or not, below a ticket */
+	MESSAGE_MUTED,	 /* how many functions are */
+	MESSAGE_SWITCH,	 /* the number of a function with ROLE_SWITCH, about to be entered */
+	MESSAGE_MATCHED, /* the filter's rules that have matched something */
+	MESSAGE_SCRIPT,	 /* the address of an audit event's name */
 };
+
+#define PULSE_TICKET_SHIFT 16
+#define PULSE_EVENTS(value) ((value) & ((1U << PULSE_TICKET_SHIFT) - 1))
+
+/* A process that is asleep reports no calls, and runs at close to full speed. */
+enum sleep {
+	SLEEP_NONE,
+	SLEEP_STOPPED, /* outside a window. It wakes by itself for what might open one */
+	SLEEP_PAUSED,  /* for --max-overhead */
+};
+
+/* Audit events with names that begin so are for us. The rest of the name is the message. */
+#define SCRIPT_PREFIX "bpftrace_py."
 
 enum trouble {
 	TROUBLE_HOOKS,		/* the interpreter refused them */
@@ -63,5 +95,6 @@ enum trouble {
 	TROUBLE_TOOL_IDS,	/* sys.monitoring has none free */
 	TROUBLE_PROFILED,	/* a thread has both its hooks in use */
 	TROUBLE_UNHOOKED,	/* the loader finds this one: calls went round the trigger */
+	TROUBLE_ASLEEP,		/* the keeper couldn't wake it */
 	TROUBLE_COUNT,
 };

@@ -40,7 +40,7 @@ struct numbered_function {
 	X(8, 99, long, PyLong_AsLong, (void *)) \
 	X(8, 99, long, PyUnicode_GetLength, (void *)) \
 	X(8, 99, u32, PyUnicode_ReadChar, (void *, long)) \
-	X(8, 11, void, PyCFunction_Type, (void)) /* only its address is used */ \
+	X(8, 99, void, PyCFunction_Type, (void)) /* only its address is used */ \
 	X(8, 11, int, PySys_AddAuditHook, (int (*)(const char *, void *, void *), void *)) \
 	X(8, 11, long, _PyEval_RequestCodeExtraIndex, (void (*)(void *))) \
 	X(8, 11, int, _PyCode_GetExtra, (void *, long, void **)) \
@@ -98,8 +98,11 @@ struct offer {
 	u8 state;
 	u8 cycle_counter; /* ticks come from it; else they are nanoseconds of CLOCK_BOOTTIME */
 	u8 midway;	  /* calls are running already */
+	u8 rouse;	  /* the tracer wants a session that is asleep to wake */
 	u32 only_pid;	  /* if forks aren't wanted; as the process itself sees it */
 	u64 capture;	  /* tells the tracer whose port this is */
+	u64 since;	  /* when it was made, or `rouse` set, in ticks */
+	u64 min_duration; /* the filter's, in ticks */
 	struct filter filter;
 };
 

@@ -39,13 +39,17 @@ struct function {
 	u32 line;
 	u16 origin;
 	u16 qualified; /* the name has its class and enclosing functions */
-	/* Loop variables of function_place() and filter_accepts(); see repeat(). */
+	/* From filter_judge(). */
+	u64 matches; /* a bit for each of the filter's rules */
+	u32 roles;
+
+	/* Loop variables of function_place() and filter_judge(); see repeat(). */
 	union {
 		struct {
 			u32 part, last_part, root;
 		} place;
 		struct {
-			u32 test, pattern, at, star, star_at, matched;
+			u32 rule, test, pattern, at, star, star_at, matched;
 		} match;
 	} loop;
 };
@@ -65,6 +69,24 @@ INLINE void text_add_byte(struct text *text, u8 byte)
 {
 	if (text->length < TEXT_SIZE - 1)
 		text->bytes[wrap(text->length++, TEXT_SIZE)] = byte;
+}
+
+#define text_has(text, at, word) text_has_bytes(text, at, word, sizeof(word) - 1)
+#define text_ends(text, end, word) \
+	((end) >= sizeof(word) - 1 && text_has(text, (end) - (sizeof(word) - 1), word))
+
+/* Compares at most 16 bytes, without a branch for each that the verifier would have to explore. */
+INLINE bool text_has_bytes(const struct text *text, u32 at, const char *word, u32 size)
+{
+	const u8 *bytes = &text->bytes[wrap(at, TEXT_SIZE)];
+	u32 difference = 0;
+
+#ifdef __bpf__
+#pragma unroll
+#endif
+	for (u32 i = 0; i < size; i++)
+		difference |= bytes[i] ^ (u8)word[i];
+	return !difference && at + size <= text->length;
 }
 
 /* Adds a character as UTF-8. A surrogate, which stands for an undecodable byte, becomes U+FFFD. */

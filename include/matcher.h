@@ -9,7 +9,8 @@
 
 #include "function.h"
 
-#define FILTER_TESTS 256
+#define FILTER_TESTS 512
+#define FILTER_RULES 64
 #define FILTER_PATTERN_BYTES 8192
 #define FILTER_NO_DEPTH 0x7fffffffU
 
@@ -37,9 +38,42 @@ struct filter_test {
 	u16 if_true, if_false;
 };
 
+/* A rule is a pattern or a trigger: one more way into the tests, whose outcome is noted. */
+enum rule_kind {
+	RULE_INCLUDE,
+	RULE_EXCLUDE,
+	RULE_HIDE,
+	RULE_WITHIN,
+	RULE_START,
+	RULE_STOP,
+	RULE_TRIGGER,
+	RULE_KINDS,
+};
+
+/* An event is the number of the function entered, or ID_RETURN. */
+#define EVENT_ID_BITS 24
+#define EVENT_ID_MASK ((1U << EVENT_ID_BITS) - 1)
+#define EVENT_RUNNING (1U << EVENT_ID_BITS) /* the call had started already */
+#define ID_RETURN 0
+#define ID_UNNAMED EVENT_ID_MASK /* the numbers ran out */
+
+/* A function's verdict is its roles, above its number. */
+enum {
+	REJECTED = 0,
+	ROLE_SHOWN = 1 << EVENT_ID_BITS,
+	ROLE_HIDE = ROLE_SHOWN << 1,
+	ROLE_WITHIN = ROLE_SHOWN << 2,
+	ROLE_SWITCH = ROLE_SHOWN << 3, /* may start or stop the recording */
+	ROLES_NESTED = ROLE_SHOWN | ROLE_HIDE | ROLE_WITHIN,
+};
+
 struct filter {
-	u32 start;
+	u32 start; /* of the --filter expressions */
 	u32 max_depth;
+	u64 min_duration;
+	u64 kinds[RULE_KINDS]; /* the rules of each kind */
+	u32 rule_count;
+	u16 rules[FILTER_RULES]; /* where each starts */
 	struct filter_test tests[FILTER_TESTS];
 	u8 patterns[FILTER_PATTERN_BYTES]; /* each ends with a NUL */
 };
@@ -93,8 +127,14 @@ static inline long filter_step(u32 index, void *context)
 	struct matching m = *(struct matching *)context;
 	__auto_type s = &m.function->loop.match;
 
-	if (s->test < FILTER_FIRST_TEST)
-		return STEP_DONE;
+	if (s->test < FILTER_FIRST_TEST) {
+		if (!s->rule) /* the expressions come last */
+			return STEP_DONE;
+		m.function->matches |= (u64)s->test << wrap(--s->rule, FILTER_RULES);
+		s->test = s->rule ? m.filter->rules[wrap(s->rule - 1, FILTER_RULES)] :
+				    m.filter->start;
+		return STEP_AGAIN;
+	}
 
 	const struct filter_test *test = &m.filter->tests[wrap(s->test, FILTER_TESTS)];
 	u32 subject = test->subject;
@@ -116,14 +156,46 @@ static inline long filter_step(u32 index, void *context)
 	return STEP_AGAIN;
 }
 
-/* Decides every field but depth, for a function that has been placed. */
-INLINE bool filter_accepts(const struct filter *filter, struct function *function)
+/* Else the only calls to leave out are those of our own package, which the loader can do. */
+INLINE bool filter_is_selective(const struct filter *filter)
+{
+	return filter->start != FILTER_ACCEPT || filter->rule_count ||
+	       filter->max_depth != FILTER_NO_DEPTH;
+}
+
+INLINE bool filter_needs_sieve(const struct filter *filter)
+{
+	return filter->min_duration || filter->kinds[RULE_HIDE] || filter->kinds[RULE_WITHIN];
+}
+
+/* Sets the matches and the roles of a function that has been placed. Returns the roles. */
+INLINE u32 filter_judge(const struct filter *filter, struct function *function)
 {
 	struct matching m = { filter, function, NULL };
+	const struct text *module = &function->texts[TEXT_MODULE];
+	const u64 *kinds = filter->kinds;
+	u32 rules = filter->rule_count;
 
-	function->loop.match.test = filter->start;
-	repeat(FILTER_TESTS, filter_step, &m);
-	return function->loop.match.test == FILTER_ACCEPT;
+	function->matches = function->roles = 0;
+	/* Our package steers the recording, and is no part of it. */
+	if (module->length == sizeof("bpftrace_py") - 1 && text_has(module, 0, "bpftrace_py"))
+		return REJECTED;
+	function->loop.match.rule = rules;
+	function->loop.match.test =
+		rules ? filter->rules[wrap(rules - 1, FILTER_RULES)] : filter->start;
+	repeat(FILTER_TESTS + FILTER_RULES, filter_step, &m);
+
+	if (function->matches & kinds[RULE_HIDE])
+		function->roles = ROLE_HIDE;
+	else if (function->loop.match.test == FILTER_ACCEPT &&
+		 (!kinds[RULE_INCLUDE] || function->matches & kinds[RULE_INCLUDE]) &&
+		 !(function->matches & kinds[RULE_EXCLUDE]))
+		function->roles = ROLE_SHOWN;
+	if (function->matches & kinds[RULE_WITHIN])
+		function->roles |= ROLE_WITHIN;
+	if (function->matches & (kinds[RULE_START] | kinds[RULE_STOP]))
+		function->roles |= ROLE_SWITCH;
+	return function->roles;
 }
 
 /*

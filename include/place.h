@@ -14,24 +14,6 @@
 
 #include "function.h"
 
-#define text_has(text, at, word) text_has_bytes(text, at, word, sizeof(word) - 1)
-#define text_ends(text, end, word) \
-	((end) >= sizeof(word) - 1 && text_has(text, (end) - (sizeof(word) - 1), word))
-
-/* Compares at most 16 bytes, without a branch for each that the verifier would have to explore. */
-INLINE bool text_has_bytes(const struct text *text, u32 at, const char *word, u32 size)
-{
-	const u8 *bytes = &text->bytes[wrap(at, TEXT_SIZE)];
-	u32 difference = 0;
-
-#ifdef __bpf__
-#pragma unroll
-#endif
-	for (u32 i = 0; i < size; i++)
-		difference |= bytes[i] ^ (u8)word[i];
-	return !difference && at + size <= text->length;
-}
-
 /* lib/python3.13, lib64/python3.13t, lib/python313.zip */
 INLINE bool place_is_stdlib(const struct text *path, u32 parent, u32 part)
 {

@@ -39,9 +39,18 @@ enum record_type {
 	RECORD_EXIT,
 	RECORD_TROUBLE,
 	RECORD_ADMISSION,
-	RECORD_RUNNING, /* a native call that had started already; ID_RETURN ends the list */
-	RECORD_HOOKED,	/* the bridge has started to record */
-	RECORD_READY,	/* the keeper has seen to every process that was there at the start */
+	RECORD_SETTLE, /* ends a native thread's list of calls that had started already */
+
+	RECORD_READY,  /* the keeper has seen to every process that was there at the start */
+	RECORD_SIGNAL, /* the user starts or stops the whole capture */
+	RECORD_AWAKE,  /* from the keeper. The bridge follows at its next call, with HOOKED */
+	RECORD_SCRIPT,
+	/* These are as the messages of the same names, from either source. */
+	RECORD_HOOKED,
+	RECORD_ASLEEP,
+	RECORD_PULSE,
+	RECORD_MUTED,
+	RECORD_SWITCH,
 };
 
 struct record {
@@ -49,8 +58,9 @@ struct record {
 	u32 pid, tid;
 	u32 type;
 	/*
-	 * CALL, RUNNING, FUNCTION: the function's number, or ID_RETURN. BATCH: the events that
-	 * follow. FORK: the parent's pid; tid is then the thread that forked. TROUBLE: which.
+	 * CALL: an event. FUNCTION: its number. BATCH, SCRIPT: how many events or bytes follow.
+	 * FORK: the parent's pid; tid is then the thread that forked. TROUBLE: which. SIGNAL:
+	 * whether to record. AWAKE: which of the process's sleeps this ends.
 	 */
 	u32 value;
 };
@@ -71,13 +81,19 @@ struct batch_record {
 
 struct function_record {
 	struct record record;
+	u64 matches;
 	u32 line;
 	u8 origin;
 	u8 source; /* native numbers hold for the whole capture, the bridge's for one process */
 	u8 qualified;
-	u8 unused;
+	u8 shown;
 	u32 lengths[TEXT_COUNT];
 	u8 bytes[TEXT_COUNT * TEXT_SIZE + TEXT_SIZE]; /* the texts, end to end */
+};
+
+struct script_record {
+	struct record record;
+	u8 name[TEXT_SIZE]; /* of the audit event */
 };
 
 /* Events that passed the filter but found the ring full. */
@@ -146,6 +162,10 @@ struct process_state {
 	u32 midway;    /* it was running before it was admitted */
 	u64 exec_time; /* or when we began to follow it; a fork has its parent's */
 	u64 admitted;  /* when the keeper decided on this program; 0 until then */
+	/* Native, for --max-overhead. */
+	u64 resumed;
+	u32 paused;
+	u32 hits;
 };
 
 /* The `threads` map, by the kernel's own thread id. */
@@ -157,6 +177,7 @@ struct thread_state {
 	u32 unwalked; /* native: may have calls open that we haven't seen */
 	u32 own_tid;  /* as the thread's own namespace sees it */
 	u64 exec_time;
+	u64 since;	   /* native: what it has open when it walks is taken to have begun then */
 	u64 python_thread; /* the PyThreadState that it was last seen to run */
 	struct gap gap;
 };
@@ -165,6 +186,7 @@ enum site_kind {
 	SITE_ENTRY,
 	SITE_RETURN,
 	SITE_EVAL, /* the start of _PyEval_EvalFrameDefault() */
+	SITE_AUDIT,
 	SITE_BRIDGE,
 };
 

@@ -5,37 +5,156 @@
 #include <string.h>
 #include <strings.h>
 
+#define DIGITS "0123456789"
 #define YEAR_NS (365 * 86400e9)
+#define MOST 1e18
+
+struct unit {
+	double factor;
+	const char *names[6];
+};
+
+/* Digits may be grouped, but by commas only in threes: "1,5" may mean one and a half. */
+static const char *read_number(const char *text, double *number)
+{
+	char plain[40], *out = plain, *end;
+	bool fraction = false;
+
+	for (; *text && out < plain + sizeof(plain) - 1; text++) {
+		size_t following = strspn(text + 1, DIGITS);
+		bool separates = out > plain && !fraction &&
+				 (*text == '_' ? following :
+						 *text == ',' && following == 3 && *plain != '0');
+
+		if (!separates && !strchr(DIGITS ".", *text) && !(strchr("eE", *text) && following))
+			break;
+		fraction |= *text == '.';
+		if (!separates)
+			*out++ = *text;
+	}
+	*out = '\0';
+	*number = strtod(plain, &end);
+	return end == plain || *end ? NULL : text;
+}
+
+/* Reads a number and its unit, and moves *text past them. `units` ends with a factor of 0. */
+static int read_amount(const char **text, const struct unit *units, double *amount)
+{
+	const char *name = read_number(*text, amount);
+
+	if (!name)
+		return -EINVAL;
+	name += strspn(name, " ");
+
+	size_t size = strcspn(name, DIGITS " ");
+
+	*text = name + size + strspn(name + size, " ");
+	for (; units->factor; units++) {
+		for (size_t n = 0; n < ARRAY_SIZE(units->names) && units->names[n]; n++) {
+			if (strlen(units->names[n]) == size &&
+			    !strncasecmp(name, units->names[n], size)) {
+				*amount *= units->factor;
+				return size > 0;
+			}
+		}
+	}
+	return -EINVAL;
+}
+
+static int parse_whole(const char *text, const struct unit *units, u64 *whole)
+{
+	double amount;
+
+	if (read_amount(&text, units, &amount) < 0 || *text)
+		return -EINVAL;
+	if (amount > MOST)
+		return -ERANGE;
+	*whole = (u64)(amount + 0.5);
+	return 0;
+}
+
+int parse_time(const char *text, u64 *ns)
+{
+	static const struct unit units[] = {
+		{ 1, { "ns", "nsec" } },
+		{ 1e3, { "us", "µs", "μs", "usec" } },
+		{ 1e6, { "ms", "msec", "millisecond", "milliseconds" } },
+		{ 1e9, { "", "s", "sec", "secs", "second", "seconds" } },
+		{ 60e9, { "m", "min", "mins", "minute", "minutes" } },
+		{ 3600e9, { "h", "hr", "hrs", "hour", "hours" } },
+		{ 86400e9, { "d", "day", "days" } },
+		{ 0 },
+	};
+	double sum = 0, part;
+	int parts = 0;
+
+	do {
+		int has_unit = read_amount(&text, units, &part);
+
+		if (has_unit < 0 || (!has_unit && (parts || *text)))
+			return -EINVAL;
+		sum += part;
+		parts++;
+	} while (*text);
+	if (sum > YEAR_NS)
+		return -ERANGE;
+	*ns = (u64)(sum + 0.5);
+	return 0;
+}
 
 int parse_duration(const char *text, u64 *ns)
 {
-	static const struct {
-		double ns;
-		const char *names[6];
-	} units[] = {
-		{ 1, { "ns" } },
-		{ 1e3, { "us", "µs" } },
-		{ 1e6, { "ms", "msec" } },
-		{ 1e9, { "", "s", "sec", "secs", "second", "seconds" } },
-		{ 60e9, { "m", "min", "mins", "minute", "minutes" } },
-		{ 3600e9, { "h", "hr", "hour", "hours" } },
+	int result = parse_time(text, ns);
+
+	return result < 0 || *ns ? result : -ERANGE;
+}
+
+int parse_size(const char *text, u64 *bytes)
+{
+	static const struct unit units[] = {
+		{ 1, { "", "b", "byte", "bytes" } },
+		{ 1e3, { "kb" } },
+		{ 1e6, { "mb" } },
+		{ 1e9, { "gb" } },
+		{ 1e12, { "tb" } },
+		{ 0x1p10, { "k", "ki", "kib" } },
+		{ 0x1p20, { "m", "mi", "mib" } },
+		{ 0x1p30, { "g", "gi", "gib" } },
+		{ 0x1p40, { "t", "ti", "tib" } },
+		{ 0 },
 	};
-	char *end;
-	double number = strtod(text, &end);
 
-	/* strtod() also takes signs, exponents, hexadecimal and "nan". */
-	if (end == text || end != text + strspn(text, "0123456789."))
+	return parse_whole(text, units, bytes);
+}
+
+int parse_count(const char *text, u64 *count)
+{
+	static const struct unit units[] = {
+		{ 1, { "" } }, { 1e3, { "k" } }, { 1e6, { "m" } }, { 1e9, { "g" } }, { 0 }
+	};
+
+	/* "1.000" is a thousand to some, and one to others. */
+	if (strchr(text, '.') && !text[strspn(text, DIGITS ".")])
 		return -EINVAL;
-	end += strspn(end, " ");
-	for (size_t i = 0; i < ARRAY_SIZE(units); i++) {
-		for (size_t n = 0; n < ARRAY_SIZE(units[i].names) && units[i].names[n]; n++) {
-			double value = number * units[i].ns + 0.5;
+	return parse_whole(text, units, count);
+}
 
-			if (strcasecmp(end, units[i].names[n]) != 0)
-				continue;
-			if (value < 1 || value > YEAR_NS + 1)
-				return -ERANGE;
-			*ns = (u64)value;
+int parse_percent(const char *text, double *share)
+{
+	static const struct unit units[] = { { 0.01, { "", "%" } }, { 0 } };
+
+	if (read_amount(&text, units, share) < 0 || *text)
+		return -EINVAL;
+	return *share > 0 && *share <= 1 ? 0 : -ERANGE;
+}
+
+int parse_switch(const char *text, bool *on)
+{
+	static const char *const words[] = { "false", "true", "no", "yes", "off", "on", "0", "1" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+		if (!strcasecmp(text, words[i])) {
+			*on = i % 2;
 			return 0;
 		}
 	}

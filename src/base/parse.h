@@ -1,10 +1,17 @@
-/* Values that people type. */
+/* Values that people type. Each gives -EINVAL, or -ERANGE. */
 #pragma once
 
 #include "portable.h"
 
-/*
- * "500ms", "1.5 s", "2min"; a bare number is seconds. -EINVAL, or -ERANGE if it is 0 or over a
- * year.
- */
+/* "500ms", "1.5 s", "2min", "1m30s"; a bare number is seconds. Up to a year. */
+int parse_time(const char *text, u64 *ns);
+/* The same, but not 0. */
 int parse_duration(const char *text, u64 *ns);
+/* "500", "64k", "1.5 GiB". kB, MB and GB are powers of 1,000; K, M and G of 1,024. */
+int parse_size(const char *text, u64 *bytes);
+/* "500", "10k", "2.5M", "1,000,000", "1_000", "1e6" */
+int parse_count(const char *text, u64 *count);
+/* "5", "2.5%": above 0, and up to 100. Gives 0.05 for 5. */
+int parse_percent(const char *text, double *share);
+/* true, yes, on and 1, or their opposites */
+int parse_switch(const char *text, bool *on);

@@ -23,7 +23,7 @@ bool functions_init(struct session *session)
 }
 
 /* By characters, because encoding a string can fail, and would leave a copy in it. */
-static void read_text(struct text *text, void *string)
+void read_text(struct text *text, void *string)
 {
 	long length = string ? api.PyUnicode_GetLength(string) : 0;
 
@@ -31,6 +31,18 @@ static void read_text(struct text *text, void *string)
 	for (long i = 0; i < length && !text->cut; i++)
 		text_add_char(text, api.PyUnicode_ReadChar(string, i));
 	api.PyErr_Clear(); /* it was None, or memory ran out; callbacks start with no error set */
+}
+
+struct method *find_sys_method(const char *name)
+{
+	void *object = api.PySys_GetObject(name);
+	u32 header = python.free_threaded ? 32 : 16; /* of any object; its type comes last */
+	struct method *method =
+		object && FIELD(object, header - 8) == (void *)api.PyCFunction_Type ?
+			FIELD(object, header) :
+			NULL;
+
+	return method && equal(method->name, name) ? method : NULL;
 }
 
 static void read_attribute(struct text *text, void *code, const char *name)
@@ -59,16 +71,23 @@ static void describe(struct function *function, void *code, void *globals)
 		  globals ? api.PyDict_GetItemString(globals, "__package__") : NULL);
 }
 
-static u32 number(struct session *session, struct function *function)
+static u32 judge(struct session *session, struct function *function)
 {
 	function_place(function);
-	if (!filter_accepts(&session->offer->filter, function))
+
+	u32 roles = filter_judge(&session->offer->filter, function);
+
+	if (function->matches & ~session->matched) {
+		session->matched |= function->matches;
+		session->send(MESSAGE_MATCHED, session->matched);
+	}
+	if (!roles)
 		return REJECTED;
 	if (session->last_id + 1 == ID_UNNAMED)
-		return ID_UNNAMED;
+		return roles | ID_UNNAMED;
 	found.id = ++session->last_id;
 	session->send(MESSAGE_FUNCTION, (u64)&found);
-	return session->last_id;
+	return roles | session->last_id;
 }
 
 /*
@@ -107,13 +126,22 @@ u32 function_meet(struct session *session, void *code, void *globals)
 	struct recent *known = &session->recent[hash % RECENT_FUNCTIONS];
 
 	if (known->hash != hash) {
-		known->id = number(session, &found.function);
+		known->verdict = judge(session, &found.function);
 		known->hash = hash;
 	}
 
-	u32 id = known->id;
+	u32 verdict = known->verdict;
 
-	store_extra(code, session->extra_index, (void *)((u64)session->tag << 32 | id));
+	store_extra(code, session->extra_index, (void *)((u64)session->tag << 32 | verdict));
 	process_unlock();
-	return id;
+	return verdict;
+}
+
+bool function_is_muted(const struct session *session, u32 verdict)
+{
+	bool muted = false;
+
+	for (u32 i = 0; i < session->muted_count; i++)
+		muted |= verdict == (ROLE_SHOWN | session->muted[i]);
+	return muted;
 }

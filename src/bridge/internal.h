@@ -33,6 +33,13 @@ INLINE bool read_memory(struct reader reader, void *to, u32 size, u64 from)
 	return true;
 }
 
+INLINE bool equal(const char *a, const char *b)
+{
+	for (; *a && *a == *b; a++)
+		b++;
+	return *a == *b;
+}
+
 /* system.c */
 
 enum memory_kind {
@@ -52,6 +59,8 @@ void yield_cpu(void);
 u64 read_clock(void);
 
 /* sessions.c */
+
+#define ALL_PORTS ((1U << PORTS) - 1)
 
 #define RECENT_FUNCTIONS 1024
 
@@ -81,7 +90,16 @@ struct session {
 	volatile u16 *semaphore;
 	void (*send)(enum message message, u64 value);
 	u32 port;
-	u32 tag; /* differs from that of each earlier capture on this port */
+	u32 tag;   /* differs from that of each earlier capture on this port */
+	u32 epoch; /* changes whenever threads must list their running calls afresh */
+	enum sleep asleep;
+	bool sieving;
+	bool midway;	 /* there may be such calls */
+	u64 since;	 /* when they are taken to have begun */
+	u32 ticket;	 /* changes whenever a window may have opened */
+	u64 matched;	 /* the rules that the loader has been told of */
+	u64 muted_hints; /* a bit for each muted number, modulo 64 */
+	u32 muted_count, muted[MAX_MUTED];
 
 	bool has_extra;
 	long extra_index; /* in code objects */
@@ -90,7 +108,7 @@ struct session {
 	 */
 	struct recent {
 		u64 hash;
-		u32 id;
+		u32 verdict;
 	} recent[RECENT_FUNCTIONS];
 };
 
@@ -109,6 +127,8 @@ u32 sessions_offered(void);
 
 /* Only one thread at a time may start or end sessions. False if that is another's turn. */
 bool sessions_begin_change(void);
+/* The same, but it lets go of the GIL and waits a little. */
+bool sessions_wait_for_turn(void);
 void sessions_end_change(void);
 
 /* Takes the offers, and hooks the interpreter. Needs the turn. */
@@ -125,6 +145,20 @@ INLINE bool session_is_live(const struct session *session)
 
 	return offer->state == OFFER_TAKEN && *session->semaphore &&
 	       (!offer->only_pid || session->share->took_offer);
+}
+
+/* Whether any session wants to hear of any call. */
+INLINE bool sessions_listen(void)
+{
+	struct session *session;
+	bool any = false;
+
+	FOR_EACH_SESSION(session, active_ports) {
+		const u64 *kinds = session->offer->filter.kinds;
+
+		any |= !session->asleep || kinds[RULE_START] || kinds[RULE_STOP];
+	}
+	return any;
 }
 
 INLINE void sessions_check(void)
@@ -155,24 +189,28 @@ INLINE void process_unlock(void)
 		api.PyMutex_Unlock(&process->lock);
 }
 
-/* buffers.c */
+/* buffers.c and tracks.c */
 
 #define REMEMBERED_CALLS 1024
-#define REJECTED 0 /* in place of a function's number */
+#define PULSE_INTERVAL 16384
+#define NO_BUFFER 2 /* a share's nonce is odd, or 0 after a fork */
 
 typedef int (*trace_fn)(void *object, void *frame, int what, void *argument);
 
 /* One thread's calls in one session. */
 struct track {
 	u64 nonce; /* differs from the share's once the process has forked */
-	struct batch *batch;
-	u32 tag;   /* the session's */
-	u32 limit; /* send at this many events */
-	u32 depth;
+	struct slot *slot;
+	u32 tag, epoch; /* the session's */
+	u32 limit;	/* send at this many events */
+	u32 until_pulse;
+	u32 depth;	/* of `calls` */
+	u32 sent_depth; /* of those that passed the sieve */
+	u64 since;	/* for the sieve: the open calls began no later than this */
 	struct call {
-		u32 id, token;
+		u32 verdict, token;
 	} calls[REMEMBERED_CALLS];
-	struct batch own_batch; /* when the area has no slot left */
+	struct slot own_slot; /* when the area has none left */
 };
 
 struct thread {
@@ -195,10 +233,17 @@ extern u32 thread_key;
 bool buffers_init(void);
 struct thread *thread_create(void);
 
-/* Starts a track for a new capture, at an event of the innermost frame. */
+/* Begins a new stream, in the buffer that the track has or else in a new one. */
+void buffer_take(struct session *session, struct track *track);
+/* Makes room for an event at a time that is too far from the batch's. */
+void buffer_rebase(struct session *session, struct track *track, u64 time);
+/* Starts a track for a new epoch, at an event of the innermost frame. */
 void track_start(struct session *session, struct track *track, enum edge edge);
 void track_prepare(struct session *session, struct track *track);
 void track_send(struct session *session, struct track *track);
+void track_sift(struct session *session, struct track *track, bool entry, u32 verdict);
+/* Sends all that came before this event. */
+void track_catch_up(struct session *session, struct track *track, enum edge edge);
 
 /* NULL if there is no memory for it. */
 INLINE struct thread *current_thread(void)
@@ -208,38 +253,30 @@ INLINE struct thread *current_thread(void)
 	return likely(thread) ? thread : thread_create();
 }
 
-INLINE void track_append(struct session *session, struct track *track, u32 id)
+INLINE void track_append(struct session *session, struct track *track, u32 event, u64 time)
 {
-	struct batch *batch = track->batch;
-	u64 elapsed = read_ticks(session) - batch->header.base;
+	struct batch *batch = &track->slot->batch;
 
-	if (unlikely(elapsed > EVENT_MAX_TICKS)) {
-		track_send(session, track);
-		elapsed = 0;
-	}
+	if (unlikely(time - batch->header.base + EVENT_MAX_TICKS > 2 * EVENT_MAX_TICKS))
+		buffer_rebase(session, track, time);
 
 	u32 count = batch->header.count;
 
-	track->depth += id == ID_RETURN ? -1 : 1;
-	batch->events[wrap(count, BATCH_EVENTS)] = elapsed << EVENT_ID_BITS | id;
+	track->sent_depth += event == ID_RETURN ? -1 : 1;
+	batch->events[wrap(count, BATCH_EVENTS)] =
+		(time - batch->header.base) << EVENT_TIME_SHIFT | event;
 	__atomic_store_n(&batch->header.count, count + 1, __ATOMIC_RELEASE);
 	if (unlikely(count + 1 >= track->limit))
 		track_send(session, track);
 }
 
 /* The token tells a call from its caller: its frame, or on 3.12 its code. */
-INLINE void record(struct session *session, struct thread *thread, enum edge edge, u32 id,
+INLINE void record(struct session *session, struct track *track, enum edge edge, u32 verdict,
 		   const void *token)
 {
-	struct track *track = &thread->tracks[session->port];
-
 	bool entry = edge <= EDGE_THROW;
 
-	if (unlikely(track->tag != session->tag))
-		track_start(session, track, edge);
-	if (id == REJECTED)
-		return;
-	if (!entry && unlikely(!track->depth))
+	if (!(verdict & ROLES_NESTED) || (!entry && unlikely(!track->depth)))
 		return;
 	if (edge == EDGE_UNWIND && track->depth <= REMEMBERED_CALLS &&
 	    track->calls[track->depth - 1].token != (u32)(u64)token)
@@ -248,31 +285,65 @@ INLINE void record(struct session *session, struct thread *thread, enum edge edg
 	if (unlikely(track->nonce != session->share->nonce))
 		track_prepare(session, track);
 	if (entry && likely(track->depth < REMEMBERED_CALLS))
-		track->calls[track->depth] = (struct call){ id, (u32)(u64)token };
-	track_append(session, track, entry ? id : ID_RETURN);
+		track->calls[track->depth] = (struct call){ verdict, (u32)(u64)token };
+	track->depth += entry ? 1 : -1;
+	if (unlikely(session->sieving))
+		track_sift(session, track, entry, verdict);
+	else
+		track_append(session, track, entry ? verdict & EVENT_ID_MASK : ID_RETURN,
+			     read_ticks(session));
 }
 
 /* functions.c */
 
+/* The start of a PyMethodDef. */
+struct method {
+	const char *name;
+	void *call;
+	int flags;
+};
+
 extern int (*get_extra)(void *code, long index, void **extra);
 
 bool functions_init(struct session *session);
-
+void read_text(struct text *text, void *string);
+/* NULL if the program has put anything else in its place. */
+struct method *find_sys_method(const char *name);
 /* `globals` is NULL for the code of the innermost frame. */
 u32 function_meet(struct session *session, void *code, void *globals);
+bool function_is_muted(const struct session *session, u32 verdict);
 
 /*
- * The id lives in the code object and dies with it, so a reused address inherits nothing. The tag
- * beside it shows one that an earlier capture left, or that a thread without the GIL has half made.
+ * The verdict lives in the code object and dies with it, so a reused address inherits nothing. The
+ * tag beside it shows one that an earlier capture left, or that a thread without the GIL has half
+ * made.
  */
-INLINE u32 function_id(struct session *session, void *code, void *globals)
+INLINE u32 function_verdict(struct session *session, void *code, void *globals)
 {
 	void *extra = NULL;
 
 	get_extra(code, session->extra_index, &extra);
-	return likely((u64)extra >> 32 == session->tag) ? (u32)(u64)extra :
-							  function_meet(session, code, globals);
+
+	u32 verdict = likely((u64)extra >> 32 == session->tag) ?
+			      (u32)(u64)extra :
+			      function_meet(session, code, globals);
+
+	return unlikely(session->muted_hints >> verdict % 64 & 1) &&
+			       function_is_muted(session, verdict) ?
+		       REJECTED :
+		       verdict;
 }
+
+/* steering.c */
+
+void steering_install(void);
+/* For an event while asleep, or of a function with ROLE_SWITCH. Returns whether to record it. */
+bool steering_hear(struct session *session, struct thread *thread, enum edge edge, u32 verdict);
+/* After every PULSE_INTERVAL events. */
+void steering_pulse(struct session *session, struct track *track, enum edge edge);
+bool steering_is_roused(void);
+/* Wakes the sessions whose tracers have asked. Needs the turn. */
+void steering_rouse(void);
 
 /* Returns whether any session wants to hear of this code again. */
 INLINE bool record_for_all(struct thread *thread, void *code, enum edge edge, const void *token)
@@ -281,17 +352,28 @@ INLINE bool record_for_all(struct thread *thread, void *code, enum edge edge, co
 	struct session *session;
 	bool wanted = false, stale = !ports;
 
+	if (unlikely(!thread))
+		return true;
 	FOR_EACH_SESSION(session, ports) {
 		if (unlikely(!session_is_live(session))) {
 			stale = true;
 			continue;
 		}
 
-		u32 id = function_id(session, code, NULL);
+		struct track *track = &thread->tracks[session->port];
+		u32 verdict = function_verdict(session, code, NULL);
 
-		wanted |= id != REJECTED;
-		if (likely(thread))
-			record(session, thread, edge, id, token);
+		if (unlikely(session->asleep | (verdict & ROLE_SWITCH)) &&
+		    !steering_hear(session, thread, edge, verdict)) {
+			wanted |= !!(verdict & ROLE_SWITCH);
+			continue;
+		}
+		wanted |= verdict != REJECTED;
+		if (unlikely(track->epoch != session->epoch))
+			track_start(session, track, edge);
+		record(session, track, edge, verdict, token);
+		if (unlikely(!--track->until_pulse))
+			steering_pulse(session, track, edge);
 	}
 	if (unlikely(stale))
 		sessions_retire();
@@ -302,6 +384,8 @@ INLINE bool record_for_all(struct thread *thread, void *code, enum edge edge, co
 
 bool monitoring_install(bool fresh, u32 ports);
 void monitoring_remove(void);
+/* Has the interpreter report again the code that we disabled. */
+bool monitoring_restart(void);
 
 /* Only the first may run Python code. The second needs the sessions active. */
 bool profile_install(void *interpreter, bool fresh);

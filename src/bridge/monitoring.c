@@ -9,7 +9,7 @@ typedef void *(*callback_fn)(void *self, void *const *arguments, size_t count, v
 static void *monitoring, *none, *disable;
 static int tool;      /* 0 while we have none */
 static long listened; /* the events that have a callback of ours */
-static bool ever_filtered;
+static bool ever_disabled;
 
 /* A PyMethodDef, which every callback object shares. */
 static struct {
@@ -61,10 +61,11 @@ INLINE void *on_event(void *code, enum edge edge)
 
 	/* Without the GIL, a session that does want it may have started while we waited for a lock.
 	 */
-	return wanted || edge == EDGE_THROW || edge == EDGE_UNWIND || process->changer ||
-			       process->changes != changes ?
-		       none :
-		       disable;
+	if (wanted || edge == EDGE_THROW || edge == EDGE_UNWIND || process->changer ||
+	    process->changes != changes)
+		return none;
+	ever_disabled = true;
+	return disable;
 }
 
 static void *on_entry(void *self, void *const *arguments, size_t count, void *keywords)
@@ -152,18 +153,18 @@ static bool listen_to_calls(void)
 	return listening;
 }
 
-/* What one capture's filter disabled, the next may want. Other tools hear again of theirs too. */
-static bool enable_events(u32 ports)
+/* Other tools hear again of theirs too. */
+bool monitoring_restart(void)
 {
-	struct session *session;
-	bool enabled = succeeded(api.PyObject_CallMethod(monitoring, "set_events", "il", tool,
-							 listened)) &&
-		       (!ever_filtered ||
-			succeeded(api.PyObject_CallMethod(monitoring, "restart_events", NULL)));
+	return !ever_disabled ||
+	       succeeded(api.PyObject_CallMethod(monitoring, "restart_events", NULL));
+}
 
-	FOR_EACH_SESSION(session, ports)
-		ever_filtered |= session->offer->filter.start != FILTER_ACCEPT;
-	return enabled;
+/* What one capture's filter disabled, the next may want. */
+static bool enable_events(void)
+{
+	return succeeded(api.PyObject_CallMethod(monitoring, "set_events", "il", tool, listened)) &&
+	       monitoring_restart();
 }
 
 bool monitoring_install(bool fresh, u32 ports)
@@ -172,12 +173,12 @@ bool monitoring_install(bool fresh, u32 ports)
 
 	if (fresh) {
 		monitoring = NULL;
-		listened = tool = ever_filtered = 0;
+		listened = tool = ever_disabled = 0;
 	}
 	if (monitoring || find_module()) {
 		if (!take_tool_id())
 			trouble = TROUBLE_TOOL_IDS;
-		else if ((listened || listen_to_calls()) && enable_events(ports))
+		else if ((listened || listen_to_calls()) && enable_events())
 			return true;
 	}
 	api.PyErr_Clear();

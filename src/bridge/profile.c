@@ -35,18 +35,8 @@ struct arena_allocator {
 
 typedef void *(*method_fn)(void *module, void *argument);
 
-/* The starts of PyCFunctionObject and PyMethodDef. */
-struct builtin {
-	long references;
-	void *type;
-	struct {
-		const char *name;
-		method_fn call;
-	} * method;
-};
-
 static void *main_interpreter;
-static struct builtin *setprofile;
+static void *setprofile;
 static method_fn real_setprofile;
 static bool auditing;
 static struct arena_allocator next_allocator;
@@ -94,7 +84,7 @@ static int on_profile(void *object, void *frame, int what, void *argument)
 		record_frame(thread, frame, argument ? EDGE_RETURN : EDGE_UNWIND);
 	else /* a loop that calls only C functions should get its speed back too */
 		sessions_check();
-	if (unlikely(!active_ports))
+	if (unlikely(!sessions_listen()))
 		step_aside(thread, hooks_of(api.PyThreadState_Get()));
 	if (likely(!next))
 		return 0;
@@ -122,7 +112,7 @@ static void start_tracing(void *state)
 /* The thread, if it is one that we should be hooked into. */
 static struct thread *wanted_thread(void *state)
 {
-	if (!state || !active_ports || FIELD(state, python.thread_interp) != main_interpreter)
+	if (!state || !sessions_listen() || FIELD(state, python.thread_interp) != main_interpreter)
 		return NULL;
 	return current_thread();
 }
@@ -164,13 +154,6 @@ static int on_borrowed_trace(void *object, void *frame, int what, void *argument
 	trace_fn next = give_trace_back(api.PyThreadState_Get());
 
 	return next ? next(object, frame, what, argument) : 0;
-}
-
-static bool equal(const char *a, const char *b)
-{
-	for (; *a && *a == *b; a++)
-		b++;
-	return *a == *b;
 }
 
 /* The event doesn't say whose function is being set. Before 3.11, on_eval() would notice. */
@@ -227,18 +210,16 @@ static void *on_setprofile(void *module, void *function)
 	return result;
 }
 
-/* The program may have put anything at all in its place. */
 static void wrap_setprofile(void)
 {
-	struct builtin *found = api.PySys_GetObject("setprofile");
+	struct method *found = find_sys_method("setprofile");
 
-	if (!found || found->type != (void *)api.PyCFunction_Type ||
-	    !equal(found->method->name, "setprofile"))
+	if (!found)
 		return;
-	setprofile = found;
+	setprofile = api.PySys_GetObject("setprofile");
 	if (!real_setprofile) {
-		real_setprofile = found->method->call;
-		found->method->call = on_setprofile;
+		real_setprofile = (method_fn)found->call;
+		found->call = (void *)on_setprofile;
 	}
 }
 
@@ -249,7 +230,7 @@ static void *on_eval(void *first, void *second, void *third)
 
 	if (unlikely(hooks_of(state)->profile != on_profile)) {
 		step_in_front(state);
-		if (!active_ports)
+		if (!sessions_listen())
 			swap_eval_hook(main_interpreter, on_eval, api._PyEval_EvalFrameDefault);
 	}
 	return api._PyEval_EvalFrameDefault(first, second, third);
@@ -259,7 +240,7 @@ eval_fn profile_eval_hook(void)
 {
 	if (python.minor >= 11)
 		return NULL;
-	return active_ports ? on_eval : api._PyEval_EvalFrameDefault;
+	return sessions_listen() ? on_eval : api._PyEval_EvalFrameDefault;
 }
 
 static void *on_arena(void *context, size_t size)

@@ -2,7 +2,9 @@
 #include "internal.h"
 
 #define FIRST_TAG 0x62707970U
-#define ALL_PORTS ((1U << PORTS) - 1)
+/* Another thread's turn takes microseconds, unless one of the program's audit hooks blocks in it.
+ */
+#define LONGEST_TURN_NS 20000000
 
 extern char bridge_hidden_ports[];
 
@@ -23,7 +25,7 @@ static void point_at_ports(struct process *fresh)
 		session->share = &fresh->shares[port];
 		session->send = (void *)code;
 		session->semaphore = (u16 *)(code + BRIDGE_PAGE);
-		session->tag = FIRST_TAG;
+		session->tag = session->epoch = FIRST_TAG;
 	}
 }
 
@@ -69,6 +71,21 @@ bool sessions_begin_change(void)
 	process->change_began = read_clock();
 	return __atomic_compare_exchange_n(&process->changer, &nobody, api.PyThreadState_Get(),
 					   false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
+}
+
+bool sessions_wait_for_turn(void)
+{
+	while (!sessions_begin_change()) {
+		if (process->changer == api.PyThreadState_Get() ||
+		    read_clock() - process->change_began > LONGEST_TURN_NS)
+			return false;
+
+		void *state = api.PyEval_SaveThread();
+
+		yield_cpu();
+		api.PyEval_RestoreThread(state);
+	}
+	return true;
 }
 
 void sessions_end_change(void)
@@ -133,7 +150,13 @@ static bool is_fresh(void *interpreter)
 static void forget_last_capture(struct session *session)
 {
 	session->tag++;
-	session->last_id = 0;
+	session->epoch++;
+	session->last_id = session->muted_count = 0;
+	session->matched = session->muted_hints = 0;
+	session->asleep = SLEEP_NONE;
+	session->sieving = filter_needs_sieve(&session->offer->filter);
+	session->midway = session->offer->midway;
+	session->since = session->offer->since;
 	for (u32 i = 0; i < RECENT_FUNCTIONS; i++)
 		session->recent[i].hash = 0;
 	*session->share = (struct share){ .area = session->share->area, .took_offer = true };
@@ -146,6 +169,8 @@ static bool hook(void *interpreter, bool fresh, u32 ports)
 
 	FOR_EACH_SESSION(session, ports)
 		ready &= functions_init(session);
+	if (ready)
+		steering_install();
 	if (ready && python.minor >= 12)
 		return monitoring_install(fresh, ports);
 	if (ready && profile_install(interpreter, fresh))

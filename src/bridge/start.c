@@ -11,10 +11,6 @@
  */
 #include "internal.h"
 
-/* Another thread's turn takes microseconds, unless one of the program's audit hooks blocks in it.
- */
-#define LONGEST_TURN_NS 20000000
-
 struct bridge_setup bridge_setup;
 
 EXPORTED extern struct bridge_setup bridge_exported_setup __attribute__((alias("bridge_setup")));
@@ -41,22 +37,6 @@ void *bridge_start(void)
 	return bridge_setup.module_init();
 }
 
-/* A call that went on while another thread installs the hooks would be missed. */
-static bool wait_for_turn(void)
-{
-	while (!sessions_begin_change()) {
-		if (process->changer == api.PyThreadState_Get() ||
-		    read_clock() - process->change_began > LONGEST_TURN_NS)
-			return false;
-
-		void *state = api.PyEval_SaveThread();
-
-		yield_cpu();
-		api.PyEval_RestoreThread(state);
-	}
-	return true;
-}
-
 static void *bridge_trigger(void *first, void *second, void *third);
 
 static void take_trigger_out(void *interpreter)
@@ -70,7 +50,8 @@ static void fire(void *interpreter)
 		take_trigger_out(interpreter);
 		return;
 	}
-	if (!wait_for_turn())
+	/* A call that went on while another thread installs the hooks would be missed. */
+	if (!sessions_wait_for_turn())
 		return;
 
 	void *type, *value, *traceback;
@@ -82,8 +63,9 @@ static void fire(void *interpreter)
 			sessions_start(interpreter);
 			report_subinterpreters();
 		}
+		steering_rouse();
 		take_trigger_out(interpreter);
-	} while (sessions_offered());
+	} while (sessions_offered() || steering_is_roused());
 	sessions_end_change();
 	api.PyErr_Restore(type, value, traceback);
 }

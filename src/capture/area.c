@@ -40,9 +40,14 @@ static bool read_exactly(int fd, void *bytes, size_t size, size_t offset)
 	return pread(fd, bytes, size, (off_t)offset) == (ssize_t)size;
 }
 
+static size_t slot_offset(u32 slot)
+{
+	return offsetof(struct area, slots) + slot * sizeof(struct slot);
+}
+
 bool area_read(int area, u32 slot, struct batch *batch)
 {
-	size_t offset = offsetof(struct area, slots) + slot * sizeof(struct batch);
+	size_t offset = slot_offset(slot) + offsetof(struct slot, batch);
 	struct batch_header before, after, *header = &batch->header;
 
 	/* The thread changes `first` between one batch and the next; see batch_restart(). */
@@ -53,4 +58,22 @@ bool area_read(int area, u32 slot, struct batch *batch)
 			    offset + sizeof(*header)) &&
 	       read_exactly(area, &after, sizeof(after), offset) && before.stream == after.stream &&
 	       before.first == after.first && after.count >= header->count;
+}
+
+bool area_read_sieve(int area, u32 slot, u64 stream, struct sieve *sieve)
+{
+	struct batch_header header;
+
+	return slot < AREA_SLOTS &&
+	       read_exactly(area, sieve, sizeof(*sieve),
+			    slot_offset(slot) + offsetof(struct slot, sieve)) &&
+	       read_exactly(area, &header, sizeof(header),
+			    slot_offset(slot) + offsetof(struct slot, batch)) &&
+	       header.stream == stream;
+}
+
+void area_order(int area, const struct orders *orders, size_t offset, size_t size)
+{
+	(void)!pwrite(area, (const char *)orders + offset, size,
+		      (off_t)(offsetof(struct area, orders) + offset));
 }

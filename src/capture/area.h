@@ -12,3 +12,7 @@ int area_open(pid_t pid, const struct batch_header *header);
  * Copies a slot's batch, which its thread may be changing. False if there's nothing in it to take.
  */
 bool area_read(int area, u32 slot, struct batch *batch);
+/* False if the slot has passed to another stream. */
+bool area_read_sieve(int area, u32 slot, u64 stream, struct sieve *sieve);
+/* Writes one field, and leaves the others as the bridge has them. */
+void area_order(int area, const struct orders *orders, size_t offset, size_t size);

@@ -3,10 +3,12 @@
 #include <bpf/libbpf.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "base/system.h"
 #include "capture/running.h"
 #include "target/keeper.h"
+#include "trace/flight.h"
 
 #define TICK_MS 250
 /* libbpf would consume for as long as producers keep up, and we have other things to do. */
@@ -17,7 +19,7 @@
 
 enum wake {
 	WAKE_RING,
-	WAKE_STOP,
+	WAKE_CONTROL,
 	WAKE_KEEPER
 };
 
@@ -45,8 +47,20 @@ static int on_record(void *context, void *record, size_t size)
 /* Returns whether there is more. */
 static bool drain(struct capture *capture)
 {
+	u64 time = now_ns();
+
 	capture->drained = 0;
-	return ring_buffer__consume(capture->ring) == DRAINED_ENOUGH;
+	if (ring_buffer__consume(capture->ring) == DRAINED_ENOUGH)
+		return true;
+	capture->decoder.settled = MAX(capture->decoder.settled, time);
+	return false;
+}
+
+/* Takes at least what is in the ring now. */
+static void drain_all(struct capture *capture)
+{
+	for (u32 bytes = 0; bytes <= RING_BYTES && drain(capture); bytes += DRAIN_BYTES)
+		;
 }
 
 static void flush(struct capture *capture)
@@ -57,6 +71,7 @@ static void flush(struct capture *capture)
 	outcome->write_error = sink->flush(sink);
 	outcome->calls = sink->totals.calls;
 	outcome->bytes = sink->totals.bytes;
+	outcome->limit = sink->totals.limit;
 	outcome->duration = now_ns() - capture->started;
 }
 
@@ -66,11 +81,11 @@ static void tick(struct capture *capture, bool caught_up)
 
 	keeper_check(&capture->keeper);
 	ticks_calibrate(&capture->decoder.ticks);
-	decoder_take_tails(&capture->decoder);
 	if (caught_up)
 		running_tick(&capture->decoder);
+	decoder_settle(&capture->decoder);
 	/* A command that is refused must leave an earlier trace as it was. */
-	if (!outcome->started || (capture->decoder.launched && !outcome->ring_events))
+	if (!outcome->started || (capture->decoder.launched && !outcome_traced(outcome)))
 		return;
 	flush(capture);
 
@@ -85,6 +100,42 @@ static bool has_just_attached(const struct capture *capture)
 	return capture->decoder.ready && !capture->outcome->started;
 }
 
+static void dump_now(struct capture *capture)
+{
+	drain_all(capture);
+	tick(capture, true);
+	if (capture->options->flight && capture->outcome->started)
+		flight_dump(capture->options->sink, capture->decoder.settled, false);
+}
+
+/* Returns false once the socket is shut. */
+static bool take_commands(struct capture *capture)
+{
+	ssize_t got;
+	u8 command;
+
+	while ((got = recv(capture->options->control, &command, sizeof(command), MSG_DONTWAIT)) >
+	       0) {
+		/* Through the ring, to be in order with what scripts ask for. */
+		if (command == COMMAND_DUMP)
+			dump_now(capture);
+		else
+			uprobe_post(&capture->kernel.handles,
+				    &(struct record){ .type = RECORD_SIGNAL,
+						      .value = command == COMMAND_START });
+	}
+	return got < 0 && errno == EAGAIN;
+}
+
+/* A process that won't wake is reported in the summary. */
+static bool has_switched(const struct capture *capture)
+{
+	const struct decoder *decoder = &capture->decoder;
+
+	return decoder->signalled &&
+	       (now_ns() >= decoder->signalled + NS_PER_S || !decoder_is_waking(decoder));
+}
+
 /* Returns false when it is time to stop. */
 static bool wait_for_work(struct capture *capture, int timeout)
 {
@@ -93,14 +144,14 @@ static bool wait_for_work(struct capture *capture, int timeout)
 	__atomic_store_n(&capture->kernel.handles.shared->loader_asleep, timeout != 0,
 			 __ATOMIC_SEQ_CST);
 	/* A record that came just before that woke nobody. */
-	if (timeout &&
-	    (drain(capture) || capture->drained > DRAIN_BYTES / 16 || has_just_attached(capture)))
+	if (timeout && (drain(capture) || capture->drained > DRAIN_BYTES / 16 ||
+			has_just_attached(capture) || has_switched(capture)))
 		timeout = 0;
 
 	int count = epoll_wait(capture->poller, events, ARRAY_SIZE(events), timeout);
 
 	for (int i = 0; i < count; i++) {
-		if (events[i].data.u32 == WAKE_STOP)
+		if (events[i].data.u32 == WAKE_CONTROL && !take_commands(capture))
 			return false;
 		if (events[i].data.u32 == WAKE_KEEPER) {
 			capture->outcome->keeper_died = true;
@@ -154,6 +205,12 @@ static bool keep_up(struct capture *capture, bool caught_up, u64 *next_tick)
 			return false;
 		begin_attached(capture);
 	}
+	if (has_switched(capture)) {
+		capture->decoder.signalled = 0;
+		capture->options->on_switch(capture->options->context, decoder->tasks.open);
+	}
+	if (capture->options->sink->totals.limit)
+		return false;
 	if (now_ns() < *next_tick)
 		return true;
 	tick(capture, caught_up);
@@ -173,9 +230,8 @@ static bool keep_up(struct capture *capture, bool caught_up, u64 *next_tick)
 static void collect_buffers(struct capture *capture)
 {
 	for (int round = 0; round < 2; round++) {
-		for (u32 bytes = 0; bytes <= RING_BYTES && drain(capture); bytes += DRAIN_BYTES)
-			;
-		decoder_take_tails(&capture->decoder);
+		drain_all(capture);
+		decoder_settle(&capture->decoder);
 	}
 }
 
@@ -201,6 +257,8 @@ static void record(struct capture *capture)
 		outcome->refused = capture->decoder.ready && has_nothing_to_trace(capture);
 		outcome->started = !outcome->refused;
 	}
+	if (outcome->started && capture->options->flight)
+		flight_dump(capture->options->sink, capture->decoder.settled, true);
 	if (outcome->started)
 		flush(capture);
 }
@@ -216,12 +274,12 @@ static int watch(struct capture *capture, int fd, enum wake wake)
 static int prepare(struct capture *capture, struct error *error)
 {
 	const struct capture_options *options = capture->options;
-	struct kernel_options kernel = { options->filter,
-					 options->probes != PROBES_BRIDGE,
-					 options->probes != PROBES_NATIVE,
-					 options->verbose,
-					 options->selection->scope,
-					 options->selection->no_children };
+	struct kernel_options kernel = {
+		&options->filter->filter,	  options->probes != PROBES_BRIDGE,
+		options->probes != PROBES_NATIVE, options->verbose,
+		options->selection->scope,	  options->selection->no_children,
+		options->max_overhead > 0
+	};
 	struct rlimit files;
 
 	/* Each traced process costs a few descriptors. */
@@ -230,14 +288,19 @@ static int prepare(struct capture *capture, struct error *error)
 	setpriority(PRIO_PROCESS, 0, LOADER_NICENESS);
 	ticks_init(&capture->decoder.ticks);
 
-	struct keeper_options keeper = { options->selection, options->probes, options->filter,
-					 capture->decoder.ticks.cycle_counter };
 	int result = selection_resolve(options->selection, options->probes, options->asked, error);
 
 	if (result >= 0)
 		result = kernel_load(&capture->kernel, &kernel, error);
 	if (result < 0)
 		return result;
+	ticks_calibrate(&capture->decoder.ticks);
+
+	struct keeper_options keeper = { options->selection, options->probes, kernel.filter,
+					 capture->decoder.ticks.cycle_counter,
+					 ticks_in(&capture->decoder.ticks,
+						  kernel.filter->min_duration) };
+
 	selection_begin(options->selection, &capture->kernel.handles);
 	result = keeper_start(&capture->keeper, &capture->kernel.handles, &keeper, error);
 	if (result < 0)
@@ -246,7 +309,7 @@ static int prepare(struct capture *capture, struct error *error)
 	capture->ring = ring_buffer__new(capture->kernel.ring, on_record, capture, NULL);
 	capture->poller = epoll_create1(EPOLL_CLOEXEC);
 	if (!capture->ring || watch(capture, capture->kernel.ring, WAKE_RING) < 0 ||
-	    watch(capture, options->stop, WAKE_STOP) < 0 ||
+	    watch(capture, options->control, WAKE_CONTROL) < 0 ||
 	    watch(capture, capture->keeper.socket, WAKE_KEEPER) < 0)
 		return error_set(
 			error, error_errno(),
@@ -260,17 +323,20 @@ int capture_run(const struct capture_options *options, struct outcome *outcome, 
 {
 	struct capture capture = { .options = options,
 				   .outcome = outcome,
-				   .decoder.filter = options->filter,
+				   .decoder = { .keeper = &capture.keeper,
+						.filter = options->filter,
+						.max_overhead = options->max_overhead,
+						.symbols = options->symbols },
 				   .keeper.socket = -1,
 				   .poller = -1 };
 	int result = prepare(&capture, error);
 
 	if (result >= 0) {
 		decoder_init(&capture.decoder, &capture.kernel, options->sink, outcome,
-			     options->selection);
+			     options->selection, options->start_stopped);
 		capture.started = now_ns();
 		if (capture.decoder.launched)
-			write_all(options->gate, "", 1); /* if it has died, `stop` says so */
+			write_all(options->gate, "", 1); /* if it has died, `control` says so */
 		record(&capture);
 	}
 	keeper_stop(&capture.keeper);

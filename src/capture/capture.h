@@ -2,25 +2,39 @@
 #pragma once
 
 #include "capture/outcome.h"
+#include "filter/filter.h"
 #include "target/selection.h"
 #include "trace/sink.h"
 
+/* A byte on the control socket. */
+enum capture_command {
+	COMMAND_STOP, /* closes every window; the capture goes on */
+	COMMAND_START,
+	COMMAND_DUMP,
+};
+
 struct capture_options {
-	const struct filter *filter;
+	const struct filter_builder *filter;
 	enum probes probes;
 	u64 duration; /* 0 for no limit */
+	bool start_stopped;
+	double max_overhead; /* a share of the time; 0 for no limit */
 	bool verbose;
 
 	struct selection *selection;
-	u64 asked; /* when the user named it */
-	int gate;  /* at a launch: a byte written here lets the command call exec */
-	int stop;  /* becomes readable when the capture should end */
+	u64 asked;   /* when the user named it */
+	int gate;    /* at a launch: a byte written here lets the command call exec */
+	int control; /* a socket that brings commands, and is shut when the capture should end */
 	struct sink *sink;
+	bool flight;		 /* the sink is from flight_new() */
+	struct symbols *symbols; /* that the sink and the outcome will point into */
 
 	/* Called when all that was there to attach to is being recorded. */
 	void (*on_ready)(void *context, const struct outcome *outcome);
 	/* Called a few times a second, with the counts so far. */
 	void (*on_progress)(void *context, const struct outcome *outcome);
+	/* Called when a command to start or stop has taken effect. */
+	void (*on_switch)(void *context, bool recording);
 	void *context;
 };
 

@@ -7,19 +7,25 @@
 #include "base/system.h"
 #include "base/utf8.h"
 #include "capture/events.h"
+#include "capture/governor.h"
+#include "capture/held.h"
+#include "capture/lanes.h"
 #include "capture/running.h"
+#include "capture/script.h"
+#include "capture/windows.h"
 
 /* From exec until the keeper has found the Python in it. */
 #define ADMISSION_NS (NS_PER_S / 2)
 
 void decoder_init(struct decoder *decoder, const struct kernel *kernel, struct sink *sink,
-		  struct outcome *outcome, const struct selection *selection)
+		  struct outcome *outcome, const struct selection *selection, bool stopped)
 {
 	static const struct symbol unnamed = { .file = "", .name = "<name lost>", .module = "?" };
 
 	decoder->kernel = kernel;
-	decoder->tasks = (struct tasks){ .sink = sink, .outcome = outcome };
-	decoder->unnamed = symbols_intern(&decoder->symbols, &unnamed);
+	decoder->tasks = (struct tasks){ .sink = sink, .outcome = outcome, .open = !stopped };
+	outcome->ever_recorded = !stopped;
+	decoder->unnamed = symbols_intern(decoder->symbols, &unnamed);
 	decoder->launched = selection->scope == SCOPE_LAUNCH ? selection->pids.entries[0] : 0;
 	for (size_t i = 0; i < selection->pids.count; i++)
 		tasks_add_process(&decoder->tasks, selection->pids.entries[i], "", now_ns())
@@ -28,8 +34,9 @@ void decoder_init(struct decoder *decoder, const struct kernel *kernel, struct s
 
 static void take_last_events(struct decoder *decoder, struct thread *thread, u64 time)
 {
-	running_hear(thread, time);
+	running_hear(decoder, thread, time);
 	events_tail(decoder, thread, time, true);
+	held_show(decoder, thread, time);
 }
 
 static void end_thread(struct decoder *decoder, struct thread *thread, u64 time)
@@ -44,7 +51,7 @@ static void check_hooked(struct decoder *decoder, const struct process *process)
 {
 	if (process->python.source == SOURCE_BRIDGE && process->called && !process->hooked)
 		on_trouble(decoder,
-			   &(struct record){ .pid = process->info.pid, .value = TROUBLE_UNHOOKED });
+			   &(struct record){ .pid = process->pid, .value = TROUBLE_UNHOOKED });
 }
 
 static void end_process(struct decoder *decoder, struct process *process, u64 time)
@@ -52,6 +59,7 @@ static void end_process(struct decoder *decoder, struct process *process, u64 ti
 	check_hooked(decoder, process);
 	while (process->threads)
 		end_thread(decoder, process->threads, time);
+	lanes_close(process, time);
 	tasks_remove_process(&decoder->tasks, process);
 }
 
@@ -69,7 +77,7 @@ static struct thread *thread_of(struct decoder *decoder, const struct record *re
 {
 	struct thread *thread = tasks_thread(&decoder->tasks, record->tid);
 
-	if (thread && thread->process->info.pid == record->pid)
+	if (thread && thread->process->pid == record->pid)
 		return thread;
 	if (thread)
 		end_thread(decoder, thread, record->time);
@@ -88,8 +96,10 @@ static void on_fork(struct decoder *decoder, const struct task_record *fork)
 		tasks_add_process(&decoder->tasks, record->pid, fork->comm, record->time);
 	struct process *parent = tasks_process(&decoder->tasks, record->value);
 
-	if (parent)
-		tasks_inherit(child, parent, tasks_thread(&decoder->tasks, record->tid));
+	if (!parent)
+		return;
+	tasks_inherit(child, parent, tasks_thread(&decoder->tasks, record->tid));
+	windows_update(decoder, child, record->time);
 }
 
 static void on_exec(struct decoder *decoder, const struct task_record *exec)
@@ -109,9 +119,12 @@ static void on_exec(struct decoder *decoder, const struct task_record *exec)
 		thread->stream = (struct stream){ 0 };
 		free(thread->running.calls.symbols);
 		thread->running = (struct running){ 0 };
+		thread->ahead = thread->stale = 0;
 	}
-	process->execed = record->time;
+	process->execed = process->since = record->time;
+	lanes_close(process, record->time);
 	tasks_reset_process(process);
+	windows_update(decoder, process, record->time);
 	if (!process->described)
 		tasks_name_process(&decoder->tasks, process, exec->comm);
 	decoder->tasks.outcome->started |= record->pid == decoder->launched;
@@ -133,10 +146,10 @@ static void on_admission(struct decoder *decoder, const struct admission_record 
 	};
 	tasks_list_python(&decoder->tasks, process);
 	tasks_name_process(&decoder->tasks, process, admission->command);
+	process->runtime = admission->runtime;
+	process->layout = admission->layout;
 	if (admission->midway && admission->source) {
-		process->started = admission->record.time;
-		process->runtime = admission->runtime;
-		process->layout = admission->layout;
+		process->started = process->since = admission->record.time;
 		running_look(decoder, process);
 	}
 	if (admission->ended) {
@@ -158,6 +171,8 @@ static void on_trouble(struct decoder *decoder, const struct record *record)
 			"the bridge doesn't record calls in subinterpreters. Use a build with native probes for those",
 		[TROUBLE_UNHOOKED] =
 			"its only calls were of a kind that doesn't start the bridge, such as Class() in a hot loop, so they are missing. Launch it under bpftrace-py",
+		[TROUBLE_ASLEEP] =
+			"it couldn't be woken after a stop or a pause, so the trace has a gap. Detach any debugger, or start it from the script",
 		[TROUBLE_MEMORY] =
 			"it had no memory for a thread's buffer, so calls are missing. Raise its limit on address space",
 	};
@@ -192,9 +207,49 @@ static void on_task(struct decoder *decoder, const struct task_record *task)
 		end_thread(decoder, thread, record->time);
 }
 
+/* The keeper's word that it has woken a process may come after the bridge's own, or much later. */
+static void on_waking(struct decoder *decoder, const struct record *record)
+{
+	struct process *process = tasks_process(&decoder->tasks, record->pid);
+	bool own_word = record->type == RECORD_HOOKED;
+
+	if (!process ||
+	    !(own_word || (process->governor.asleep && record->value == process->governor.sleeps)))
+		return;
+	process->hooked = own_word;
+	if (process->governor.asleep)
+		governor_awake(decoder, process, record->time);
+}
+
+static void take_steering(struct decoder *decoder, const struct record *record)
+{
+	struct process *process = tasks_process(&decoder->tasks, record->pid);
+
+	if (record->type == RECORD_SIGNAL) {
+		windows_switch_all(decoder, record->value, record->time);
+		decoder->signalled = record->time;
+	} else if (record->type == RECORD_SCRIPT) {
+		script_hear(decoder, thread_of(decoder, record, ""), (const void *)record);
+	} else if (record->type == RECORD_SWITCH) {
+		struct thread *thread = thread_of(decoder, record, "");
+
+		windows_hear_call(decoder, thread,
+				  events_symbol(decoder, thread->process, record->value),
+				  record->time);
+	} else if (process && record->type == RECORD_PULSE) {
+		governor_pulse(decoder, process, record);
+	} else if (process && record->type == RECORD_ASLEEP) {
+		governor_asleep(decoder, process, record);
+	} else if (process) {
+		governor_muted(decoder, process, record);
+	}
+}
+
 void decoder_take(struct decoder *decoder, const struct record *record, size_t size)
 {
 	const void *whole = record;
+
+	decoder->settled = MAX(decoder->settled, record->time);
 
 	switch ((enum record_type)record->type) {
 	case RECORD_CALL:
@@ -229,11 +284,20 @@ void decoder_take(struct decoder *decoder, const struct record *record, size_t s
 	case RECORD_ADMISSION:
 		on_admission(decoder, whole);
 		break;
-	case RECORD_RUNNING:
-		events_running(decoder, thread_of(decoder, record, ""), record);
+	case RECORD_SETTLE:
+		events_settle(decoder, thread_of(decoder, record, ""), record->time);
 		break;
 	case RECORD_HOOKED:
-		process_of(decoder, record)->hooked = true;
+	case RECORD_AWAKE:
+		on_waking(decoder, record);
+		break;
+	case RECORD_SIGNAL:
+	case RECORD_SCRIPT:
+	case RECORD_SWITCH:
+	case RECORD_PULSE:
+	case RECORD_ASLEEP:
+	case RECORD_MUTED:
+		take_steering(decoder, record);
 		break;
 	case RECORD_READY:
 		decoder->ready = true;
@@ -245,8 +309,8 @@ bool decoder_is_current(const struct decoder *decoder, const struct process *pro
 {
 	struct process_state state;
 
-	return bpf_map_lookup_elem(decoder->kernel->handles.processes, &process->info.pid,
-				   &state) >= 0 &&
+	return bpf_map_lookup_elem(decoder->kernel->handles.processes, &process->pid, &state) >=
+		       0 &&
 	       state.exec_time <= MAX(process->execed, process->started);
 }
 
@@ -260,17 +324,39 @@ bool decoder_has_targets(const struct decoder *decoder)
 				      process->python.source != SOURCE_NONE :
 				      process->named || now_ns() - process->execed < ADMISSION_NS;
 
-		if (wanted && bpf_map_lookup_elem(decoder->kernel->handles.processes,
-						  &process->info.pid, &state) >= 0)
+		if (wanted && bpf_map_lookup_elem(decoder->kernel->handles.processes, &process->pid,
+						  &state) >= 0)
 			return true;
 	}
 	return false;
 }
 
-void decoder_take_tails(struct decoder *decoder)
+void decoder_settle(struct decoder *decoder)
 {
-	for (struct thread *thread = decoder->tasks.threads; thread; thread = thread->hh.next)
-		events_tail(decoder, thread, now_ns(), false);
+	u64 time = decoder->settled;
+
+	for (struct thread *thread = decoder->tasks.threads; thread; thread = thread->hh.next) {
+		if (!events_tail(decoder, thread, time, false))
+			continue;
+		held_show(decoder, thread, time);
+		if (running_is_settled(decoder, thread, time))
+			balance_settle(&thread->balance, time,
+				       decoder->filter->filter.min_duration);
+	}
+	for (struct process *process = decoder->tasks.processes; process;
+	     process = process->hh.next) {
+		lanes_settle(process, time);
+		governor_review(decoder, process, time);
+	}
+}
+
+bool decoder_is_waking(const struct decoder *decoder)
+{
+	const struct process *process = decoder->tasks.processes;
+
+	while (process && process->window.gap != GAP_WAKING)
+		process = process->hh.next;
+	return process;
 }
 
 /* A living thread may be in a gap that it hasn't been able to report. */
@@ -297,37 +383,41 @@ static void note_if_running(struct decoder *decoder, const struct process *proce
 	struct process_state state;
 
 	if (!decoder->launched ||
-	    bpf_map_lookup_elem(decoder->kernel->handles.processes, &process->info.pid, &state) < 0)
+	    bpf_map_lookup_elem(decoder->kernel->handles.processes, &process->pid, &state) < 0)
 		return;
 	GROW(outcome->running, outcome->running_capacity, outcome->running_count + 1);
 	outcome->running[outcome->running_count++] =
-		(struct running_process){ process->info.pid, must_copy(process->info.name) };
+		(struct running_process){ process->pid, must_copy(process->info->name) };
 }
 
 void decoder_finish(struct decoder *decoder)
 {
 	struct outcome *outcome = decoder->tasks.outcome;
 	struct counters counters = kernel_counters(decoder->kernel);
+	u64 time = decoder->settled = now_ns();
 
 	take_open_gaps(decoder);
 	for (struct thread *thread; (thread = decoder->tasks.threads);) {
-		running_hear(thread, now_ns());
+		running_hear(decoder, thread, time);
 
 		/* A busy thread's recording ends with the last of its events that we have. */
-		bool up_to_date = events_tail(decoder, thread, now_ns(), false);
+		bool up_to_date = events_tail(decoder, thread, time, false);
 
+		if (up_to_date)
+			held_show(decoder, thread, time);
 		tasks_remove_thread(&decoder->tasks, thread,
-				    up_to_date ? now_ns() : thread->balance.time);
+				    up_to_date ? time : thread->balance.time);
 	}
 	for (struct process *process; (process = decoder->tasks.processes);) {
 		check_hooked(decoder, process);
 		note_if_running(decoder, process);
+		lanes_close(process, time);
 		tasks_remove_process(&decoder->tasks, process);
 	}
 	counters.lost_calls -= decoder->saved_calls;
 	counters.lost_returns -= decoder->saved_returns;
 	counters.lost_records += outcome->kernel.lost_records;
 	outcome->kernel = counters;
-	free(decoder->native_functions.symbols);
-	symbols_clear(&decoder->symbols);
+	outcome->matched_rules |= kernel_matched_rules(decoder->kernel);
+	free(decoder->native_functions.entries);
 }

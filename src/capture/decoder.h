@@ -4,25 +4,32 @@
 #include "capture/kernel.h"
 #include "capture/tasks.h"
 #include "capture/ticks.h"
-#include "target/selection.h"
+#include "filter/filter.h"
+#include "target/keeper.h"
 
 struct decoder {
 	const struct kernel *kernel;
-	const struct filter *filter;
+	const struct keeper *keeper;
+	const struct filter_builder *filter;
+	double max_overhead;
 	struct ticks ticks;
 	struct tasks tasks;
-	struct symbols symbols;
+	struct symbols *symbols;
+	u32 span_names;
 	struct function_table native_functions;
 	const struct symbol *unnamed;
 	u32 launched;
-	bool ready; /* the keeper has seen to the processes that were there at the start */
+	u64 settled;   /* we have taken all that was in the ring by then */
+	u64 signalled; /* when the user last started or stopped us, until that has been acknowledged
+			*/
+	bool ready;    /* the keeper has seen to the processes that were there at the start */
 	/* Events that the kernel counted as lost, but that we had read from their buffer. */
 	u64 saved_calls, saved_returns;
 };
 
-/* `filter` and `ticks` are set already. */
+/* The fields up to `ticks`, and `symbols`, are set already. */
 void decoder_init(struct decoder *decoder, const struct kernel *kernel, struct sink *sink,
-		  struct outcome *outcome, const struct selection *selection);
+		  struct outcome *outcome, const struct selection *selection, bool stopped);
 
 void decoder_take(struct decoder *decoder, const struct record *record, size_t size);
 
@@ -32,8 +39,10 @@ bool decoder_is_current(const struct decoder *decoder, const struct process *pro
 /* Whether any process that was named, or is traced, or may be about to be, is still there. */
 bool decoder_has_targets(const struct decoder *decoder);
 
-/* Takes the events that threads on the bridge haven't sent yet. */
-void decoder_take_tails(struct decoder *decoder);
+/* Takes the events that threads haven't sent yet, and brings every track up to date. */
+void decoder_settle(struct decoder *decoder);
+/* Whether any process that should be recorded has yet to wake. */
+bool decoder_is_waking(const struct decoder *decoder);
 
 /* Ends every open call, and completes the outcome's counts. */
 void decoder_finish(struct decoder *decoder);

@@ -13,6 +13,11 @@
  */
 #define MAX_SKIPPED_IDS 65536
 
+INLINE u64 event_time(const struct decoder *decoder, u64 base, u64 event)
+{
+	return base + ticks_to_span(&decoder->ticks, (s64)event >> EVENT_TIME_SHIFT);
+}
+
 void events_function(struct decoder *decoder, struct process *process,
 		     const struct function_record *record, size_t size)
 {
@@ -30,70 +35,104 @@ void events_function(struct decoder *decoder, struct process *process,
 	AUTO_FREE char *name = utf8_clean(record->bytes + lengths[0], lengths[TEXT_NAME]);
 	AUTO_FREE char *module =
 		utf8_clean(record->bytes + lengths[0] + lengths[1], lengths[TEXT_MODULE]);
-	struct symbol symbol = { 0, record->line, record->origin, file, name, module };
+	struct symbol symbol = { 0,    record->line, record->origin,  file,
+				 name, module,	     record->matches, record->qualified };
 
+	/* The bridge's word for them isn't to be trusted. */
+	if (decoder->filter->filter.rule_count < FILTER_RULES)
+		symbol.matches &= (1ULL << decoder->filter->filter.rule_count) - 1;
 	table->received++;
-	GROW(table->symbols, table->capacity, id + 1);
-	table->symbols[id] = symbols_intern(&decoder->symbols, &symbol);
+	GROW(table->entries, table->capacity, id + 1);
+	table->entries[id] = (struct function_entry){ symbols_intern(decoder->symbols, &symbol),
+						      .unseen = !record->shown };
 }
 
-static const struct symbol *symbol_of(const struct decoder *decoder,
-				      const struct function_table *table, u32 id)
+static struct function_entry *entry_of(struct decoder *decoder, struct process *process, u32 id)
 {
-	return id < table->capacity && table->symbols[id] ? table->symbols[id] : decoder->unnamed;
+	struct function_table *table = process->python.source == SOURCE_NATIVE ?
+					       &decoder->native_functions :
+					       &process->functions;
+
+	return id < table->capacity && table->entries[id].symbol ? &table->entries[id] : NULL;
+}
+
+const struct symbol *events_symbol(struct decoder *decoder, struct process *process, u32 id)
+{
+	const struct function_entry *entry = entry_of(decoder, process, id);
+
+	return entry ? entry->symbol : NULL;
+}
+
+/* NULL for a call that isn't drawn. */
+INLINE const struct symbol *count_call(struct decoder *decoder, struct thread *thread, u32 event)
+{
+	struct function_entry *entry = entry_of(decoder, thread->process, event & EVENT_ID_MASK);
+
+	if (!entry)
+		return decoder->unnamed;
+	entry->calls++;
+	return entry->unseen ? NULL : entry->symbol;
+}
+
+INLINE void enter(struct thread *thread, const struct symbol *symbol, u32 event, u64 time)
+{
+	if (event & EVENT_RUNNING)
+		balance_enter(&thread->balance, thread->process->since, symbol, CUT_START);
+	else
+		balance_enter(&thread->balance, time, symbol, CUT_NONE);
+}
+
+void events_enter(struct decoder *decoder, struct thread *thread, u32 event, u64 time)
+{
+	enter(thread, count_call(decoder, thread, event), event, time);
+}
+
+INLINE void take_event(struct decoder *decoder, struct thread *thread, u32 event, u64 time)
+{
+	decoder->tasks.outcome->ring_events++;
+	if (event == ID_RETURN) {
+		if (thread->ahead)
+			running_settle(thread, time);
+		balance_return(&thread->balance, time, CUT_NONE);
+		return;
+	}
+
+	const struct symbol *symbol = count_call(decoder, thread, event);
+
+	if (!thread->ahead || !running_confirm(thread, symbol, time))
+		enter(thread, symbol, event, time);
 }
 
 void events_call(struct decoder *decoder, struct thread *thread, const struct record *record)
 {
-	thread->running.heard = true; /* any running calls have come before */
-	decoder->tasks.outcome->ring_events++;
-	if (record->value == ID_RETURN)
-		balance_return(&thread->balance, record->time);
-	else
-		balance_enter(&thread->balance, record->time,
-			      symbol_of(decoder, &decoder->native_functions, record->value),
-			      CUT_NONE);
+	/* A running call has the time at which we came, and the thread's first event is later. */
+	if (!thread->running.heard)
+		running_hear(decoder, thread, decoder->settled);
+	take_event(decoder, thread, record->value,
+		   record->value & EVENT_RUNNING ? decoder->settled : record->time);
 }
 
-void events_running(struct decoder *decoder, struct thread *thread, const struct record *record)
+void events_settle(struct decoder *decoder, struct thread *thread, u64 time)
 {
-	running_collect(decoder, thread,
-			record->value == ID_RETURN ?
-				NULL :
-				symbol_of(decoder, &decoder->native_functions, record->value),
-			record->time);
+	running_hear(decoder, thread, time);
+	running_settle(thread, time);
 }
 
-/* Takes the batch's events from the first that is new up to `count`. None is later than `time`. */
+/* Takes the batch's events from the first that is new up to `count`, as being no later than `time`.
+ */
 static void take_events(struct decoder *decoder, struct thread *thread, const struct batch *batch,
 			u32 count, u64 time)
 {
 	struct stream *stream = &thread->stream;
-	bool running = batch->header.flags & BATCH_RUNNING;
 	u64 base = ticks_to_time(&decoder->ticks, batch->header.base);
 
-	running_hear(thread, base);
-	if (!running)
-		running_settle(thread, MIN(base, time));
 	for (; stream->taken < count; stream->taken++) {
-		u64 event = batch->events[stream->taken];
-		u64 when = MIN(base + ticks_to_duration(&decoder->ticks, event >> EVENT_ID_BITS),
-			       time);
-		u32 id = event & EVENT_ID_MASK;
+		u64 word = batch->events[stream->taken];
+		u32 event = word & (EVENT_RUNNING | EVENT_ID_MASK);
+		u64 when = MIN(event_time(decoder, base, word), time);
 
-		decoder->tasks.outcome->ring_events++;
-		if (id == ID_RETURN) {
-			balance_return(&thread->balance, when);
-			continue;
-		}
-		stream->taken_calls++;
-
-		const struct symbol *symbol = symbol_of(decoder, &thread->process->functions, id);
-
-		if (running)
-			running_confirm(thread, symbol, when);
-		else
-			balance_enter(&thread->balance, when, symbol, CUT_NONE);
+		stream->taken_calls += event != ID_RETURN;
+		take_event(decoder, thread, event, MAX(when, thread->earliest));
 	}
 }
 
@@ -113,27 +152,31 @@ void events_batch(struct decoder *decoder, struct thread *thread, const struct b
 	/* Tried once: if it fails, the bridge goes on sending each event alone. */
 	if (header->area && !process->area_nonce) {
 		process->area_nonce = header->nonce | 1;
-		process->area = area_open((pid_t)process->info.pid, header);
+		process->area = area_open((pid_t)process->pid, header);
 	}
+	if (header->stream != stream->id)
+		running_restart(
+			decoder, thread,
+			MIN(ticks_to_time(&decoder->ticks, header->base), record->record.time));
 	if (header->stream != stream->id || header->first != stream->position)
 		stream_move(stream, header->stream, header->first);
 	stream->slot = header->area ? header->slot : AREA_SLOTS;
 	take_events(decoder, thread, &record->batch, record->record.value, record->record.time);
 	stream_move(stream, header->stream, header->first + header->count);
+	if (header->flags & BATCH_SETTLES)
+		running_settle(thread, record->record.time);
 }
 
-/* The events before the first whose function's name is still on its way through the ring. */
-static u32 count_named(const struct decoder *decoder, const struct thread *thread,
-		       const struct batch *batch, u32 count)
+/* What later events depend on, a function's name or a window's edge, may still be in the ring. */
+static u32 count_known(struct decoder *decoder, struct thread *thread, const struct batch *batch,
+		       u32 count, u64 time)
 {
-	for (u32 i = thread->stream.taken; i < count; i++) {
-		u32 id = batch->events[i] & EVENT_ID_MASK;
+	u64 base = ticks_to_time(&decoder->ticks, batch->header.base);
+	u32 known = thread->stream.taken;
 
-		if (id != ID_RETURN && id != ID_UNNAMED &&
-		    symbol_of(decoder, &thread->process->functions, id) == decoder->unnamed)
-			return i;
-	}
-	return count;
+	while (known < count && event_time(decoder, base, batch->events[known]) <= time)
+		known++;
+	return known;
 }
 
 bool events_tail(struct decoder *decoder, struct thread *thread, u64 time, bool last)
@@ -155,10 +198,10 @@ bool events_tail(struct decoder *decoder, struct thread *thread, u64 time, bool 
 		return false;
 	}
 
-	u32 count = last ? run.retval : count_named(decoder, thread, tail, run.retval);
+	u32 count = last ? run.retval : count_known(decoder, thread, tail, run.retval, time);
 
 	take_events(decoder, thread, tail, count, time);
-	return count == run.retval;
+	return true;
 }
 
 void events_gap(struct decoder *decoder, struct thread *thread, const struct gap *gap)
@@ -170,8 +213,10 @@ void events_gap(struct decoder *decoder, struct thread *thread, const struct gap
 	struct loss loss = { gap->stream ? thread->balance.time : gap->time, gap->last,
 			     gap->calls - calls, gap->returns - returns };
 
-	running_hear(thread, gap->time);
-	thread->running.confirming = false;
+	if (gap->stream && gap->stream != stream->id)
+		running_restart(decoder, thread, gap->time);
+	running_hear(decoder, thread, gap->time);
+	thread->ahead = 0;
 	decoder->saved_calls += calls;
 	decoder->saved_returns += returns;
 	if (loss.calls || loss.returns)

@@ -24,7 +24,11 @@ static int try_load(struct kernel *kernel, const struct kernel_options *options,
 		return error_errno();
 	skeleton->bss->filter = *options->filter;
 	skeleton->rodata->max_depth = options->filter->max_depth;
-	skeleton->rodata->filtering = options->filter->start != FILTER_ACCEPT;
+	skeleton->rodata->filtering = filter_is_selective(options->filter);
+	skeleton->rodata->sieving = filter_needs_sieve(options->filter);
+	skeleton->rodata->sieve_rules.min_duration = options->filter->min_duration;
+	skeleton->rodata->sieve_rules.within = options->filter->kinds[RULE_WITHIN];
+	skeleton->rodata->governed = options->governed;
 	skeleton->rodata->sleepable = sleepable;
 	skeleton->rodata->scope = options->scope;
 	skeleton->rodata->follow_forks = !options->no_children;
@@ -122,6 +126,7 @@ static int attach(struct kernel *kernel)
 		.shared = shared,
 	};
 	kernel->ring = bpf_map__fd(skeleton->maps.ring);
+	kernel->sieves = bpf_map__fd(skeleton->maps.sieves);
 	kernel->filter_tail = bpf_program__fd(skeleton->progs.filter_tail);
 
 	int result = bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.meet_tracer), &run);
@@ -165,6 +170,11 @@ void kernel_unload(struct kernel *kernel)
 void kernel_end_recording(const struct kernel *kernel)
 {
 	__atomic_store_n(&kernel->skeleton->bss->ended, true, __ATOMIC_SEQ_CST);
+}
+
+u64 kernel_matched_rules(const struct kernel *kernel)
+{
+	return kernel->skeleton->bss->matched_rules;
 }
 
 struct counters kernel_counters(const struct kernel *kernel)

@@ -8,7 +8,7 @@
 struct kernel {
 	struct tracer_bpf *skeleton;
 	struct bpf_handles handles;
-	int ring, filter_tail;
+	int ring, sieves, filter_tail;
 };
 
 struct kernel_options {
@@ -17,6 +17,7 @@ struct kernel_options {
 	bool verbose;
 	enum scope scope;
 	bool no_children;
+	bool governed; /* by --max-overhead */
 };
 
 int kernel_load(struct kernel *kernel, const struct kernel_options *options, struct error *error);
@@ -25,4 +26,5 @@ void kernel_unload(struct kernel *kernel);
 /* Probe hits are ignored from now on. */
 void kernel_end_recording(const struct kernel *kernel);
 
+u64 kernel_matched_rules(const struct kernel *kernel);
 struct counters kernel_counters(const struct kernel *kernel);

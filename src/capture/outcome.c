@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
+
 size_t outcome_traced(const struct outcome *outcome)
 {
 	size_t traced = 0;
@@ -9,6 +11,16 @@ size_t outcome_traced(const struct outcome *outcome)
 	for (size_t i = 0; i < outcome->python_count; i++)
 		traced += outcome->pythons[i].source != SOURCE_NONE;
 	return traced;
+}
+
+void outcome_add_muted(struct outcome *outcome, const struct symbol *symbol)
+{
+	for (size_t i = 0; i < outcome->muted_count; i++) {
+		if (outcome->muted[i] == symbol)
+			return;
+	}
+	GROW(outcome->muted, outcome->muted_capacity, outcome->muted_count + 1);
+	outcome->muted[outcome->muted_count++] = symbol;
 }
 
 void outcome_clear(struct outcome *outcome)
@@ -22,5 +34,7 @@ void outcome_clear(struct outcome *outcome)
 		free(outcome->running[i].name);
 	free(outcome->pythons);
 	free(outcome->running);
+	free(outcome->muted);
+	free(outcome->ignored_request);
 	*outcome = (struct outcome){ 0 };
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "records.h"
+#include "trace/sink.h"
 
 /* The strings are valid UTF-8. */
 struct python_process {
@@ -28,6 +29,21 @@ struct outcome {
 	u64 calls, bytes, too_deep;
 	u64 ring_events; /* entries and returns that reached the loader */
 	struct counters kernel;
+	enum limit limit;   /* that ended the recording */
+	bool ever_recorded; /* some window was open */
+	u64 matched_rules;
+	u64 rule_calls[FILTER_RULES]; /* of those that start and stop */
+
+	/* From scripts: how many, and the first. */
+	u64 ignored_requests;
+	char *ignored_request;
+	const char *ignored_because;
+
+	/* By --max-overhead. */
+	u64 pauses;
+	const struct symbol **muted;
+	size_t muted_count, muted_capacity;
+	bool ungoverned; /* some process was over the limit, and couldn't be paused */
 
 	struct python_process *pythons;
 	size_t python_count, python_capacity;
@@ -38,4 +54,5 @@ struct outcome {
 /* How many of its Pythons have a source. */
 size_t outcome_traced(const struct outcome *outcome);
 
+void outcome_add_muted(struct outcome *outcome, const struct symbol *symbol);
 void outcome_clear(struct outcome *outcome);

@@ -11,15 +11,18 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "capture/events.h"
+#include "capture/held.h"
 #include "target/stacks.h"
 
 /* The ring isn't drained meanwhile. A thread that we don't get to lists its own calls later. */
 #define LONGEST_LOOK_NS (NS_PER_S / 2)
 
-/* A code object's symbol, or NULL if it is rejected. Addresses hold only for one look. */
+/* A code object's symbol, or NULL if it isn't drawn. Addresses hold only for one look. */
 struct known_code {
 	u64 address;
 	const struct symbol *symbol;
+	u32 roles;
 	UT_hash_handle hh;
 };
 
@@ -27,6 +30,7 @@ struct looking {
 	struct decoder *decoder;
 	struct reader reader;
 	u64 deadline;
+	bool native;
 	struct known_code *codes;
 };
 
@@ -36,39 +40,34 @@ static void calls_add(struct calls *calls, const struct symbol *symbol)
 	calls->symbols[calls->count++] = symbol;
 }
 
-static void return_to(struct thread *thread, u32 depth, u64 time)
-{
-	while (thread->balance.depth > depth)
-		balance_return(&thread->balance, time);
-}
-
-void running_confirm(struct thread *thread, const struct symbol *symbol, u64 time)
-{
-	struct balance *balance = &thread->balance;
-	struct running *running = &thread->running;
-
-	if (!TAKE(running->confirming, true))
-		running->confirmed = 0;
-
-	u32 level = running->confirmed++;
-
-	if (level < balance->depth &&
-	    (level >= BALANCE_MAX_DEPTH || balance->calls[level].symbol == symbol))
-		return;
-	return_to(thread, level, time);
-	balance_enter(balance, thread->process->started, symbol, CUT_START);
-}
-
 void running_settle(struct thread *thread, u64 time)
 {
-	if (TAKE(thread->running.confirming, false))
-		return_to(thread, thread->running.confirmed, time);
+	for (; thread->ahead; thread->ahead--)
+		balance_return(&thread->balance, time, thread->unconfirmed);
 }
 
-static void expect_list(struct running *running)
+bool running_confirm(struct thread *thread, const struct symbol *symbol, u64 time)
 {
-	running->confirming = true;
-	running->confirmed = 0;
+	u32 level = thread->balance.depth - thread->ahead;
+	bool same = thread->ahead &&
+		    (level >= BALANCE_MAX_DEPTH || thread->balance.calls[level].symbol == symbol);
+
+	if (same)
+		thread->ahead--;
+	else
+		running_settle(thread, time);
+	return same;
+}
+
+static void expect_list(struct thread *thread, enum cut unconfirmed)
+{
+	thread->ahead = thread->balance.depth;
+	thread->unconfirmed = unconfirmed;
+}
+
+static bool is_long(const struct decoder *decoder, const struct thread *thread, u64 time)
+{
+	return time >= thread->process->since + decoder->filter->filter.min_duration;
 }
 
 static void show_sighting(struct thread *thread)
@@ -78,69 +77,129 @@ static void show_sighting(struct thread *thread)
 
 	if (!time)
 		return;
-	expect_list(running);
-	for (size_t i = 0; i < running->calls.count; i++)
-		running_confirm(thread, running->calls.symbols[i], time);
+	expect_list(thread, CUT_NONE);
+	for (size_t i = 0; i < running->calls.count; i++) {
+		if (!running_confirm(thread, running->calls.symbols[i], time))
+			balance_enter(&thread->balance, thread->process->since,
+				      running->calls.symbols[i], CUT_START);
+	}
 	running_settle(thread, time);
 }
 
-void running_hear(struct thread *thread, u64 time)
+void running_hear(struct decoder *decoder, struct thread *thread, u64 time)
 {
 	struct running *running = &thread->running;
 
 	if (TAKE(running->heard, true) || !running->state)
 		return;
-	if (running->sighted <= time)
+	if (running->sighted <= time && is_long(decoder, thread, time))
 		show_sighting(thread);
 	running->sighted = running->calls.count = 0;
-	expect_list(running);
+	expect_list(thread, CUT_NONE);
 }
 
-void running_collect(struct decoder *decoder, struct thread *thread, const struct symbol *symbol,
-		     u64 time)
+bool running_is_settled(const struct decoder *decoder, const struct thread *thread, u64 time)
 {
-	struct calls *calls = &thread->running.calls;
+	if (thread->running.sighted)
+		return !is_long(decoder, thread, time);
+	return !thread->stale;
+}
 
-	running_hear(thread, time);
-	if (symbol) {
-		calls_add(calls, symbol);
-		return;
+static void forget_thread(struct thread *thread)
+{
+	balance_cut(&thread->balance, thread->process->governor.fell_asleep);
+	free(thread->running.calls.symbols);
+	thread->running = (struct running){ 0 };
+	thread->ahead = thread->stale = 0;
+}
+
+void running_forget(struct decoder *decoder, struct process *process)
+{
+	u64 time = process->governor.fell_asleep;
+
+	for (struct thread *thread = process->threads; thread; thread = thread->next) {
+		/* Else it has started afresh already, and its last batch is in the ring. */
+		thread->stale = !events_tail(decoder, thread, decoder->settled, false);
+		if (thread->stale)
+			continue;
+		if (is_long(decoder, thread, time))
+			show_sighting(thread);
+		held_show(decoder, thread, time);
+		forget_thread(thread);
 	}
-	for (u32 depth = 0; calls->count && depth < decoder->filter->max_depth; depth++)
-		running_confirm(thread, calls->symbols[--calls->count], time);
-	calls->count = 0;
-	running_settle(thread, time);
 }
 
-static const struct symbol *describe(struct looking *looking, const struct stack_frame *frame)
+void running_restart(struct decoder *decoder, struct thread *thread, u64 time)
 {
+	if (thread->stale)
+		forget_thread(thread);
+	if (thread->running.heard && thread->stream.id)
+		expect_list(thread, CUT_END);
+	running_hear(decoder, thread, time);
+}
+
+static struct known_code describe(struct looking *looking, const struct stack_frame *frame)
+{
+	const struct filter *filter = &looking->decoder->filter->filter;
+	struct known_code known = { frame->code };
 	struct function function = { 0 };
 	const struct text *texts = function.texts;
 
-	if (!stacks_describe(looking->reader, frame, &function) ||
-	    !filter_accepts(looking->decoder->filter, &function))
-		return NULL;
+	if (!stacks_describe(looking->reader, frame, &function))
+		return known;
+	known.roles = filter_judge(filter, &function);
+	looking->decoder->tasks.outcome->matched_rules |= function.matches;
+	if (!(known.roles & ROLE_SHOWN)) {
+		/* As in the thread's own list; see look_up() in BPF. */
+		if (looking->native && !filter_is_selective(filter))
+			known.roles = ROLE_SHOWN;
+		return known;
+	}
 
 	AUTO_FREE char *file = utf8_clean(texts[TEXT_FILE].bytes, texts[TEXT_FILE].length);
 	AUTO_FREE char *name = utf8_clean(texts[TEXT_NAME].bytes, texts[TEXT_NAME].length);
 	AUTO_FREE char *module = utf8_clean(texts[TEXT_MODULE].bytes, texts[TEXT_MODULE].length);
 
-	return symbols_intern(
-		&looking->decoder->symbols,
-		&(struct symbol){ 0, function.line, function.origin, file, name, module });
+	known.symbol =
+		symbols_intern(looking->decoder->symbols,
+			       &(struct symbol){ 0, function.line, function.origin, file, name,
+						 module, function.matches, function.qualified });
+	return known;
 }
 
-static const struct symbol *symbol_of(struct looking *looking, const struct stack_frame *frame)
+static const struct known_code *code_of(struct looking *looking, const struct stack_frame *frame)
 {
 	struct known_code *known;
 
 	HASH_FIND(hh, looking->codes, &frame->code, sizeof(frame->code), known);
 	if (!known) {
 		known = must_allocate(sizeof(*known));
-		*known = (struct known_code){ frame->code, describe(looking, frame) };
+		*known = describe(looking, frame);
 		HASH_ADD(hh, looking->codes, address, sizeof(known->address), known);
 	}
-	return known->symbol;
+	return known;
+}
+
+/* The calls that the thread itself would let through, once they are long. */
+static struct calls sift(struct looking *looking, const struct stack *stack)
+{
+	const struct filter *filter = &looking->decoder->filter->filter;
+	struct calls calls = { 0 };
+	struct sieve sieve = { 0 };
+
+	for (size_t i = stack->count; i--;) {
+		const struct known_code *known = code_of(looking, &stack->frames[i]);
+
+		sieve_enter(&sieve, known->roles, 0, 0);
+		if (sieve.depth > calls.count)
+			calls_add(&calls, known->symbol);
+	}
+	calls.count =
+		MIN(sieve_ripe(&sieve, (struct sieve_rules){ 0, filter->kinds[RULE_WITHIN] }, 0),
+		    filter->max_depth);
+	if (!calls.count)
+		free(TAKE_POINTER(calls.symbols));
+	return calls;
 }
 
 static void looking_clear(struct looking *looking)
@@ -169,15 +228,10 @@ static void sight(struct looking *looking, struct process *process,
 	CLEANUP(stack_clear) struct stack stack = { 0 };
 	struct calls calls = { 0 };
 
-	if ((thread && (thread->running.heard || thread->process != process)) ||
+	if ((thread && (thread->running.heard || thread->stale || thread->process != process)) ||
 	    !stacks_read(looking->reader, found->state, looking->deadline, &stack))
 		return;
-	for (size_t i = stack.count; i-- && calls.count < looking->decoder->filter->max_depth;) {
-		const struct symbol *symbol = symbol_of(looking, &stack.frames[i]);
-
-		if (symbol)
-			calls_add(&calls, symbol);
-	}
+	calls = sift(looking, &stack);
 	if (!thread && !calls.count)
 		return;
 	if (!thread)
@@ -214,11 +268,12 @@ static bool note_moves(const struct looking *looking, struct process *process)
 
 static void look(struct decoder *decoder, struct process *process, bool only_if_moved)
 {
-	pid_t pid = (pid_t)process->info.pid;
+	pid_t pid = (pid_t)process->pid;
 	CLEANUP(looking_clear)
 	struct looking looking = { decoder,
 				   { &process->layout, memory_open(pid, false) },
-				   now_ns() + LONGEST_LOOK_NS };
+				   now_ns() + LONGEST_LOOK_NS,
+				   process->python.source == SOURCE_NATIVE };
 	CLEANUP(python_threads_clear) struct python_threads found = { 0 };
 	CLEANUP(threads_clear) struct threads threads = { 0 };
 
@@ -235,6 +290,7 @@ static void look(struct decoder *decoder, struct process *process, bool only_if_
 
 void running_look(struct decoder *decoder, struct process *process)
 {
+	process->midway = true;
 	look(decoder, process, false);
 	process->watch = process->python.source == SOURCE_BRIDGE && !process->hooked ? WATCH_MOVES :
 										       WATCH_NONE;
@@ -242,11 +298,18 @@ void running_look(struct decoder *decoder, struct process *process)
 
 void running_tick(struct decoder *decoder)
 {
-	for (struct thread *thread = decoder->tasks.threads; thread; thread = thread->hh.next)
-		show_sighting(thread);
+	for (struct thread *thread = decoder->tasks.threads; thread; thread = thread->hh.next) {
+		const struct governor *governor = &thread->process->governor;
+
+		if (is_long(decoder, thread,
+			    governor->asleep ? governor->fell_asleep : decoder->settled))
+			show_sighting(thread);
+	}
 	for (struct process *process = decoder->tasks.processes; process;
 	     process = process->hh.next) {
-		if (process->watch == WATCH_ALL) {
+		if (process->governor.asleep) {
+			process->watch = WATCH_NONE;
+		} else if (process->watch == WATCH_ALL) {
 			running_look(decoder, process);
 		} else if (process->watch == WATCH_MOVES) {
 			if (process->hooked) /* this last look sees what happened before that */

@@ -1,21 +1,25 @@
-/* The calls that were running already when we attached. */
+/* The calls that were running already when we attached, or when a process woke. */
 #pragma once
 
 #include "capture/decoder.h"
 
-/* Reads the stacks of a process that has just been admitted midway. */
+/* Reads the stacks of a process that has just been admitted midway, or has woken. */
 void running_look(struct decoder *decoder, struct process *process);
 
 /* Call this now and then, when the ring is empty. */
 void running_tick(struct decoder *decoder);
 
 /* Before anything is done with a thread's event, which happened at `time`. */
-void running_hear(struct thread *thread, u64 time);
+void running_hear(struct decoder *decoder, struct thread *thread, u64 time);
 
-/* The thread's own list, from the outermost call, and then its end. */
-void running_confirm(struct thread *thread, const struct symbol *symbol, u64 time);
+/* The same for a new stream of batches, which begins with the thread's own list. */
+void running_restart(struct decoder *decoder, struct thread *thread, u64 time);
+/* For an entry from the thread. Returns whether that call was drawn ahead; else ends those that
+ * were. */
+bool running_confirm(struct thread *thread, const struct symbol *symbol, u64 time);
+/* Ends the calls that were drawn ahead, and that the thread hasn't confirmed. */
 void running_settle(struct thread *thread, u64 time);
-
-/* The same from native probes, innermost first. NULL ends the list. */
-void running_collect(struct decoder *decoder, struct thread *thread, const struct symbol *symbol,
-		     u64 time);
+/* False if calls from before `time` are yet to be drawn. */
+bool running_is_settled(const struct decoder *decoder, const struct thread *thread, u64 time);
+/* For a process that has slept: what its threads had open is no longer known. */
+void running_forget(struct decoder *decoder, struct process *process);

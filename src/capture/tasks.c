@@ -34,45 +34,50 @@ struct process *tasks_add_process(struct tasks *tasks, u32 pid, const char *name
 {
 	struct process *process = must_allocate(sizeof(*process));
 
-	*process = (struct process){ .info = { ++tasks->serials, pid, NULL },
-				     .started = time,
-				     .area = -1 };
-	set_name(&process->info.name, name);
-	HASH_ADD(hh, tasks->processes, info.pid, sizeof(pid), process);
+	*process = (struct process){
+		.pid = pid,
+		.info = process_info_new(++tasks->serials, pid),
+		.started = time,
+		.since = time,
+		.lanes_hidden = !tasks->open,
+		.window = { tasks->open, .gap = tasks->open ? GAP_NONE : GAP_STOPPED,
+			    .changed = time },
+		.area = -1,
+	};
+	set_name(&process->info->name, name);
+	HASH_ADD(hh, tasks->processes, pid, sizeof(pid), process);
 	return process;
-}
-
-static void *copy_of(const void *from, size_t size)
-{
-	return memcpy(must_allocate(size), from, size);
 }
 
 void tasks_inherit(struct process *child, const struct process *parent, const struct thread *forker)
 {
 	const struct function_table *functions = &parent->functions;
+	size_t size = functions->capacity * sizeof(*functions->entries);
 
-	set_name(&child->info.name, parent->info.name);
+	set_name(&child->info->name, parent->info->name);
 	child->python = parent->python;
 	child->functions = *functions;
-	if (functions->symbols)
-		child->functions.symbols =
-			copy_of(functions->symbols, functions->capacity * sizeof(void *));
-
-	const struct balance *open =
-		forker && forker->running.heard ? &forker->balance : parent->inherited;
-
-	if (open && parent->python.source == SOURCE_NATIVE)
-		child->inherited = copy_of(open, sizeof(*open));
+	if (functions->entries)
+		child->functions.entries = memcpy(must_allocate(size), functions->entries, size);
+	child->window.open = parent->window.open;
+	child->window.disabled = parent->window.disabled;
+	child->governor =
+		(struct governor){ parent->governor.asleep, .orders = parent->governor.orders };
+	child->governor.orders.sleep = 0;
+	child->governor.orders.muted_count = parent->governor.muted;
+	child->midway = parent->midway;
 	child->runtime = parent->runtime;
 	child->layout = parent->layout;
 	child->hooked = parent->hooked;
-	child->watch = !open && child->runtime ? WATCH_ALL : WATCH_NONE;
+	child->watch = child->midway && !(forker && forker->running.heard) ? WATCH_ALL : WATCH_NONE;
 }
 
 void tasks_name_process(struct tasks *tasks, struct process *process, const char *name)
 {
-	if (set_name(&process->info.name, name) && process->described)
-		tasks->sink->describe_process(tasks->sink, &process->info);
+	if (!set_name(&process->info->name, name))
+		return;
+	for (struct thread *thread = process->threads; thread; thread = thread->next)
+		tasks->sink->describe_track(tasks->sink, thread->balance.track, &thread->info);
 }
 
 void tasks_list_python(struct tasks *tasks, struct process *process)
@@ -80,7 +85,7 @@ void tasks_list_python(struct tasks *tasks, struct process *process)
 	struct outcome *outcome = tasks->outcome;
 	struct python_process *python = &process->python;
 
-	python->pid = process->info.pid;
+	python->pid = process->pid;
 	python->version = must_copy(python->version);
 	python->executable = must_copy(python->executable);
 	python->reason = python->reason ? must_copy(python->reason) : NULL;
@@ -91,31 +96,22 @@ void tasks_list_python(struct tasks *tasks, struct process *process)
 
 void tasks_reset_process(struct process *process)
 {
-	free(process->functions.symbols);
-	free(TAKE_POINTER(process->inherited));
+	free(process->functions.entries);
+	process->governor = (struct governor){ 0 };
 	close_fd(&process->area);
 	process->functions = (struct function_table){ 0 };
 	process->python = (struct python_process){ 0 };
 	process->listed = process->area_nonce = process->runtime = 0;
 	process->watch = WATCH_NONE;
-	process->hooked = process->called = false;
+	process->hooked = process->called = process->midway = false;
 }
 
 void tasks_remove_process(struct tasks *tasks, struct process *process)
 {
 	tasks_reset_process(process);
 	HASH_DEL(tasks->processes, process);
-	free((char *)process->info.name);
+	process_info_release(process->info);
 	free(process);
-}
-
-static void resume_inherited_calls(struct thread *thread)
-{
-	AUTO_FREE struct balance *open = TAKE_POINTER(thread->process->inherited);
-
-	for (u32 i = 0; open && i < open->depth; i++)
-		balance_enter(&thread->balance, thread->process->started,
-			      i < BALANCE_MAX_DEPTH ? open->calls[i].symbol : NULL, CUT_START);
 }
 
 struct thread *tasks_add_thread(struct tasks *tasks, struct process *process, u32 tid,
@@ -126,20 +122,21 @@ struct thread *tasks_add_thread(struct tasks *tasks, struct process *process, u3
 
 	if (!process->listed && process->python.version)
 		tasks_list_python(tasks, process);
-	if (!process->described)
-		sink->describe_process(sink, &process->info);
+
 	process->described = true;
 
-	thread->info = (struct thread_info){ &process->info, tid, NULL };
+	thread->info = (struct track_info){ process->info, tid };
 	set_name(&thread->info.name, name);
 	thread->process = process;
 	thread->balance.sink = sink;
 	thread->balance.track = sink->open_track(sink, &thread->info);
 	thread->balance.time = process->started;
+	thread->balance.hidden = process->window.gap;
+	thread->balance.last_edge =
+		process->window.changed > process->started ? process->window.changed : 0;
 	HASH_ADD(hh, tasks->threads, info.tid, sizeof(tid), thread);
 	DL_APPEND(process->threads, thread);
-	if (tid == process->info.pid)
-		resume_inherited_calls(thread);
+
 	return thread;
 }
 
@@ -151,9 +148,9 @@ void tasks_name_thread(struct tasks *tasks, struct thread *thread, const char *n
 
 void tasks_remove_thread(struct tasks *tasks, struct thread *thread, u64 time)
 {
-	balance_cut(&thread->balance, time);
+	balance_close(&thread->balance, time);
 	tasks->outcome->too_deep += thread->balance.too_deep;
-	tasks->sink->close_track(tasks->sink, thread->balance.track);
+
 	HASH_DEL(tasks->threads, thread);
 	DL_DELETE(thread->process->threads, thread);
 	tasks->latest = NULL;

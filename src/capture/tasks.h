@@ -8,7 +8,11 @@
 
 /* From a source's function numbers to symbols. */
 struct function_table {
-	const struct symbol **symbols;
+	struct function_entry {
+		const struct symbol *symbol;
+		u32 calls;   /* lately; for the governor */
+		bool unseen; /* it is of our own package */
+	} * entries;
 	size_t capacity, received;
 };
 
@@ -19,15 +23,61 @@ enum watch {
 	WATCH_MOVES,
 };
 
+/* What a script can switch off. */
+enum event_kind {
+	KIND_PYTHON = 1,
+	KIND_MARK = 2,
+};
+
+/* Why a process's calls aren't being drawn. */
+enum gap_cause {
+	GAP_NONE,
+	GAP_STOPPED,
+	GAP_DISABLED,
+	GAP_PAUSED,
+	GAP_WAKING,
+};
+
+/* What windows.c knows of a process. */
+struct window {
+	bool open;
+	u32 disabled; /* kinds of event */
+	enum gap_cause gap;
+	u64 changed; /* when that did */
+	bool has_been_open;
+};
+
+/* What governor.c knows of a process. */
+struct governor {
+	enum sleep asleep;
+	u32 sleeps;
+	u64 fell_asleep, next_rouse;
+	u64 idle_events; /* outside a window */
+	struct orders orders;
+	u32 muted;    /* how many of those it has reported */
+	bool waiting; /* for it to mute or pause */
+	double spent; /* in nanoseconds, less what it has earned */
+	u64 earned_until;
+	u64 tally_start, tally_events; /* of the counts in its function table */
+};
+
 struct process {
-	struct process_info info;
+	u32 pid;
+	struct process_info *info;
 	u64 started;
-	bool described; /* the sink knows of it */
+	u64 since;	/* when calls that were running already are taken to have begun */
+	bool described; /* it has had a thread */
 	bool named;	/* by the user */
 	u64 execed;
 	struct thread *threads;
 
-	/* For one that was admitted midway; else `runtime` is 0. */
+	struct lane *lanes;
+	u32 lane_count;
+	bool lanes_hidden;
+	struct window window;
+	struct governor governor;
+
+	bool midway; /* threads may have calls open that they have never reported */
 	u64 runtime;
 	struct layout layout;
 	enum watch watch;
@@ -42,8 +92,6 @@ struct process {
 	int area;			 /* the bridge's shared buffers, or -1 */
 	u64 area_nonce;
 
-	/* Native: the calls that its parent's thread had open at the fork. */
-	struct balance *inherited;
 	UT_hash_handle hh;
 };
 
@@ -66,17 +114,20 @@ struct running {
 	u64 state, top; /* its PyThreadState and innermost frame, if we have seen it from outside */
 	size_t frames;	/* how many it had then */
 	u64 sighted;	/* when; 0 once the trace has that */
-	struct calls calls; /* what we saw; or, once heard, its own list so far */
-	bool confirming;
-	u32 confirmed; /* how many of its open calls */
+	struct calls calls; /* what we saw */
 };
 
 struct thread {
-	struct thread_info info;
+	struct track_info info;
 	struct process *process;
 	struct thread *next, *prev;
 	struct stream stream;
 	struct running running;
+	u32 ahead; /* its innermost open calls that we found from outside, and it has yet to confirm
+		    */
+	enum cut unconfirmed; /* how they end if it doesn't */
+	bool stale;	      /* its open calls are from before its process slept */
+	u64 earliest;	      /* that its next event can be */
 	struct balance balance;
 	UT_hash_handle hh;
 };
@@ -87,6 +138,7 @@ struct tasks {
 	struct process *processes;
 	struct thread *threads, *latest;
 	u64 serials;
+	bool open; /* whether a process with no known parent starts in a window */
 };
 
 struct process *tasks_process(struct tasks *tasks, u32 pid);

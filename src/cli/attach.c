@@ -55,6 +55,7 @@ int attach_main(const struct options *options)
 	sigset_t signals = ending_signals(), mask;
 	struct subject subject;
 
+	client_add_signals(options, &signals);
 	sigprocmask(SIG_BLOCK, &signals, &mask);
 	signal(SIGCHLD, SIG_DFL);
 	find_subject(&options->selection, &subject);
@@ -65,6 +66,11 @@ int attach_main(const struct options *options)
 	AUTO_CLOSE int ending = signalfd(-1, &signals, SFD_CLOEXEC);
 	struct pollfd waits[] = { { ending, POLLIN }, { client.recorder.socket, POLLIN } };
 
-	TEMP_FAILURE_RETRY(poll(waits, ARRAY_SIZE(waits), -1));
+	struct signalfd_siginfo got;
+
+	while (TEMP_FAILURE_RETRY(poll(waits, ARRAY_SIZE(waits), -1)) > 0 && !waits[1].revents &&
+	       read(ending, &got, sizeof(got)) > 0 &&
+	       client_take_signal(&client, (int)got.ssi_signo, false))
+		;
 	return client_finish_recorder(&client) == REPLY_DONE ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -2,10 +2,12 @@
 
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
 #include "base/system.h"
+#include "capture/capture.h"
 #include "capture/survey.h"
 #include "target/command.h"
 
@@ -26,23 +28,20 @@ static int check_and_open(struct client *client, char *const *subject)
 	if (output_same_file(&client->trace, &client->summary))
 		return error_set(error, EXIT_LAUNCH_FAILED,
 				 "--output and --summary name the same file. Give each its own");
+	if ((options->limits.split || options->flight.last) &&
+	    output_open_folder(&client->trace, error) < 0)
+		return EXIT_LAUNCH_FAILED;
 	return 0;
 }
 
 int client_open(struct client *client, const struct options *options, char *const *subject)
 {
-	*client = (struct client){ options, now_ns(), .trace.fd = -1, .summary.fd = -1 };
+	*client = (struct client){ options, now_ns(), .trace = NO_OUTPUT, .summary = NO_OUTPUT };
 	if (survey_procfs(&client->error) < 0 || user_find(&client->user, &client->error) < 0)
 		return EXIT_LAUNCH_FAILED;
 
-	int result = user_borrow(&client->user);
-	int status =
-		result < 0 ?
-			error_set(
-				&client->error, EXIT_LAUNCH_FAILED,
-				"can't act as the user behind sudo: %s. Unset SUDO_UID to run the command as root",
-				strerror(-result)) :
-			check_and_open(client, subject);
+	int result = user_borrow_or_explain(&client->user, &client->error);
+	int status = result < 0 ? EXIT_LAUNCH_FAILED : check_and_open(client, subject);
 
 	user_resume_root(&client->user);
 	/* In a root shell from sudo -i, it is a surprise that we are not root. */
@@ -59,8 +58,12 @@ int client_open(struct client *client, const struct options *options, char *cons
 
 int client_start_recorder(struct client *client, const sigset_t *mask, pid_t command, int gate)
 {
-	struct recorder_request request = { command, client->began };
-	int fds[REQUEST_FDS] = { STDERR_FILENO, client->trace.fd, gate, client->summary.fd };
+	struct recorder_request request = { command, client->began, umask(0) };
+	int fds[REQUEST_FDS] = { STDERR_FILENO, client->trace.fd, gate, client->summary.fd,
+				 client->trace.folder };
+
+	umask(request.umask);
+
 	int result = elevate_recorder(&client->recorder, client->options, mask, &client->error);
 
 	if (result < 0)
@@ -71,6 +74,34 @@ int client_start_recorder(struct client *client, const sigset_t *mask, pid_t com
 	/* If this fails the recorder is gone, which client_finish_recorder() finds. */
 	send_with_fds(client->recorder.socket, &request, sizeof(request), fds, REQUEST_FDS);
 	return 0;
+}
+
+void client_add_signals(const struct options *options, sigset_t *signals)
+{
+
+	if (options->switched || !options->command) {
+		sigaddset(signals, SIGUSR1);
+		sigaddset(signals, SIGUSR2);
+	}
+	if (options->flight.last)
+		sigaddset(signals, SIGQUIT);
+}
+
+bool client_take_signal(void *context, int signal, bool for_the_group)
+{
+	const struct client *client = context;
+	u8 command = signal == SIGQUIT ? COMMAND_DUMP :
+		     signal == SIGUSR1 ? COMMAND_START :
+					 COMMAND_STOP;
+	sigset_t ours;
+
+	sigemptyset(&ours);
+	client_add_signals(client->options, &ours);
+	/* A file is as welcome when Ctrl-\ ends the command too. */
+	if (sigismember(&ours, signal) != 1 || (for_the_group && signal != SIGQUIT))
+		return false;
+	send(client->recorder.socket, &command, sizeof(command), MSG_DONTWAIT | MSG_NOSIGNAL);
+	return true;
 }
 
 enum recorder_reply client_finish_recorder(struct client *client)

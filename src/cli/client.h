@@ -22,6 +22,10 @@ int client_open(struct client *client, const struct options *options, char *cons
 /* `mask` is the signal mask for sudo. Without a command, the last two are 0 and -1. */
 int client_start_recorder(struct client *client, const sigset_t *mask, pid_t command, int gate);
 
+/* Adds those that steer the recording. */
+void client_add_signals(const struct options *options, sigset_t *signals);
+/* Passes such a signal to the recorder. Returns false for any other. */
+bool client_take_signal(void *client, int signal, bool for_the_group);
 /* Ends the recording, and waits until the trace is whole. */
 enum recorder_reply client_finish_recorder(struct client *client);
 

@@ -113,23 +113,52 @@ static int spawn_sudo(char **argv, const sigset_t *mask, int messages, pid_t *pi
 	return -failure;
 }
 
+/* Root is given the settings that are in force, and reads no config file. */
+static char **sudo_words(const struct options *options, const char *self, const char *name)
+{
+	const char *const first[] = { "sudo", "-p",
+				      "[sudo] bpftrace-py needs root to trace; password for %p: ",
+				      "--", self };
+	const struct settings *settings = &options->settings;
+	char **words = must_allocate((ARRAY_SIZE(first) + settings->count + 5) * sizeof(char *)),
+	     **end = words;
+
+	for (size_t i = 0; i < ARRAY_SIZE(first); i++)
+		*end++ = must_copy(first[i]);
+	*end++ = must_format("--%s=%s", keys[KEY_RECORDER].name, name);
+	*end++ = must_format("--%s", keys[KEY_NO_CONFIG].name);
+	for (size_t i = 0; i < settings->count; i++) {
+		const struct setting *setting = &settings->entries[i];
+		const struct key_info *key = &keys[setting->key];
+
+		if (setting_holds(setting) && setting->key != KEY_CONFIG &&
+		    setting->key != KEY_PROFILE)
+			*end++ = key->shape == SHAPE_SWITCH ?
+					 must_format("--%s", key->name) :
+					 must_format("--%s=%s", key->name, setting->value);
+	}
+	/* The command's own arguments stay out of sudo's log. */
+	if (options->command) {
+		*end++ = must_copy("--");
+		*end = must_copy(options->command[0]);
+	}
+	return words;
+}
+
+static void free_words(char ***words)
+{
+	for (char **word = *words; *word; word++)
+		free(*word);
+	free(*words);
+}
+
 /* Leaves in `why` the last thing that sudo said. */
 static void run_sudo(const struct options *options, char *self, const char *name,
 		     const sigset_t *mask, char *why, size_t size)
 {
-	size_t own = options->own_arguments;
-	AUTO_FREE char **argv = must_allocate((own + 7) * sizeof(char *));
-	AUTO_FREE char *flag = must_format("--internal-recorder=%s", name);
-	char *const before[] = {
-		"sudo", "-p", "[sudo] bpftrace-py needs root to trace; password for %p: ",
-		"--",	self, flag
-	};
+	CLEANUP(free_words) char **argv = sudo_words(options, self, name);
 	int messages[2] = { -1, -1 };
 	pid_t pid = -1;
-
-	/* The command's own arguments stay out of sudo's log. */
-	memcpy(mempcpy(argv, before, sizeof(before)), options->arguments, own * sizeof(char *));
-
 	int result = pipe2(messages, O_CLOEXEC) < 0 ? error_errno() :
 						      spawn_sudo(argv, mask, messages[1], &pid);
 	AUTO_FCLOSE FILE *said = messages[0] < 0 ? NULL : fdopen(messages[0], "r");

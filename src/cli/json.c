@@ -5,6 +5,7 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "base/utf8.h"
 
 void json_add_number(json_object *object, const char *key, u64 number)
 {
@@ -20,6 +21,13 @@ void json_add_string(json_object *object, const char *key, const char *string)
 {
 	if (string)
 		json_object_object_add(object, key, json_object_new_string(string));
+}
+
+void json_append_text(json_object *array, const char *text)
+{
+	AUTO_FREE char *clean = utf8_clean(text, strlen(text));
+
+	json_object_array_add(array, json_object_new_string(clean));
 }
 
 json_object *json_add_array(json_object *object, const char *key)

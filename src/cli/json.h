@@ -13,6 +13,8 @@ void json_add_bool(json_object *object, const char *key, bool value);
 /* Adds nothing for NULL. */
 void json_add_string(json_object *object, const char *key, const char *string);
 
+/* `text` need not be valid UTF-8. */
+void json_append_text(json_object *array, const char *text);
 /* These return what they added. */
 json_object *json_add_array(json_object *object, const char *key);
 json_object *json_append_object(json_object *array);

@@ -34,7 +34,7 @@ static int run(struct client *client, const sigset_t *mask)
 	bool recording = client_start_recorder(client, mask, command.pid, command.gate) >= 0;
 
 	drop_inherited_files(client, &command);
-	status = relay_run(command.pid);
+	status = relay_run(command.pid, client_take_signal, client);
 	if (!recording) {
 		if (status != EXIT_LAUNCH_FAILED) /* Ctrl-C at sudo's prompt */
 			client->error.text[0] = '\0';

@@ -3,81 +3,19 @@
 #include <getopt.h>
 #include <limits.h>
 #include <string.h>
+#include <strings.h>
 
+#include "base/memory.h"
 #include "base/parse.h"
+#include "base/system.h"
+#include "cli/config.h"
+#include "trace/backlog.h"
 
-enum {
-	OPTION_PROBES = 256,
-	OPTION_SUMMARY,
-	OPTION_CGROUP,
-	OPTION_UNIT,
-	OPTION_ALL,
-	OPTION_NO_CHILDREN,
-	OPTION_RECORDER
-};
-
-static const struct option long_options[] = {
-	{ "pid", required_argument, NULL, 'p' },
-	{ "cgroup", required_argument, NULL, OPTION_CGROUP },
-	{ "unit", required_argument, NULL, OPTION_UNIT },
-	{ "all", no_argument, NULL, OPTION_ALL },
-	{ "no-children", no_argument, NULL, OPTION_NO_CHILDREN },
-	{ "duration", required_argument, NULL, 'd' },
-	{ "filter", required_argument, NULL, 'f' },
-	{ "output", required_argument, NULL, 'o' },
-	{ "probes", required_argument, NULL, OPTION_PROBES },
-	{ "summary", required_argument, NULL, OPTION_SUMMARY },
-	{ "quiet", no_argument, NULL, 'q' },
-	{ "verbose", no_argument, NULL, 'v' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },
-	{ "internal-recorder", required_argument, NULL, OPTION_RECORDER },
-	{ 0 },
-};
-
-void options_print_help(void)
-{
-	fputs("Usage: bpftrace-py [OPTIONS] -- COMMAND [ARG...]   launch it, and record to its end\n"
-	      "       bpftrace-py [OPTIONS] --pid PID[,PID...]    attach, until Ctrl-C\n"
-	      "       bpftrace-py [OPTIONS] --cgroup PATH | --unit NAME | --all\n"
-	      "       bpftrace-py list [--json]        each Python, and how it would be traced\n"
-	      "       bpftrace-py doctor [--json]      what this host allows, with remedies\n"
-	      "\n"
-	      "Records every Python call in those processes and their descendants, as a trace\n"
-	      "for https://ui.perfetto.dev. It asks sudo for the privileges that it needs; a\n"
-	      "command keeps your user and environment.\n"
-	      "\n"
-	      "Options:\n"
-	      "  -o, --output FILE    the trace (default: NAME-TIME.pftrace)\n"
-	      "  -d, --duration TIME  stop recording after 500ms, 10s, 2m; the program goes on\n"
-	      "      --no-children    leave descendants alone\n"
-	      "  -f, --filter EXPR    record only calls that pass; may be repeated\n"
-	      "      --probes KIND    native: CPython's own, and nothing enters the process\n"
-	      "                       bridge: a small library of ours; works everywhere, faster\n"
-	      "                       auto: native where they work, else the bridge\n"
-	      "                       (default: auto; native for --cgroup, --unit and --all)\n"
-	      "      --summary FILE   also write the closing summary as JSON\n"
-	      "  -q, --quiet          no progress line or summary; warnings remain\n"
-	      "  -v, --verbose        list every process, and show libbpf's messages\n"
-	      "  -h, --help\n"
-	      "  -V, --version\n"
-	      "\n"
-	      "Filters join these with and, or, not, commas and parentheses:\n"
-	      "  origin==user         or library, stdlib, core (the import machinery)\n"
-	      "  module==myapp.*      with submodules; module!=stdlib drops stdlib and core\n"
-	      "  file==*/views.py     * and ? are wildcards\n"
-	      "  func==Cart.total     plain or qualified\n"
-	      "  depth<=8             nesting among the calls that pass the rest\n"
-	      "\n"
-	      "Examples:\n"
-	      "  bpftrace-py --filter 'module!=stdlib' -- python x.py\n"
-	      "  bpftrace-py --pid 1234 --duration 10s\n"
-	      "  bpftrace-py -f 'origin==user, depth<=6' -o tests.pftrace -- pytest -x\n"
-	      "  bpftrace-py --probes bridge -f 'not func==poll' -- python -m myapp\n"
-	      "\n"
-	      "A launch exits as the command does, or with 125, 126 or 127 if that didn't start.\n",
-	      stdout);
-}
+#define DEFAULT_MAX_BYTES (1ULL << 30)
+#define DEFAULT_BUFFER_BYTES (32 << 20)
+#define DEFAULT_LAST_NS NS_PER_S
+#define DEFAULT_COOLDOWN_NS NS_PER_S
+#define FIRST_LONG_OPTION 256
 
 static int parse_probes(struct options *options, const char *value, struct error *error)
 {
@@ -86,7 +24,7 @@ static int parse_probes(struct options *options, const char *value, struct error
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		if (!strcmp(value, names[i])) {
+		if (!strcasecmp(value, names[i])) {
 			options->probes = i;
 			options->probes_given = true;
 			return 0;
@@ -136,78 +74,141 @@ static int add_pids(struct pids *pids, const char *list, struct error *error)
 	}
 }
 
-static int select_by(struct options *options, int option, const char *name, struct error *error)
+static int select_by(struct options *options, enum key key, const char *value, struct error *error)
 {
 	struct selection *selection = &options->selection;
+	const char *name = keys[key].name;
 
 	if (options->command ||
-	    (options->selector && (option != 'p' || selection->scope != SCOPE_PIDS)))
+	    (options->selector && (key != KEY_PID || selection->scope != SCOPE_PIDS)))
 		return error_set(
 			error, -EINVAL,
-			"%s can't be given with %s. A capture is of one command, cgroup or unit, of pids, or of all",
-			name, options->command ? "a command" : options->selector);
+			"--%s can't be given with %s%s. A capture is of one command, cgroup or unit, of pids, or of all",
+			name, options->command ? "a command" : "--",
+			options->command ? "" : options->selector);
 	options->selector = name;
-	selection->scope = option == 'p' ? SCOPE_PIDS : SCOPE_WIDE;
-	if (option == 'p')
-		return add_pids(&selection->pids, optarg, error);
-	if (option != OPTION_ALL && !*optarg)
-		return error_set(error, -EINVAL, "%s needs a value. See bpftrace-py --help", name);
-	selection->cgroup_path = option == OPTION_CGROUP ? optarg : NULL;
-	selection->unit = option == OPTION_UNIT ? optarg : NULL;
+	selection->scope = key == KEY_PID ? SCOPE_PIDS : SCOPE_WIDE;
+	if (key == KEY_PID)
+		return add_pids(&selection->pids, value, error);
+	if (!*value)
+		return error_set(error, -EINVAL, "--%s needs a value. See bpftrace-py --help",
+				 name);
+	selection->cgroup_path = key == KEY_CGROUP ? value : NULL;
+	selection->unit = key == KEY_UNIT ? value : NULL;
 	return 0;
 }
 
-static int apply(struct options *options, int option, const char *typed, struct error *error)
+static int refuse(const struct setting *setting, const char *wanted, struct error *error)
 {
-	switch (option) {
-	case 'p':
-		return select_by(options, option, "--pid", error);
-	case OPTION_CGROUP:
-		return select_by(options, option, "--cgroup", error);
-	case OPTION_UNIT:
-		return select_by(options, option, "--unit", error);
-	case OPTION_ALL:
-		return select_by(options, option, "--all", error);
-	case OPTION_NO_CHILDREN:
-		options->selection.no_children = true;
+	return error_set(error, -EINVAL, "--%s takes %s, not '%s'", keys[setting->key].name, wanted,
+			 setting->value);
+}
+
+static int set_time(const struct setting *setting, u64 *ns, struct error *error)
+{
+	return parse_duration(setting->value, ns) < 0 ?
+		       refuse(setting, "a time such as 500ms, 10s or 2m, above 0 and up to a year",
+			      error) :
+		       0;
+}
+
+static int set_count(const struct setting *setting, u64 *count, struct error *error)
+{
+	return parse_count(setting->value, count) < 0 || !*count ?
+		       refuse(setting, "a number of slices above 0, such as 50000 or 2M", error) :
+		       0;
+}
+
+static int set_size(const struct setting *setting, u64 *bytes, struct error *error)
+{
+	bool total = setting->key == KEY_MAX_SIZE;
+
+	*bytes = 0;
+	if (total && !strcasecmp(setting->value, "none"))
 		return 0;
-	case 'd':
-		if (parse_duration(optarg, &options->duration) < 0)
-			return error_set(
-				error, -EINVAL,
-				"--duration takes a time such as 500ms, 10s or 2m, above 0 and up to a year, not '%s'",
-				optarg);
+	if (parse_size(setting->value, bytes) >= 0 &&
+	    *bytes >= (total ? PARTS_LEAST_BYTES : BACKLOG_LEAST_BYTES))
 		return 0;
-	case 'f':
+	return refuse(setting,
+		      total ? "a size of 10kB or more, such as 500MB or 2GiB, or none" :
+			      "a size of 1MB or more, such as 256MB",
+		      error);
+}
+
+static int set_switch(const struct setting *setting, bool *on, struct error *error)
+{
+	return parse_switch(setting->value, on) < 0 ? refuse(setting, "yes or no", error) : 0;
+}
+
+static int add_rule(struct options *options, const struct setting *setting, struct error *error)
+{
+	enum rule_kind kind = 0;
+
+	while (rule_keys[kind] != setting->key)
+		kind++;
+	options->filtered |= kind <= RULE_WITHIN;
+	options->start_stopped |= kind == RULE_START;
+	options->switched |= kind == RULE_START || kind == RULE_STOP;
+	return filter_add_rule(&options->filter, kind, setting->value, error);
+}
+
+static int apply(struct options *options, const struct setting *setting, struct error *error)
+{
+	const char *value = setting->value;
+
+	switch (setting->key) {
+	case KEY_PID:
+	case KEY_CGROUP:
+	case KEY_UNIT:
+	case KEY_ALL:
+		return select_by(options, setting->key, value, error);
+	case KEY_NO_CHILDREN:
+		return set_switch(setting, &options->selection.no_children, error);
+	case KEY_DURATION:
+		return set_time(setting, &options->duration, error);
+	case KEY_OUTPUT:
+		return parse_output(options, value, error);
+	case KEY_SUMMARY:
+		options->summary = value;
+		return 0;
+	case KEY_PROBES:
+		return parse_probes(options, value, error);
+	case KEY_FILTER:
 		options->filtered = true;
-		return filter_add(&options->filter, optarg, error);
-	case 'o':
-		return parse_output(options, optarg, error);
-	case OPTION_PROBES:
-		return parse_probes(options, optarg, error);
-	case OPTION_SUMMARY:
-		options->summary = optarg;
+		return filter_add(&options->filter, value, error);
+	case KEY_INCLUDE:
+	case KEY_EXCLUDE:
+	case KEY_HIDE:
+	case KEY_WITHIN:
+	case KEY_START_ON:
+	case KEY_STOP_ON:
+	case KEY_TRIGGER:
+		return add_rule(options, setting, error);
+	case KEY_START_STOPPED:
+		return set_switch(setting, &options->start_stopped, error);
+	case KEY_MAX_EVENTS:
+		return set_count(setting, &options->limits.max_slices, error);
+	case KEY_MAX_SIZE:
+		return set_size(setting, &options->limits.max_bytes, error);
+	case KEY_SPLIT:
+		return set_count(setting, &options->limits.split, error);
+	case KEY_LAST:
+		return set_time(setting, &options->flight.last, error);
+	case KEY_BUFFER:
+		return set_size(setting, &options->flight.bytes, error);
+	case KEY_COOLDOWN:
+		return set_time(setting, &options->flight.cooldown, error);
+	case KEY_MAX_OVERHEAD:
+		return parse_percent(value, &options->max_overhead) < 0 ?
+			       refuse(setting, "a percentage above 0 and up to 100, such as 5",
+				      error) :
+			       0;
+	case KEY_QUIET:
+		return set_switch(setting, &options->quiet, error);
+	case KEY_VERBOSE:
+		return set_switch(setting, &options->verbose, error);
+	default: /* these have been seen to */
 		return 0;
-	case OPTION_RECORDER:
-		options->recorder_socket = optarg;
-		return 0;
-	case 'q':
-		options->quiet = true;
-		return 0;
-	case 'v':
-		options->verbose = true;
-		return 0;
-	case 'h':
-		options->action = ACTION_HELP;
-		return 0;
-	case 'V':
-		options->action = ACTION_VERSION;
-		return 0;
-	case ':':
-		return error_set(error, -EINVAL, "%s needs a value. See bpftrace-py --help", typed);
-	default:
-		return error_set(error, -EINVAL, "unknown option in '%s'. See bpftrace-py --help",
-				 typed);
 	}
 }
 
@@ -229,6 +230,39 @@ static int parse_subcommand(struct options *options, enum action action, char **
 	return 0;
 }
 
+static int check_idle_flag(const struct options *options, enum key key, const char *needs,
+			   struct error *error)
+{
+	const struct setting *setting = settings_find(&options->settings, key);
+
+	/* A file may set it for the captures that can use it. */
+	return setting && !setting->origin && !options->recorder_socket ?
+		       error_set(error, -EINVAL,
+				 "--%s does nothing without %s. Add that, or leave it out",
+				 keys[key].name, needs) :
+		       0;
+}
+
+static int complete_flight(struct options *options, struct error *error)
+{
+	const struct filter_builder *filter = &options->filter;
+	bool triggered = filter->filter.kinds[RULE_TRIGGER];
+	u64 longest = filter->filter.min_duration;
+
+	for (u32 i = 0; i < filter->filter.rule_count; i++)
+		longest = MAX(longest, filter->rules[i].limits.min_duration);
+	if (options->duration && longest > options->duration)
+		return error_set(
+			error, -EINVAL,
+			"--duration would end the recording before any call was as long as the filter or trigger asks. Give it longer");
+	if (triggered && !options->flight.last)
+		options->flight.last = DEFAULT_LAST_NS;
+	if (!options->flight.last &&
+	    check_idle_flag(options, KEY_BUFFER, "--last or --trigger", error) < 0)
+		return -EINVAL;
+	return triggered ? 0 : check_idle_flag(options, KEY_COOLDOWN, "--trigger", error);
+}
+
 static int complete(struct options *options, struct error *error)
 {
 	if (!options->selector && (!options->command || !options->command[0]))
@@ -236,16 +270,85 @@ static int complete(struct options *options, struct error *error)
 			error, -EINVAL,
 			"no command to trace. Give one after --, as in: bpftrace-py -- python x.py%s",
 			options->command ? "" : ", or attach with --pid");
-	if (options->selection.scope != SCOPE_WIDE)
-		return 0;
-	if (options->selection.no_children)
-		return error_set(error, -EINVAL,
-				 "%s takes every process there, so leave out --no-children",
-				 options->selector);
 	/* Nothing is loaded into a process that nobody named. */
-	if (!options->probes_given)
+	if (options->selection.scope == SCOPE_WIDE && !options->probes_given)
 		options->probes = PROBES_NATIVE;
+	options->switched |= options->start_stopped;
+	return complete_flight(options, error);
+}
+
+/* A switch that a file can turn on may be given as --name=no. */
+static void describe_to_getopt(struct option *longs, char *shorts)
+{
+	shorts = stpcpy(shorts, "+:");
+	for (enum key key = 0; key < KEY_COUNT; key++) {
+		const struct key_info *info = &keys[key];
+		int argument = info->shape != SHAPE_SWITCH ? required_argument :
+			       info->allowed		   ? optional_argument :
+							     no_argument;
+
+		longs[key] =
+			(struct option){ info->name, argument, NULL, FIRST_LONG_OPTION + (int)key };
+		if (info->letter)
+			shorts += sprintf(shorts, "%c%s", info->letter,
+					  info->shape == SHAPE_SWITCH ? "" : ":");
+	}
+}
+
+static int read_flags(struct options *options, int count, char **argv, struct error *error)
+{
+	struct option longs[KEY_COUNT + 1] = { 0 };
+	char shorts[2 * KEY_COUNT];
+
+	describe_to_getopt(longs, shorts);
+	for (;;) {
+		const char *typed = argv[optind];
+		int option = getopt_long(count, argv, shorts, longs, NULL), key = 0;
+
+		if (option < 0)
+			break;
+		if (option == ':')
+			return error_set(error, -EINVAL, "%s needs a value. See bpftrace-py --help",
+					 typed);
+		while (key < KEY_COUNT && option != keys[key].letter &&
+		       option != FIRST_LONG_OPTION + key)
+			key++;
+		if (key == KEY_COUNT)
+			return error_set(error, -EINVAL,
+					 "unknown option in '%s'. See bpftrace-py --help", typed);
+		if (key == KEY_HELP || key == KEY_VERSION) {
+			options->action = key == KEY_HELP ? ACTION_HELP : ACTION_VERSION;
+			return 0;
+		}
+		if (key == KEY_RECORDER)
+			options->recorder_socket = optarg;
+		settings_add(&options->settings, key, optarg ? optarg : "yes", NULL,
+			     RANK_COMMAND_LINE);
+	}
+	if (optind < count)
+		return error_set(
+			error, -EINVAL,
+			"unexpected '%s'. The command goes after --, as in: bpftrace-py -- python x.py",
+			argv[optind]);
 	return 0;
+}
+
+static int apply_settings(struct options *options, struct error *error)
+{
+	struct settings *settings = &options->settings;
+	int result = config_read(settings, error);
+
+	if (result >= 0)
+		result = settings_resolve(settings, error);
+	for (size_t i = 0; i < settings->count && result >= 0; i++) {
+		const struct setting *setting = &settings->entries[i];
+
+		if (setting_holds(setting) && apply(options, setting, error) < 0)
+			result = setting_blame(setting, error);
+	}
+	if (result >= 0 && options->verbose && !options->recorder_socket)
+		settings_print(settings);
+	return result;
 }
 
 int options_parse(struct options *options, int argc, char **argv, struct error *error)
@@ -258,25 +361,18 @@ int options_parse(struct options *options, int argc, char **argv, struct error *
 		return parse_subcommand(options, ACTION_LIST, argv + 1, error);
 	while (own < argc && strcmp(argv[own], "--") != 0)
 		own++;
-	*options = (struct options){ .arguments = argv + 1,
-				     .own_arguments = MIN(own + 1, argc - 1),
-				     .command = own < argc ? argv + own + 1 : NULL };
+	*options = (struct options){
+		.arguments = argv + 1,
+		.command = own < argc ? argv + own + 1 : NULL,
+		.limits.max_bytes = DEFAULT_MAX_BYTES,
+		.flight = { .bytes = DEFAULT_BUFFER_BYTES, .cooldown = DEFAULT_COOLDOWN_NS },
+	};
 	filter_init(&options->filter);
 
-	for (;;) {
-		const char *typed = argv[optind];
-		int option = getopt_long(own, argv, "+:d:f:o:p:qvhV", long_options, NULL);
-		int result = option < 0 ? 0 : apply(options, option, typed, error);
+	int result = read_flags(options, own, argv, error);
 
-		if (result < 0 || options->action != ACTION_CAPTURE)
-			return result;
-		if (option < 0)
-			break;
-	}
-	if (optind < own)
-		return error_set(
-			error, -EINVAL,
-			"unexpected '%s'. The command goes after --, as in: bpftrace-py -- python x.py",
-			argv[optind]);
-	return complete(options, error);
+	if (result < 0 || options->action != ACTION_CAPTURE)
+		return result;
+	result = apply_settings(options, error);
+	return result < 0 ? result : complete(options, error);
 }

@@ -1,8 +1,11 @@
-/* The command line. */
+/* What the command line and the config files come to. */
 #pragma once
 
+#include "cli/settings.h"
 #include "filter/filter.h"
 #include "target/selection.h"
+#include "trace/flight.h"
+#include "trace/parts.h"
 
 #define PROGRAM_VERSION "0.1.0"
 #define EXIT_USAGE 2
@@ -17,9 +20,9 @@ enum action {
 
 struct options {
 	enum action action;
-	char **arguments;     /* as given, without the program's name */
-	size_t own_arguments; /* how many of those, up to and with the command's name */
-	char **command;	      /* set if there is a `--`, even when parsing fails */
+	char **arguments; /* as given, without the program's name */
+	struct settings settings;
+	char **command; /* set if there is a `--`, even when parsing fails */
 	const char *output, *summary;
 	struct filter_builder filter;
 	bool filtered;
@@ -28,6 +31,11 @@ struct options {
 	enum probes probes;
 	bool probes_given;
 	u64 duration; /* 0 for no limit */
+	bool start_stopped;
+	bool switched; /* SIGUSR1 and SIGUSR2 are for us, even at a launch */
+	struct parts_limits limits;
+	struct flight_limits flight;
+	double max_overhead; /* a share of the time; 0 for no limit */
 	bool quiet, verbose, json;
 	const char *recorder_socket; /* we are the elevated half of another bpftrace-py */
 };

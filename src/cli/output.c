@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "base/cleanup.h"
+#include "base/memory.h"
 
 #define OPEN_FLAGS (O_WRONLY | O_CLOEXEC | O_NOCTTY)
 
@@ -77,6 +78,23 @@ int output_create_default(struct output *output, char *const *command, struct er
 	return result < 0 ? explain(output->path, result, "--output", error) : 0;
 }
 
+int output_open_folder(struct output *output, struct error *error)
+{
+	AUTO_FREE char *folder =
+		must_format("%.*s.", (int)(basename(output->path) - output->path), output->path);
+	struct stat file;
+
+	if (fstat(output->fd, &file) < 0 || !S_ISREG(file.st_mode))
+		return error_set(
+			error, -EINVAL,
+			"--split and --last write more files beside %s, which isn't a regular file. Choose one with --output",
+			output->path);
+	output->folder = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (output->folder < 0 || faccessat(output->folder, ".", W_OK, AT_EACCESS) < 0)
+		return explain(folder, error_errno(), "--output", error);
+	return 0;
+}
+
 bool output_same_file(const struct output *a, const struct output *b)
 {
 	struct stat first, second;
@@ -92,4 +110,5 @@ void output_close(struct output *output)
 	if (output->created && !fstat(output->fd, &file) && !file.st_size && file.st_nlink)
 		unlink(output->path);
 	close_fd(&output->fd);
+	close_fd(&output->folder);
 }

@@ -10,7 +10,10 @@ struct output {
 	char path[PATH_MAX];
 	int fd;
 	bool created;
+	int folder; /* from output_open_folder() */
 };
+
+#define NO_OUTPUT ((struct output){ .fd = -1, .folder = -1 })
 
 /* What is in the file stays there until the recorder has something to put in its place. */
 int output_open(struct output *output, const char *path, const char *option, struct error *error);
@@ -20,6 +23,8 @@ int output_open(struct output *output, const char *path, const char *option, str
  */
 int output_create_default(struct output *output, char *const *command, struct error *error);
 
+/* For a trace that more files may follow. */
+int output_open_folder(struct output *output, struct error *error);
 bool output_same_file(const struct output *a, const struct output *b);
 
 /* Removes the file if we made it and it is still empty. */

@@ -6,7 +6,6 @@
 #include "capture/capture.h"
 #include "cli/progress.h"
 #include "cli/summary.h"
-#include "trace/perfetto.h"
 
 /* Signals are the client's business. The recording ends when it says so, or dies. */
 static void detach(int socket)
@@ -20,15 +19,6 @@ static void detach(int socket)
 	close_others(STDERR_FILENO + 1, &socket, 1);
 	silence_fd(STDIN_FILENO);
 	silence_fd(STDOUT_FILENO);
-}
-
-static struct sink *open_sink(int fd)
-{
-	struct trace_header header = { PROGRAM_VERSION, "", now_ns(), clock_ns(CLOCK_MONOTONIC),
-				       clock_ns(CLOCK_REALTIME) };
-
-	gethostname(header.host, sizeof(header.host) - 1);
-	return perfetto_writer_new(fd, &header);
 }
 
 struct feedback {
@@ -46,24 +36,52 @@ static void on_progress(void *context, const struct outcome *outcome)
 	progress_update(&((struct feedback *)context)->progress, outcome);
 }
 
+static void on_switch(void *context, bool recording)
+{
+	if (!((struct feedback *)context)->options->quiet)
+		say(recording ? "started; SIGUSR2 stops" : "stopped; SIGUSR1 starts");
+}
+
+static void report(const struct writing *writing, const struct symbols *symbols,
+		   const struct outcome *outcome, int json)
+{
+	struct summary summary = { writing->options, outcome, writing };
+
+	hottest_find(&summary.hottest, symbols, parts_tally(writing->parts));
+	summary_print(&summary);
+	if (writing->options->summary)
+		summary_write_json(json, &summary);
+	hottest_clear(&summary.hottest);
+}
+
 static enum recorder_reply record(const struct options *options,
 				  const struct recorder_request *request, const int *fds,
 				  int socket, pid_t client)
 {
 	struct feedback feedback = { options, progress_new(client, !options->quiet) };
 	struct selection selection = options->selection;
+	CLEANUP(symbols_clear) struct symbols symbols = { 0 };
+	CLEANUP(writing_close) struct writing writing;
+
+	writing_open(&writing, options, request, fds[REQUEST_TRACE], fds[REQUEST_FOLDER]);
+
 	struct capture_options capture = {
-		.filter = &options->filter.filter,
+		.filter = &options->filter,
 		.probes = options->probes,
 		.duration = options->duration,
+		.start_stopped = options->start_stopped,
+		.max_overhead = options->max_overhead,
 		.verbose = options->verbose,
 		.selection = &selection,
 		.asked = request->began,
 		.gate = fds[REQUEST_GATE],
-		.stop = socket,
-		.sink = open_sink(fds[REQUEST_TRACE]),
+		.control = socket,
+		.sink = writing.sink,
+		.flight = options->flight.last,
+		.symbols = &symbols,
 		.on_ready = on_ready,
 		.on_progress = on_progress,
+		.on_switch = on_switch,
 		.context = &feedback,
 	};
 	CLEANUP(outcome_clear) struct outcome outcome = { 0 };
@@ -74,17 +92,13 @@ static enum recorder_reply record(const struct options *options,
 
 	int result = capture_run(&capture, &outcome, &error);
 
-	capture.sink->destroy(capture.sink);
 	progress_hide(&feedback.progress);
 	if (result < 0)
 		say("%s", error.text);
 	else if (outcome.refused)
 		summary_print_refusal(options, &outcome);
 	if (outcome.started)
-		summary_print(options, request->output, &outcome);
-	if (outcome.started && options->summary)
-		summary_write_json(fds[REQUEST_SUMMARY], options->summary, request->output,
-				   &outcome);
+		report(&writing, &symbols, &outcome, fds[REQUEST_SUMMARY]);
 	if (result < 0 || outcome.refused)
 		return REPLY_REFUSED;
 	return outcome.write_error || outcome.keeper_died ? REPLY_CUT_SHORT : REPLY_DONE;

@@ -12,6 +12,7 @@
 struct recorder_request {
 	pid_t command;
 	u64 began;
+	mode_t umask; /* the user's; sudo changes ours */
 	char output[PATH_MAX];
 };
 
@@ -21,6 +22,7 @@ enum {
 	REQUEST_TRACE,
 	REQUEST_GATE,
 	REQUEST_SUMMARY,
+	REQUEST_FOLDER, /* the trace's */
 	REQUEST_FDS
 };
 

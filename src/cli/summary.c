@@ -64,10 +64,14 @@ void summary_print_ready(const struct options *options, const struct outcome *ou
 	AUTO_FREE char *end = must_format(" for %s", units_duration(options->duration).text);
 
 	if (!options->quiet)
-		say("recording %s%s%s%s; Ctrl-C ends it",
+		say("%s %s%s%s%s; %sCtrl-C ends it",
+		    options->start_stopped ? "ready to record" : "recording",
 		    units_count(traced, "Python", "Pythons").text,
 		    options->selection.scope == SCOPE_WIDE ? " and any that start" : "",
-		    options->duration ? end : "", skipped ? others : "");
+		    options->duration ? end : "", skipped ? others : "",
+		    options->start_stopped ? "SIGUSR1 starts, " :
+		    options->flight.last   ? "SIGQUIT writes a file, " :
+					     "");
 }
 
 /* Those with a reason are named, so that the user can look into them. */
@@ -153,6 +157,11 @@ static void explain_empty(const struct options *options, const struct outcome *o
 		say("warning: the trace is empty: the command started no Python. One that another service runs for it isn't seen; attach to that with --pid");
 	else if (!traced)
 		say("warning: the trace is empty: no Python could be traced, for the reason above");
+	else if (!outcome->ever_recorded)
+		say("warning: the trace is empty: recording never started. Start it with SIGUSR1, --start-on, or sys.audit('bpftrace_py.start')");
+	else if (options->flight.last || options->start_stopped || outcome->pauses)
+		say("warning: the trace has no calls: none %s while it was recording. Record for longer",
+		    options->filtered ? "passed the filter" : "was made");
 	else if (options->filtered)
 		say("warning: the trace is empty: no call passed the filter. Run without it to see the names that calls have");
 	else
@@ -187,18 +196,31 @@ static void print_running(const struct options *options, const struct outcome *o
 		say("and %zu more, which -v lists", outcome->running_count - shown);
 }
 
-void summary_print(const struct options *options, const char *trace, const struct outcome *outcome)
+static char *name_files(const struct writing *writing)
 {
+	if (writing->made <= 1)
+		return must_copy(writing->paths[0]);
+	return must_format("%zu files, %s to %s", writing->made, writing->paths[0],
+			   writing->paths[writing->made - 1]);
+}
+
+void summary_print(const struct summary *summary)
+{
+	const struct options *options = summary->options;
+	const struct outcome *outcome = summary->outcome;
+	const struct writing *writing = summary->writing;
+	AUTO_FREE char *files = name_files(writing);
 	u64 native_cost = outcome->kernel.native_hits * NATIVE_HIT_NS;
 
 	print_pythons(options, outcome);
 	print_losses(outcome);
+	summary_warn_of_omissions(summary);
 	if (options->filter.names_a_class)
 		warn_of_plain_names(outcome);
 	if (outcome->write_error)
 		say("can't write %s: %s. It holds what came before that; make room, or choose another file with --output",
-		    trace, strerror(-outcome->write_error));
-	else if (!outcome->calls)
+		    writing->paths[writing->count - 1], strerror(-outcome->write_error));
+	else if (!outcome->calls && !outcome->limit)
 		explain_empty(options, outcome);
 	if (options->quiet)
 		return;
@@ -207,10 +229,14 @@ void summary_print(const struct options *options, const char *trace, const struc
 	if (native_cost > outcome->duration / 10)
 		say("native probes took at least %s of the run; --probes bridge costs far less",
 		    units_duration(native_cost).text);
+	summary_print_hottest(summary);
+	if (options->filter.filter.kinds[RULE_TRIGGER] && !writing->fired)
+		say("no trigger fired");
 	say("%s in %s, %s; wrote %s to %s", units_count(outcome->calls, "call", "calls").text,
 	    units_duration(outcome->duration).text,
 	    units_count(outcome->kernel.lost_calls, "lost", "lost").text,
-	    units_bytes(outcome->bytes).text, trace);
+	    units_bytes(outcome->bytes).text, files);
 	if (outcome->calls)
-		say("to view it, open that file at https://ui.perfetto.dev");
+		say("to view it, open %s at https://ui.perfetto.dev",
+		    writing->made > 1 ? "any of those" : "that file");
 }

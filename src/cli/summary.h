@@ -2,17 +2,27 @@
 #pragma once
 
 #include "capture/outcome.h"
-#include "cli/options.h"
+#include "cli/hottest.h"
+#include "cli/writing.h"
 
-void summary_print(const struct options *options, const char *trace, const struct outcome *outcome);
+struct summary {
+	const struct options *options;
+	const struct outcome *outcome;
+	const struct writing *writing;
+	struct hottest hottest;
+};
+
+void summary_print(const struct summary *summary);
+/* Parts of that, in summary_size.c. */
+void summary_warn_of_omissions(const struct summary *summary);
+void summary_print_hottest(const struct summary *summary);
 
 /* For an attach, once every call is being recorded. */
 void summary_print_ready(const struct options *options, const struct outcome *outcome);
 
 void summary_print_refusal(const struct options *options, const struct outcome *outcome);
 
-/* `path` is the name of `fd`, for a message if writing fails. */
-void summary_write_json(int fd, const char *path, const char *trace, const struct outcome *outcome);
+void summary_write_json(int fd, const struct summary *summary);
 
 static inline const char *source_name(enum source source)
 {

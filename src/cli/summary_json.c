@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/utf8.h"
 #include "cli/json.h"
 
 static json_object *add_process(json_object *array, u32 pid)
@@ -34,9 +33,52 @@ static void add_processes(json_object *root, const struct outcome *outcome)
 				outcome->running[i].name);
 }
 
-void summary_write_json(int fd, const char *path, const char *trace, const struct outcome *outcome)
+static json_object *add_function(json_object *array, const struct symbol *symbol)
 {
-	AUTO_FREE char *trace_name = utf8_clean(trace, strlen(trace));
+	json_object *function = json_append_object(array);
+
+	json_add_string(function, "name", symbol->name);
+	json_add_string(function, "module", symbol->module);
+	return function;
+}
+
+static void add_omissions(json_object *root, const struct summary *summary)
+{
+	const struct filter_builder *filter = &summary->options->filter;
+	const struct outcome *outcome = summary->outcome;
+	json_object *unmatched = json_add_array(root, "unmatched"),
+		    *muted = json_add_array(root, "muted");
+
+	for (u32 i = 0; i < filter->filter.rule_count; i++) {
+		if (!(outcome->matched_rules >> i & 1))
+			json_append_text(unmatched, filter->rules[i].text);
+	}
+	for (size_t i = 0; i < outcome->muted_count; i++)
+		add_function(muted, outcome->muted[i]);
+	json_add_number(root, "pauses", outcome->pauses);
+	json_add_string(
+		root, "limit",
+		!outcome->limit ?
+			NULL :
+			keys[outcome->limit == LIMIT_SLICES ? KEY_MAX_EVENTS : KEY_MAX_SIZE].name);
+	json_add_number(root, "triggers", summary->writing->fired);
+	json_add_number(root, "short_files", summary->writing->short_files);
+}
+
+static void add_hottest(json_object *root, const struct hottest *hottest)
+{
+	json_object *list = json_add_array(root, "hottest");
+
+	for (size_t i = 0; i < hottest->count; i++)
+		json_add_number(add_function(list, hottest->functions[i].symbol), "calls",
+				hottest->functions[i].calls);
+	json_add_string(root, "suggested_filter", hottest->filter);
+	json_add_number(root, "suggested_filter_drops", hottest->dropped);
+}
+
+void summary_write_json(int fd, const struct summary *summary)
+{
+	const struct outcome *outcome = summary->outcome;
 	json_object *root = json_object_new_object();
 
 	json_add_number(root, "calls", outcome->calls);
@@ -50,7 +92,13 @@ void summary_write_json(int fd, const char *path, const char *trace, const struc
 	json_add_number(root, "duration_ns", outcome->duration);
 	json_add_string(root, "write_error",
 			outcome->write_error ? strerror(-outcome->write_error) : NULL);
-	json_object_array_add(json_add_array(root, "files"), json_object_new_string(trace_name));
+
+	json_object *files = json_add_array(root, "files");
+
+	for (size_t i = 0; i < MAX(summary->writing->made, 1); i++)
+		json_append_text(files, summary->writing->paths[i]);
+	add_omissions(root, summary);
+	add_hottest(root, &summary->hottest);
 	add_processes(root, outcome);
 
 	(void)!ftruncate(fd, 0); /* a pipe or a terminal has nothing to truncate */
@@ -58,6 +106,6 @@ void summary_write_json(int fd, const char *path, const char *trace, const struc
 	int result = json_write(fd, root);
 
 	if (result < 0)
-		say("can't write %s: %s. Make room, or choose another file with --summary", path,
-		    strerror(-result));
+		say("can't write %s: %s. Make room, or choose another file with --summary",
+		    summary->options->summary, strerror(-result));
 }

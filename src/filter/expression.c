@@ -13,6 +13,7 @@
 #include <strings.h>
 
 #include "base/memory.h"
+#include "base/parse.h"
 #include "base/utf8.h"
 #include "matcher.h"
 
@@ -139,6 +140,27 @@ static const char *finish_depth(struct node *node, const struct value *value, bo
 	return NULL;
 }
 
+static const char *finish_duration(struct node *node, const struct value *value, bool inclusive)
+{
+	if (parse_time(value->text, &node->number) < 0)
+		return "duration takes a time of up to a year, as in duration>=50us";
+	node->number += !inclusive;
+	return NULL;
+}
+
+/* The unit of "50 us" is part of the value. */
+static void add_unit(struct parser *p, struct value *value)
+{
+	const char *end = word_end(p->at + strspn(p->at, " "));
+	char *both = must_format("%.*s", (int)(end - value->start), value->start);
+
+	if (!value->quoted && end > p->at && parse_time(both, &(u64){ 0 }) >= 0) {
+		both = TAKE(value->text, both);
+		value->end = p->at = end;
+	}
+	free(both);
+}
+
 /* Returns what is wrong with the value, or NULL. */
 static const char *finish_match(struct node *node, struct value *value)
 {
@@ -160,6 +182,19 @@ static const char *finish_match(struct node *node, struct value *value)
 	return NULL;
 }
 
+/* Returns what is wrong, or NULL. `other` is set for <=, >= and !=. */
+static const char *read_operator(struct parser *p, enum node_kind kind, bool *other)
+{
+	*other = accept(p, kind == NODE_DEPTH ? "<=" : kind == NODE_DURATION ? ">=" : "!=");
+	if (*other)
+		return NULL;
+	if (kind == NODE_DEPTH)
+		return accept(p, "<") ? NULL : "depth takes < or <=, as in depth<=8";
+	if (kind == NODE_DURATION)
+		return accept(p, ">") ? NULL : "duration takes > or >=, as in duration>=50us";
+	return accept(p, "==") || accept(p, "=") ? NULL : "expected == or !=";
+}
+
 static struct node *parse_comparison(struct parser *p)
 {
 	static const struct {
@@ -167,7 +202,7 @@ static struct node *parse_comparison(struct parser *p)
 		enum node_kind kind;
 	} fields[] = {
 		{ "origin", NODE_ORIGIN }, { "module", NODE_MODULE }, { "file", NODE_FILE },
-		{ "func", NODE_FUNC },	   { "depth", NODE_DEPTH },
+		{ "func", NODE_FUNC },	   { "depth", NODE_DEPTH },   { "duration", NODE_DURATION },
 	};
 	struct node node = { .start = p->at };
 	size_t field = 0;
@@ -176,26 +211,27 @@ static struct node *parse_comparison(struct parser *p)
 		field++;
 	if (field == ARRAY_SIZE(fields))
 		return fail(p, p->at, word_end(p->at),
-			    "expected a field: origin, module, file, func or depth");
+			    "expected a field: origin, module, file, func, depth or duration");
 	if (++p->comparisons > FILTER_TESTS)
 		return fail(p, node.start, p->at,
 			    "too many comparisons; join some with a wildcard");
 	node.kind = fields[field].kind;
 
-	bool depth = node.kind == NODE_DEPTH;
-	bool inclusive = depth && accept(p, "<="), negated = !depth && accept(p, "!=");
-
-	if (depth ? !inclusive && !accept(p, "<") : !negated && !accept(p, "==") && !accept(p, "="))
-		return fail(p, p->at, p->at + strspn(p->at, "<>=!~"),
-			    depth ? "depth takes < or <=, as in depth<=8" : "expected == or !=");
-
+	bool other;
+	const char *problem = read_operator(p, node.kind, &other);
 	struct value value = { 0 };
 
+	if (problem)
+		return fail(p, p->at, p->at + strspn(p->at, "<>=!~"), problem);
 	if (!read_value(p, &value))
 		return NULL;
+	if (node.kind == NODE_DURATION)
+		add_unit(p, &value);
+	problem = node.kind == NODE_DEPTH    ? finish_depth(&node, &value, other) :
+		  node.kind == NODE_DURATION ? finish_duration(&node, &value, other) :
+					       finish_match(&node, &value);
 
-	const char *problem =
-		depth ? finish_depth(&node, &value, inclusive) : finish_match(&node, &value);
+	bool negated = other && node.kind < NODE_DEPTH;
 
 	free(value.text);
 	if (problem)

@@ -14,6 +14,7 @@ enum node_kind {
 	NODE_FILE,
 	NODE_FUNC,
 	NODE_DEPTH,
+	NODE_DURATION,
 };
 
 struct node {
@@ -21,7 +22,7 @@ struct node {
 	const char *start, *end; /* in the expression, for messages */
 	struct node *left, *right;
 	char *pattern;
-	u32 number; /* a mask of origins, or the greatest depth */
+	u64 number; /* a mask of origins, the greatest depth, or the least duration */
 };
 
 int expression_parse(const char *text, struct node **tree, struct error *error);

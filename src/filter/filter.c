@@ -8,11 +8,13 @@
 
 #include "base/memory.h"
 #include "filter/expression.h"
+#include "filter/pattern.h"
 
 struct compiler {
 	struct filter_builder *builder;
 	const struct node *fault;
 	const char *problem;
+	struct limits limits;
 };
 
 struct exits {
@@ -126,26 +128,88 @@ static u32 compile(struct compiler *c, const struct node *node, struct exits to,
 	case NODE_FUNC:
 		return compile_func(c, node, to);
 	case NODE_DEPTH:
+	case NODE_DURATION:
 		break;
 	}
 	if (!top)
-		return refuse(c, node,
-			      "depth can only be joined to the rest with `and` or a comma");
-	c->builder->filter.max_depth = MIN(c->builder->filter.max_depth, node->number);
+		return refuse(
+			c, node,
+			node->kind == NODE_DEPTH ?
+				"depth can only be joined to the rest with `and` or a comma" :
+				"duration can only be joined to the rest with `and` or a comma");
+	if (node->kind == NODE_DEPTH)
+		c->limits.max_depth = MIN(c->limits.max_depth, node->number);
+	else
+		c->limits.min_duration = MAX(c->limits.min_duration, node->number);
 	return to.if_true;
 }
 
-int filter_add(struct filter_builder *builder, const char *expression, struct error *error)
+/* Returns where to enter it. */
+static int compile_expression(struct compiler *c, const char *expression, u32 if_true,
+			      struct error *error)
 {
 	CLEANUP(expression_free_p) struct node *tree = NULL;
-	struct compiler c = { .builder = builder };
 	int result = expression_parse(expression, &tree, error);
 
 	if (result < 0)
 		return result;
-	builder->filter.start =
-		compile(&c, tree, (struct exits){ builder->filter.start, FILTER_REJECT }, true);
-	if (c.fault)
-		return expression_fault(error, expression, c.fault->start, c.fault->end, c.problem);
+
+	u32 start = compile(c, tree, (struct exits){ if_true, FILTER_REJECT }, true);
+
+	if (c->fault)
+		return expression_fault(error, expression, c->fault->start, c->fault->end,
+					c->problem);
+	return (int)start;
+}
+
+int filter_add(struct filter_builder *builder, const char *expression, struct error *error)
+{
+	struct filter *filter = &builder->filter;
+	struct compiler c = { builder, .limits = { filter->max_depth, filter->min_duration } };
+	int start = compile_expression(&c, expression, filter->start, error);
+
+	if (start < 0)
+		return start;
+	filter->start = start;
+	filter->max_depth = c.limits.max_depth;
+	filter->min_duration = c.limits.min_duration;
+	return 0;
+}
+
+static int compile_pattern(struct compiler *c, struct rule *rule, struct error *error)
+{
+	CLEANUP(expression_free_p) struct node *tree = NULL;
+	int result = pattern_parse(rule, &tree, error);
+
+	if (result < 0)
+		return result;
+
+	u32 start = compile(c, tree, (struct exits){ FILTER_ACCEPT, FILTER_REJECT }, true);
+
+	return c->fault ? error_set(error, -E2BIG, "%s", c->problem) : (int)start;
+}
+
+int filter_add_rule(struct filter_builder *builder, enum rule_kind kind, const char *text,
+		    struct error *error)
+{
+	struct filter *filter = &builder->filter;
+	struct compiler c = { builder, .limits = { FILTER_NO_DEPTH } };
+	struct rule rule = { kind, text };
+
+	if (filter->rule_count == FILTER_RULES)
+		return error_set(
+			error, -E2BIG,
+			"a capture can have %d patterns and triggers. Join some with a wildcard",
+			FILTER_RULES);
+
+	int start = kind == RULE_TRIGGER ? compile_expression(&c, text, FILTER_ACCEPT, error) :
+					   compile_pattern(&c, &rule, error);
+
+	if (start < 0)
+		return start;
+	rule.limits = c.limits;
+	builder->rules[filter->rule_count] = rule;
+	filter->kinds[kind] |= 1ULL << filter->rule_count;
+	filter->rules[filter->rule_count++] = start;
 	return 0;
 }

@@ -4,8 +4,22 @@
 #include "base/error.h"
 #include "matcher.h"
 
+struct limits {
+	u32 max_depth;
+	u64 min_duration;
+};
+
+struct rule {
+	enum rule_kind kind;
+	const char *text;
+	struct limits limits; /* a trigger's */
+	u64 only_call; /* a start or a stop with a count acts at this one alone, the first being 1
+			*/
+};
+
 struct filter_builder {
 	struct filter filter;
+	struct rule rules[FILTER_RULES];
 	u32 tests, pattern_bytes;
 	bool names_a_class; /* some func pattern is qualified, which not every source can tell */
 };
@@ -15,3 +29,6 @@ void filter_init(struct filter_builder *builder);
 
 /* From now on a call must pass this expression too. */
 int filter_add(struct filter_builder *builder, const char *expression, struct error *error);
+/* `text` is a pattern, or for a trigger an expression. It isn't copied. */
+int filter_add_rule(struct filter_builder *builder, enum rule_kind kind, const char *text,
+		    struct error *error);

@@ -1,9 +1,6 @@
 #include "target/admitter.h"
 
-#include <bpf/bpf.h>
 #include <string.h>
-
-#include "base/system.h"
 
 void admission_describe(struct admission_record *out, pid_t pid, const struct program *program,
 			u64 exec_time)
@@ -23,25 +20,15 @@ void admission_describe(struct admission_record *out, pid_t pid, const struct pr
 	memcpy(out->version, python->version, sizeof(out->version));
 }
 
-static enum post_result post(const struct admitter *admitter, struct record *record)
-{
-	u64 address = (u64)record;
-	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &address, .ctx_size_in = sizeof(address));
-
-	record->time = now_ns();
-	return bpf_prog_test_run_opts(admitter->bpf->post_record, &run) < 0 ? POST_STALE :
-									      run.retval;
-}
-
 enum post_result admitter_post(const struct admitter *admitter, struct admission_record *admission,
 			       enum source source, const struct error *why)
 {
 	admission->source = source;
 	snprintf(admission->reason, sizeof(admission->reason), "%.511s", source ? "" : why->text);
-	return post(admitter, &admission->record);
+	return uprobe_post(admitter->bpf, &admission->record);
 }
 
-void admitter_tell(const struct admitter *admitter, enum record_type type, pid_t pid)
+void admitter_tell(const struct admitter *admitter, enum record_type type, pid_t pid, u32 value)
 {
-	post(admitter, &(struct record){ 0, pid, pid, type });
+	uprobe_post(admitter->bpf, &(struct record){ 0, pid, pid, type, value });
 }

@@ -15,6 +15,17 @@ struct admitter {
 	int timer_watch;	    /* on_timer_cancel, while it is attached; else -1 */
 };
 
+/* Something to do to a process that isn't held. */
+struct errand {
+	enum errand_kind {
+		ERRAND_ATTACH,
+		ERRAND_PAUSE, /* native probes only */
+		ERRAND_WAKE,
+	} kind;
+	pid_t pid;
+	u32 sleep; /* the one to wake it from */
+};
+
 /* All but the source and the reason. `program` may have no Python. */
 void admission_describe(struct admission_record *out, pid_t pid, const struct program *program,
 			u64 exec_time);
@@ -24,4 +35,4 @@ enum post_result admitter_post(const struct admitter *admitter, struct admission
 			       enum source source, const struct error *why);
 
 /* Sends a record that has nothing more to it. */
-void admitter_tell(const struct admitter *admitter, enum record_type type, pid_t pid);
+void admitter_tell(const struct admitter *admitter, enum record_type type, pid_t pid, u32 value);

@@ -111,6 +111,45 @@ enum attach_result attach_process(struct admitter *admitter, pid_t pid, u64 exec
 	return ATTACH_DONE;
 }
 
+static enum attach_result wake(struct admitter *admitter, const struct errand *errand,
+			       const struct process_state *state, enum attempt attempt)
+{
+	CLEANUP(candidate_close) struct candidate candidate = NO_CANDIDATE;
+	struct error error;
+	int result = state->source == SOURCE_NATIVE ?
+			     native_pause(admitter->native, errand->pid, false) :
+			     candidate_open(&candidate, &admitter->objects, errand->pid, true);
+
+	if (result >= 0 && state->source == SOURCE_BRIDGE)
+		result = candidate.python ? bridge_wake(admitter, &candidate, state, &error) :
+					    -ESRCH;
+	if (result >= 0)
+		admitter_tell(admitter, RECORD_AWAKE, errand->pid, errand->sleep);
+	else if (attempt == ATTEMPT_FIRST)
+		return ATTACH_NOT_YET;
+	else
+		admitter_tell(admitter, RECORD_TROUBLE, errand->pid, TROUBLE_ASLEEP);
+	return ATTACH_DONE;
+}
+
+enum attach_result attach_steer(struct admitter *admitter, const struct errand *errand,
+				enum attempt attempt)
+{
+	struct process_state state;
+
+	if (!is_followed(admitter, errand->pid, &state) || !state.source)
+		return ATTACH_DONE;
+	if (attempt == ATTEMPT_ABANDONED) {
+		admitter_tell(admitter, RECORD_TROUBLE, errand->pid, TROUBLE_ASLEEP);
+	} else if (errand->kind == ERRAND_WAKE) {
+		return wake(admitter, errand, &state, attempt);
+	} else if (state.source == SOURCE_NATIVE) {
+		admitter_tell(admitter, RECORD_ASLEEP, errand->pid, SLEEP_PAUSED);
+		native_pause(admitter->native, errand->pid, true);
+	}
+	return ATTACH_DONE;
+}
+
 static void forget_threads(int map, pid_t pid)
 {
 	CLEANUP(pids_clear) struct pids keys = { 0 };
@@ -145,5 +184,5 @@ void attach_dismiss(struct admitter *admitter, pid_t pid)
 		return;
 	native_dismiss(admitter->native, pid);
 	forget_threads(admitter->bpf->threads, pid);
-	admitter_tell(admitter, RECORD_EXIT, pid);
+	admitter_tell(admitter, RECORD_EXIT, pid, 0);
 }

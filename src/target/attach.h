@@ -19,5 +19,8 @@ enum attach_result {
 enum attach_result attach_process(struct admitter *admitter, pid_t pid, u64 exec_time,
 				  enum attempt attempt);
 
+/* Pauses or wakes one that is in the capture. */
+enum attach_result attach_steer(struct admitter *admitter, const struct errand *errand,
+				enum attempt attempt);
 /* For one that has left the selection. */
 void attach_dismiss(struct admitter *admitter, pid_t pid);

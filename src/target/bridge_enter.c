@@ -16,7 +16,7 @@ struct entry {
 	struct admitter *admitter;
 	const struct candidate *candidate;
 	const struct process_state *state;
-	struct admission_record *admission;
+	struct admission_record *admission; /* NULL if it only needs waking */
 	struct resident resident;
 	struct bridge_setup setup;
 	struct borrowed borrowed;
@@ -61,9 +61,11 @@ static bool is_done(struct entry *entry)
 	u64 hook_value = read_word(reader, entry->hook);
 	int state = bridge_choose_port(&entry->resident);
 
-	return state == OFFER_TAKEN || state == OFFER_REFUSED ||
-	       (state == OFFER_MADE &&
-		hook_value == entry->resident.base + entry->resident.image->trigger);
+	bool triggered = hook_value == entry->resident.base + entry->resident.image->trigger;
+
+	if (!entry->admission)
+		return triggered || !bridge_is_roused(&entry->resident);
+	return state == OFFER_TAKEN || state == OFFER_REFUSED || (state == OFFER_MADE && triggered);
 }
 
 static int explain_no_port(struct error *error)
@@ -96,20 +98,29 @@ static bool is_unchanged(const struct entry *entry)
 	       status.seccomp_filters == entry->borrowed.status.seccomp_filters;
 }
 
+static int make_offer(struct entry *entry)
+{
+	struct resident *resident = &entry->resident;
+	int result =
+		bridge_map(resident, &entry->borrowed.remote, entry->candidate->pid, &entry->setup);
+
+	if (result >= 0 &&
+	    admitter_post(entry->admitter, entry->admission, SOURCE_BRIDGE, NULL) != POST_TAKEN &&
+	    entry->state->source != SOURCE_BRIDGE)
+		result = -EAGAIN;
+	return result < 0 ?
+		       result :
+		       bridge_offer(resident, entry->candidate->threads.entries[0].own_tid, true);
+}
+
 static int install(struct entry *entry, struct error *error)
 {
 	struct resident *resident = &entry->resident;
 	struct remote *remote = &entry->borrowed.remote;
 	int result = borrow_take_over(&entry->borrowed);
 
-	if (result >= 0)
-		result = bridge_map(resident, remote, entry->candidate->pid, &entry->setup);
-	if (result >= 0 &&
-	    admitter_post(entry->admitter, entry->admission, SOURCE_BRIDGE, NULL) != POST_TAKEN &&
-	    entry->state->source != SOURCE_BRIDGE)
-		result = -EAGAIN;
-	if (result >= 0)
-		result = bridge_offer(resident, entry->candidate->threads.entries[0].own_tid, true);
+	if (result >= 0 && entry->admission)
+		result = make_offer(entry);
 	if (result >= 0 && find_hook(entry, error) < 0)
 		return -EAGAIN;
 	if (result >= 0)
@@ -181,6 +192,37 @@ static int find_resident(struct entry *entry, struct error *error)
 	return 0;
 }
 
+static int prepare(struct entry *entry, struct error *error)
+{
+	int result = bridge_prepare_setup(&entry->candidate->program, &entry->setup, error);
+
+	entry->default_hook = (u64)entry->setup.imports._PyEval_EvalFrameDefault;
+	return result < 0 ? result : find_resident(entry, error);
+}
+
+int bridge_wake(struct admitter *admitter, const struct candidate *candidate,
+		const struct process_state *state, struct error *error)
+{
+	struct entry entry = { admitter, candidate, state };
+	int result = prepare(&entry, error);
+
+	if (result >= 0)
+		result = bridge_choose_port(&entry.resident) == OFFER_TAKEN ?
+				 bridge_rouse(&entry.resident) :
+				 -ESRCH;
+	if (result < 0)
+		return result;
+	/* Even if we can't get in, any event that still reaches the bridge now wakes it. */
+	result = candidate_check_state(candidate, error);
+	if (result >= 0)
+		result = find_hook(&entry, error);
+	if (result >= 0 && !is_done(&entry))
+		result = choose_thread(&entry, error);
+	if (is_done(&entry))
+		return 0;
+	return result < 0 ? result : borrow_and_install(&entry, error);
+}
+
 int bridge_enter(struct admitter *admitter, const struct candidate *candidate,
 		 const struct process_state *state, struct admission_record *admission,
 		 struct error *error)
@@ -189,12 +231,9 @@ int bridge_enter(struct admitter *admitter, const struct candidate *candidate,
 	int result = candidate_check_bridge(candidate, error);
 
 	if (result >= 0)
-		result = bridge_prepare_setup(&candidate->program, &entry.setup, error);
-	if (result >= 0)
-		result = find_resident(&entry, error);
+		result = prepare(&entry, error);
 	if (result < 0)
 		return result;
-	entry.default_hook = (u64)entry.setup.imports._PyEval_EvalFrameDefault;
 	result = find_hook(&entry, error);
 	if (state->source == SOURCE_BRIDGE && is_done(&entry))
 		return 0;

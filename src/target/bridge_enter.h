@@ -11,3 +11,6 @@
 int bridge_enter(struct admitter *admitter, const struct candidate *candidate,
 		 const struct process_state *state, struct admission_record *admission,
 		 struct error *error);
+/* For a session that is asleep: the bridge wakes at the process's next call, or has done so. */
+int bridge_wake(struct admitter *admitter, const struct candidate *candidate,
+		const struct process_state *state, struct error *error);

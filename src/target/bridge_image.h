@@ -17,6 +17,7 @@ struct bridge_image {
 
 	/* The caller sets these. */
 	const struct filter *filter;
+	u64 min_duration; /* in ticks */
 	bool cycle_counter, follow_forks;
 };
 

@@ -301,6 +301,11 @@ static int set_state(const struct resident *resident, u8 state)
 			    &state, sizeof(state));
 }
 
+static u64 read_ticks(const struct bridge_image *image)
+{
+	return image->cycle_counter ? read_cycle_counter() : now_ns();
+}
+
 int bridge_offer(const struct resident *resident, pid_t own_pid, bool midway)
 {
 	const struct bridge_image *image = resident->image;
@@ -310,12 +315,35 @@ int bridge_offer(const struct resident *resident, pid_t own_pid, bool midway)
 		.midway = midway,
 		.only_pid = image->follow_forks ? 0 : own_pid,
 		.capture = image->capture,
+		.since = read_ticks(image),
+		.min_duration = image->min_duration,
 		.filter = *image->filter,
 	};
 	int result = memory_write(resident->memory, offer_address(resident, resident->port), &offer,
 				  sizeof(offer));
 
 	return result < 0 ? result : set_state(resident, OFFER_MADE);
+}
+
+int bridge_rouse(const struct resident *resident)
+{
+	u64 offer = offer_address(resident, resident->port), since = read_ticks(resident->image);
+	int result = memory_write(resident->memory, offer + offsetof(struct offer, since), &since,
+				  sizeof(since));
+
+	return result < 0 ? result :
+			    memory_write(resident->memory, offer + offsetof(struct offer, rouse),
+					 "\1", 1);
+}
+
+bool bridge_is_roused(const struct resident *resident)
+{
+	u8 rouse = false;
+
+	memory_read(resident->memory,
+		    offer_address(resident, resident->port) + offsetof(struct offer, rouse), &rouse,
+		    sizeof(rouse));
+	return rouse;
 }
 
 void bridge_withdraw(const struct resident *resident)

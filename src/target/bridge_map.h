@@ -37,6 +37,9 @@ int bridge_map(struct resident *resident, struct remote *remote, pid_t pid,
 /* `own_pid` is the process's in its own namespace. */
 int bridge_offer(const struct resident *resident, pid_t own_pid, bool midway);
 
+/* Asks a session that is asleep to wake. The request stands until the bridge next runs. */
+int bridge_rouse(const struct resident *resident);
+bool bridge_is_roused(const struct resident *resident);
 /* The bridge then ends the session as it would if we had died. */
 void bridge_withdraw(const struct resident *resident);
 

@@ -119,17 +119,23 @@ static int check_thread(const struct thread_status *thread, struct error *error)
 
 int candidate_check_bridge(const struct candidate *candidate, struct error *error)
 {
-	const struct layout *layout = &candidate->python->layout;
-	struct reader reader = { layout, candidate->memory };
-	u64 runtime = program_runtime(&candidate->program);
 	const char *ban = find_ban(candidate->pid);
-	int result = 0;
 
 	if (ban)
 		return error_set(
 			error, -EPERM,
 			"it was started with %s, which forbids loading the bridge. Start it without that, or launch it under bpftrace-py",
 			ban);
+	return candidate_check_state(candidate, error);
+}
+
+int candidate_check_state(const struct candidate *candidate, struct error *error)
+{
+	const struct layout *layout = &candidate->python->layout;
+	struct reader reader = { layout, candidate->memory };
+	u64 runtime = program_runtime(&candidate->program);
+	int result = 0;
+
 	if (!layout->runtime_interpreters || (layout->minor >= 11 && !layout->interp_eval_frame))
 		return error_set(
 			error, -ENOTSUP,

@@ -33,6 +33,8 @@ int candidate_check_version(const struct interpreter *python, struct error *erro
 int candidate_check_native(pid_t pid, const struct interpreter *python, struct error *error);
 int candidate_check_bridge(const struct candidate *candidate, struct error *error);
 
+/* The same, less whether it allows the bridge to be loaded. */
+int candidate_check_state(const struct candidate *candidate, struct error *error);
 /* Turns the reason against native probes into a refusal, for when nothing else may be used. */
 int candidate_refuse_native(enum scope scope, struct error *error);
 

@@ -64,8 +64,9 @@ static u32 find_version(struct elf_file *file, char *version, size_t size)
 static bool add_probes(struct elf_file *file, struct interpreter *python, const char *name,
 		       enum site_kind kind)
 {
-	struct probe found[INTERPRETER_PROBES / 2 - 1];
-	int count = usdt_find(file, "python", name, SITE_ARGUMENTS, found, ARRAY_SIZE(found));
+	struct probe found[INTERPRETER_PROBES / 3];
+	int count = usdt_find(file, "python", name, kind == SITE_AUDIT ? 1 : SITE_ARGUMENTS, found,
+			      ARRAY_SIZE(found));
 
 	for (int i = 0; i < count; i++)
 		python->probes[python->probe_count++] =
@@ -102,7 +103,8 @@ static const char *find_native_probes(struct elf_file *file, struct interpreter 
 	if (minor >= 12 && minor <= 14)
 		return "3.12 to 3.14 have no function probes";
 	if (!add_probes(file, python, "function__entry", SITE_ENTRY) ||
-	    !add_probes(file, python, "function__return", SITE_RETURN))
+	    !add_probes(file, python, "function__return", SITE_RETURN) ||
+	    !add_probes(file, python, "audit", SITE_AUDIT))
 		return "its function probes are missing, or their notes can't be read";
 	if (!python->layout.runtime_interpreters || (minor >= 15 && !add_eval_probe(file, python)))
 		return "its probes need its frames, whose layout is unknown";

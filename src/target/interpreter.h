@@ -3,7 +3,7 @@
 
 #include "target/usdt.h"
 
-#define INTERPRETER_PROBES 16
+#define INTERPRETER_PROBES 22 /* three kinds, and the one in the evaluation loop */
 
 struct interpreter {
 	char version[24]; /* "3.13.1"; or the name of another Python */

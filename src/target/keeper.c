@@ -66,13 +66,14 @@ static _Noreturn void keep(int socket, const struct bpf_handles *bpf,
 		.bridge = { .event = -1,
 			    .link = -1,
 			    .filter = options->filter,
+			    .min_duration = options->min_duration,
 			    .cycle_counter = options->cycle_counter,
 			    .follow_forks = !options->selection->no_children },
 	};
 	struct error error = { "" };
 	struct scout *scout = NULL;
 	sigset_t all;
-	char byte;
+	struct errand errand;
 
 	/*
 	 * Out of reach of what is aimed at the loader: its signals, its process group and its
@@ -87,8 +88,10 @@ static _Noreturn void keep(int socket, const struct bpf_handles *bpf,
 
 	int result = service_start(&admitter, &scout, &error);
 
-	if (send(socket, &error, sizeof(error), MSG_NOSIGNAL) > 0 && result >= 0)
-		(void)!TEMP_FAILURE_RETRY(read(socket, &byte, 1));
+	if (send(socket, &error, sizeof(error), MSG_NOSIGNAL) > 0 && result >= 0) {
+		while (TEMP_FAILURE_RETRY(read(socket, &errand, sizeof(errand))) == sizeof(errand))
+			scout_steer(scout, errand);
+	}
 	end_holding(bpf, options->selection->scope == SCOPE_LAUNCH);
 	scout_stop(scout);
 	native_stop(admitter.native);
@@ -123,6 +126,11 @@ int keeper_start(struct keeper *keeper, const struct bpf_handles *bpf,
 		return -EIO;
 	bpf->shared->holding = true;
 	return 0;
+}
+
+bool keeper_order(const struct keeper *keeper, struct errand errand)
+{
+	return send(keeper->socket, &errand, sizeof(errand), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
 void keeper_check(const struct keeper *keeper)

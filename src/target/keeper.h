@@ -8,6 +8,7 @@ struct keeper_options {
 	enum probes probes;
 	const struct filter *filter;
 	bool cycle_counter;
+	u64 min_duration; /* the filter's, in the bridge's ticks */
 };
 
 struct keeper {
@@ -20,6 +21,8 @@ struct keeper {
 int keeper_start(struct keeper *keeper, const struct bpf_handles *bpf,
 		 const struct keeper_options *options, struct error *error);
 
+/* Never waits. Returns whether the keeper has it. */
+bool keeper_order(const struct keeper *keeper, struct errand errand);
 /* Call this now and then. It wakes a keeper that someone has stopped. */
 void keeper_check(const struct keeper *keeper);
 

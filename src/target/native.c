@@ -36,6 +36,7 @@ struct binary {
 /* A process that we armed, and those forked from it. Closing its events ends their copies too. */
 struct family {
 	const struct binary *binary;
+	bool paused; /* only the audit probe is armed */
 	struct events inherited;
 	size_t members;
 };
@@ -111,11 +112,16 @@ static int open_event(int id, pid_t pid, enum heirs heirs)
 	return uprobe_open_event(&attr, pid);
 }
 
-static int events_open(struct events *events, const struct binary *binary, pid_t pid,
+static int events_open(struct events *events, const struct family *family, pid_t pid,
 		       enum heirs heirs)
 {
-	for (size_t i = 0; i < binary->object->python->probe_count; i++) {
-		int fd = events_keep(events, open_event(binary->ids[i], pid, heirs));
+	const struct interpreter *python = family->binary->object->python;
+
+	for (size_t i = 0; i < python->probe_count; i++) {
+		int fd =
+			family->paused && python->probes[i].kind != SITE_AUDIT ?
+				0 :
+				events_keep(events, open_event(family->binary->ids[i], pid, heirs));
 
 		if (fd < 0)
 			return fd;
@@ -203,7 +209,7 @@ static int join(struct native *native, pid_t pid, struct family *family)
 	family->members++;
 
 	/* Before its old events go, so that its breakpoints needn't be taken out and put back. */
-	int result = events_open(&member->own, family->binary, pid, HEIRS_NONE);
+	int result = events_open(&member->own, family, pid, HEIRS_NONE);
 
 	leave(native, pid);
 	HASH_ADD_INT(native->members, pid, member);
@@ -226,7 +232,7 @@ static int open_for_threads(const struct native *native, struct family *family, 
 			pid_t tid = tids.entries[i];
 			int result = round && pids_have(&done, tid) ?
 					     0 :
-					     events_open(&family->inherited, family->binary, tid,
+					     events_open(&family->inherited, family, tid,
 							 native->follow_forks ? HEIRS_ALL :
 										HEIRS_THREADS);
 
@@ -239,7 +245,7 @@ static int open_for_threads(const struct native *native, struct family *family, 
 	return 0;
 }
 
-static int arm(struct native *native, pid_t pid, const struct object *object)
+static int arm(struct native *native, pid_t pid, const struct object *object, bool paused)
 {
 	struct binary *binary;
 	int result = find_binary(native, object, &binary);
@@ -250,6 +256,7 @@ static int arm(struct native *native, pid_t pid, const struct object *object)
 	struct family *family = must_allocate(sizeof(*family));
 
 	family->binary = binary;
+	family->paused = paused;
 	result = join(native, pid, family);
 	if (result >= 0)
 		result = open_for_threads(native, family, pid);
@@ -262,7 +269,7 @@ int native_arm(struct native *native, pid_t pid, const struct object *object, st
 {
 	pthread_mutex_lock(&native->lock);
 
-	int result = arm(native, pid, object);
+	int result = arm(native, pid, object, false);
 
 	pthread_mutex_unlock(&native->lock);
 	if (result < 0)
@@ -292,21 +299,44 @@ void native_exited(struct native *native, pid_t pid)
 }
 
 /* Its copies of the family's events end only with the originals, so the others get new ones. */
-void native_dismiss(struct native *native, pid_t pid)
+static void part_from_kin(struct native *native, const struct member *member)
 {
 	CLEANUP(pids_clear) struct pids kin = { 0 };
+	const struct family *family = member->family;
+
+	for (struct member *other = native->members; other; other = other->hh.next) {
+		if (other != member && other->family == family)
+			pids_add(&kin, other->pid);
+	}
+	for (size_t i = 0; i < kin.count; i++)
+		arm(native, kin.entries[i], family->binary->object, family->paused);
+}
+
+void native_dismiss(struct native *native, pid_t pid)
+{
 	struct member *member;
 
 	pthread_mutex_lock(&native->lock);
 	HASH_FIND_INT(native->members, &pid, member);
-	for (struct member *other = native->members; member && other; other = other->hh.next) {
-		if (other != member && other->family == member->family)
-			pids_add(&kin, other->pid);
-	}
-	for (size_t i = 0; i < kin.count; i++)
-		arm(native, kin.entries[i], member->family->binary->object);
+	if (member)
+		part_from_kin(native, member);
 	leave(native, pid);
 	pthread_mutex_unlock(&native->lock);
+}
+
+int native_pause(struct native *native, pid_t pid, bool paused)
+{
+	struct member *member;
+	int result = -ESRCH;
+
+	pthread_mutex_lock(&native->lock);
+	HASH_FIND_INT(native->members, &pid, member);
+	if (member) {
+		part_from_kin(native, member);
+		result = arm(native, pid, member->family->binary->object, paused);
+	}
+	pthread_mutex_unlock(&native->lock);
+	return result;
 }
 
 void native_stop(struct native *native)

@@ -21,3 +21,5 @@ void native_exited(struct native *native, pid_t pid);
 
 /* Disarms a process that lives on. */
 void native_dismiss(struct native *native, pid_t pid);
+/* Disarms all of its probes but the one that scripts speak through, or arms them again. */
+int native_pause(struct native *native, pid_t pid, bool paused);

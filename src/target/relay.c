@@ -73,7 +73,7 @@ static void stop_as(int signal)
 	sigprocmask(SIG_BLOCK, &set, NULL);
 }
 
-static int relay(pid_t command, int witness)
+static int relay(pid_t command, int witness, relay_claim_fn claim, void *context)
 {
 	sigset_t set = relayed_signals();
 	bool suspending = false;
@@ -83,7 +83,11 @@ static int relay(pid_t command, int witness)
 
 		if (signal > 0 && signal != SIGCHLD) {
 			suspending = signal == SIGTSTP || (suspending && signal != SIGCONT);
-			if (!group_got(witness, signal) || getpgid(command) != getpgrp())
+
+			bool for_the_group = group_got(witness, signal);
+
+			if (!claim(context, signal, for_the_group) &&
+			    (!for_the_group || getpgid(command) != getpgrp()))
 				kill(command, signal);
 		}
 		if (waitpid(command, &status, WNOHANG | WUNTRACED) != command)
@@ -101,7 +105,7 @@ static int relay(pid_t command, int witness)
 	}
 }
 
-int relay_run(pid_t command)
+int relay_run(pid_t command, relay_claim_fn claim, void *context)
 {
 	int pair[2] = { -1, -1 };
 	pid_t witness =
@@ -111,7 +115,7 @@ int relay_run(pid_t command)
 		bear_witness(pair[1]);
 	close_fd(&pair[1]);
 
-	int status = relay(command, pair[0]);
+	int status = relay(command, pair[0], claim, context);
 
 	close_fd(&pair[0]);
 	if (witness > 0)

@@ -19,7 +19,7 @@
 #define RESCAN_NS (250 * NS_PER_MS)
 
 struct look {
-	pid_t pid;
+	struct errand errand; /* the key */
 	bool initial;
 	u64 due, wait;
 	u64 exec_time; /* of the program that it is meant for; 0 for any */
@@ -38,7 +38,7 @@ struct scout {
 
 struct job {
 	struct admitter *admitter;
-	pid_t pid;
+	struct errand errand;
 	u64 exec_time;
 	enum attempt attempt;
 };
@@ -55,11 +55,11 @@ static void plan(struct scout *scout, struct look wanted)
 {
 	struct look *look;
 
-	HASH_FIND_INT(scout->looks, &wanted.pid, look);
+	HASH_FIND(hh, scout->looks, &wanted.errand, sizeof(wanted.errand), look);
 	if (!look) {
 		look = must_allocate(sizeof(*look));
 		*look = wanted;
-		HASH_ADD_INT(scout->looks, pid, look);
+		HASH_ADD(hh, scout->looks, errand, sizeof(look->errand), look);
 	}
 	look->exec_time = MAX(look->exec_time, wanted.exec_time);
 	look->initial |= wanted.initial;
@@ -67,14 +67,27 @@ static void plan(struct scout *scout, struct look wanted)
 	look->wait = MIN(look->wait, wanted.wait);
 }
 
-static void plan_first(struct scout *scout, pid_t pid, u64 exec_time, bool initial)
+static void hand_in(struct scout *scout, struct look look)
 {
 	pthread_mutex_lock(&scout->lock);
-	/* A new process is often about to call exec, or to exit. */
-	plan(scout, (struct look){ pid, initial, initial ? 0 : now_ns() + FIRST_WAIT_NS,
-				   FIRST_WAIT_NS, exec_time });
+	plan(scout, look);
 	pthread_cond_signal(&scout->wake);
 	pthread_mutex_unlock(&scout->lock);
+}
+
+static void plan_first(struct scout *scout, pid_t pid, u64 exec_time, bool initial)
+{
+	/* A new process is often about to call exec, or to exit. */
+	hand_in(scout, (struct look){ { ERRAND_ATTACH, pid },
+				      initial,
+				      initial ? 0 : now_ns() + FIRST_WAIT_NS,
+				      FIRST_WAIT_NS,
+				      exec_time });
+}
+
+void scout_steer(struct scout *scout, struct errand errand)
+{
+	hand_in(scout, (struct look){ errand, .wait = FIRST_WAIT_NS });
 }
 
 void scout_look(struct scout *scout, const struct summons *summons)
@@ -86,7 +99,10 @@ static void *work(void *context)
 {
 	AUTO_FREE struct job *job = context;
 
-	return (void *)(long)attach_process(job->admitter, job->pid, job->exec_time, job->attempt);
+	if (job->errand.kind != ERRAND_ATTACH)
+		return (void *)(long)attach_steer(job->admitter, &job->errand, job->attempt);
+	return (void *)(long)attach_process(job->admitter, job->errand.pid, job->exec_time,
+					    job->attempt);
 }
 
 /* On a thread of its own: neither ptrace nor a file on a dead server can be given up on. */
@@ -98,7 +114,7 @@ static enum attach_result try(struct admitter *admitter, const struct look *look
 	pthread_t worker;
 	void *result;
 
-	*job = (struct job){ admitter, look->pid, look->exec_time, attempt };
+	*job = (struct job){ admitter, look->errand, look->exec_time, attempt };
 	if (pthread_create(&worker, NULL, work, job))
 		return (enum attach_result)(long)work(job);
 	if (!pthread_clockjoin_np(worker, &result, CLOCK_MONOTONIC, &deadline))
@@ -114,9 +130,9 @@ static void look_at_children(struct scout *scout, const struct look *look)
 	struct process_state state;
 
 	if (scout->admitter->selection->scope != SCOPE_WIDE ||
-	    bpf_map_lookup_elem(scout->admitter->bpf->processes, &look->pid, &state) < 0)
+	    bpf_map_lookup_elem(scout->admitter->bpf->processes, &look->errand.pid, &state) < 0)
 		return;
-	procfs_children(look->pid, &children);
+	procfs_children(look->errand.pid, &children);
 	for (size_t i = 0; i < children.count; i++)
 		plan_first(scout, children.entries[i], 0, look->initial);
 }
@@ -124,7 +140,8 @@ static void look_at_children(struct scout *scout, const struct look *look)
 /* Gives up the lock meanwhile. */
 static void take_look(struct scout *scout, struct look *planned)
 {
-	struct look look = { planned->pid, planned->initial, 0, planned->wait, planned->exec_time };
+	struct look look = { planned->errand, planned->initial, 0, planned->wait,
+			     planned->exec_time };
 	bool last = look.wait >= (look.initial ? LONGEST_INITIAL_WAIT_NS : LONGEST_WAIT_NS);
 
 	HASH_DEL(scout->looks, planned);
@@ -134,7 +151,7 @@ static void take_look(struct scout *scout, struct look *planned)
 	enum attach_result result =
 		try(scout->admitter, &look, last ? ATTEMPT_LAST : ATTEMPT_FIRST);
 
-	if (result == ATTACH_DONE)
+	if (result == ATTACH_DONE && look.errand.kind == ERRAND_ATTACH)
 		look_at_children(scout, &look);
 
 	pthread_mutex_lock(&scout->lock);
@@ -211,7 +228,7 @@ static void *run(void *context)
 		u64 now = now_ns(), next = MIN(look ? look->due : ~0ULL, next_scan);
 
 		if (!any_initial && !TAKE(ready, true))
-			admitter_tell(admitter, RECORD_READY, 0);
+			admitter_tell(admitter, RECORD_READY, 0, 0);
 		if (now >= next_scan) {
 			pthread_mutex_unlock(&scout->lock);
 			scan(scout, false);

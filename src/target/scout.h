@@ -11,5 +11,6 @@ struct scout *scout_start(struct admitter *admitter);
 /* Safe from any thread. */
 void scout_look(struct scout *scout, const struct summons *summons);
 
+void scout_steer(struct scout *scout, struct errand errand);
 /* Waits until it is in no process. No call may follow, so the memory isn't freed. */
 void scout_stop(struct scout *scout);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/system.h"
 
 int uprobe_open_event(struct perf_event_attr *attr, pid_t pid)
 {
@@ -25,4 +26,13 @@ int uprobe_link(const struct bpf_handles *bpf, int program, int event, u32 index
 	int result = bpf_map_update_elem(bpf->sites, &index, site, BPF_ANY);
 
 	return result < 0 ? result : bpf_link_create(program, event, BPF_PERF_EVENT, &options);
+}
+
+enum post_result uprobe_post(const struct bpf_handles *bpf, struct record *record)
+{
+	u64 address = (u64)record;
+	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &address, .ctx_size_in = sizeof(address));
+
+	record->time = now_ns();
+	return bpf_prog_test_run_opts(bpf->post_record, &run) < 0 ? POST_STALE : run.retval;
 }

@@ -14,6 +14,9 @@ struct bpf_handles {
 	struct shared *shared;
 };
 
+/* Puts a bare record, or an admission, in the ring. */
+enum post_result uprobe_post(const struct bpf_handles *bpf, struct record *record);
+
 int uprobe_open_event(struct perf_event_attr *attr, pid_t pid);
 
 /*

@@ -57,6 +57,28 @@ int user_borrow(const struct user *user)
 	return 0;
 }
 
+int user_borrow_or_explain(const struct user *user, struct error *error)
+{
+	int result = user_borrow(user);
+
+	return result < 0 ?
+		       error_set(
+			       error, result,
+			       "can't act as the user behind sudo: %s. Unset SUDO_UID to run the command as root",
+			       strerror(-result)) :
+		       0;
+}
+
+const char *user_home(const struct user *user)
+{
+	const struct passwd *own = getpwuid(getuid());
+	const char *home = getenv("HOME");
+
+	if (user->home && (!home || (own && !strcmp(home, own->pw_dir))))
+		return user->home;
+	return home ? home : own ? own->pw_dir : "";
+}
+
 void user_resume_root(const struct user *user)
 {
 	/* A failure shows next, as missing privileges. */

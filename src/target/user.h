@@ -20,7 +20,10 @@ void user_clear(struct user *user);
 
 /* Takes on the user's access to files, until user_resume_root(). */
 int user_borrow(const struct user *user);
+int user_borrow_or_explain(const struct user *user, struct error *error);
 void user_resume_root(const struct user *user);
 
+/* As the command will see it, if it has one. */
+const char *user_home(const struct user *user);
 /* For good, with the environment that sudo changed put back as far as it can be known. */
 int user_become(const struct user *user);

@@ -141,7 +141,7 @@ static int flush(struct sink *sink)
 		write_bundle(w);
 	if (!w->error)
 		sink->totals.calls += w->buffered_calls;
-	w->buffered_calls = 0;
+	w->buffered_calls = sink->totals.buffered = 0;
 	w->end = w->packets;
 	return w->error;
 }
@@ -149,53 +149,61 @@ static int flush(struct sink *sink)
 INLINE void commit(struct writer *w, u8 *packet, u8 *end)
 {
 	w->end = pb_close(packet, end);
-	if (w->end - w->packets >= BUNDLE_BYTES)
+	w->sink.totals.buffered = w->end - w->packets;
+	if (w->sink.totals.buffered >= BUNDLE_BYTES)
 		flush(&w->sink);
 }
 
-/* Processes have odd uuids, threads even ones. */
+/* Processes have odd uuids, their tracks even ones. */
 static u64 track_uuid(const struct track *track)
 {
 	return 2ULL * track->sequence;
 }
 
-static void describe(struct writer *w, u64 uuid, const struct process_info *process,
-		     const struct thread_info *thread)
+static u64 process_uuid(const struct process_info *process)
 {
-	u8 *packet = pb_open(w->end, TRACE_PACKET);
-	u8 *descriptor = pb_open(pb_number(packet, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE),
-				 PACKET_TRACK_DESCRIPTOR);
-	u8 *task = pb_open(pb_number(descriptor, TRACK_UUID, uuid),
-			   thread ? TRACK_THREAD : TRACK_PROCESS);
-	u8 *out;
+	return 2 * process->serial + 1;
+}
 
-	if (thread) {
-		out = pb_number(task, THREAD_PID, process->pid);
-		out = pb_number(out, THREAD_TID, thread->tid);
-		out = pb_string(out, THREAD_NAME, thread->name);
-	} else {
-		out = pb_number(task, PROCESS_PID, process->pid);
-		out = pb_string(out, PROCESS_NAME, process->name);
-	}
+static u8 *open_descriptor(struct writer *w, u64 uuid, u8 **packet, u8 **descriptor)
+{
+	*packet = pb_open(w->end, TRACE_PACKET);
+	*descriptor = pb_open(pb_number(*packet, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE),
+			      PACKET_TRACK_DESCRIPTOR);
+	return pb_number(*descriptor, TRACK_UUID, uuid);
+}
+
+static void describe_track(struct sink *sink, struct track *track, const struct track_info *info)
+{
+	const struct process_info *process = info->process;
+	struct writer *w = writer_of(sink);
+	u8 *packet, *descriptor;
+	u8 *task = pb_open(open_descriptor(w, process_uuid(process), &packet, &descriptor),
+			   TRACK_PROCESS);
+	u8 *out =
+		pb_string(pb_number(task, PROCESS_PID, process->pid), PROCESS_NAME, process->name);
+
 	commit(w, packet, pb_close(descriptor, pb_close(task, out)));
+	out = open_descriptor(w, track_uuid(track), &packet, &descriptor);
+	if (info->kind == TRACK_OF_THREAD) {
+		task = pb_open(out, TRACK_THREAD);
+		out = pb_number(pb_number(task, THREAD_PID, process->pid), THREAD_TID, info->tid);
+		out = pb_close(task, pb_string(out, THREAD_NAME, info->name));
+	} else {
+		out = pb_number(pb_string(out, TRACK_NAME, info->name), TRACK_PARENT,
+				process_uuid(process));
+	}
+	if (info->kind == TRACK_OF_COUNTER)
+		out = pb_open(out, TRACK_COUNTER);
+	commit(w, packet, pb_close(descriptor, out));
 }
 
-static void describe_process(struct sink *sink, const struct process_info *process)
-{
-	describe(writer_of(sink), 2 * process->serial + 1, process, NULL);
-}
-
-static void describe_track(struct sink *sink, struct track *track, const struct thread_info *thread)
-{
-	describe(writer_of(sink), track_uuid(track), thread->process, thread);
-}
-
-static struct track *open_track(struct sink *sink, const struct thread_info *thread)
+static struct track *open_track(struct sink *sink, const struct track_info *info)
 {
 	struct track *track = must_allocate(sizeof(*track));
 
 	track->sequence = ++writer_of(sink)->sequences;
-	describe_track(sink, track, thread);
+	describe_track(sink, track, info);
 	return track;
 }
 
@@ -210,6 +218,11 @@ static u8 *put_entry(u8 *out, u32 table, u64 iid, const char *name)
 	u8 *entry = pb_open(out, table);
 
 	return pb_close(entry, pb_string(pb_number(entry, ENTRY_IID, iid), ENTRY_NAME, name));
+}
+
+static void note_time(struct writer *w, u64 time)
+{
+	w->first_time = w->first_time ? MIN(w->first_time, time) : time;
 }
 
 static void start_sequence(struct writer *w, struct track *track, u64 time)
@@ -232,7 +245,7 @@ static void start_sequence(struct writer *w, struct track *track, u64 time)
 	for (int origin = 0; origin < ORIGIN_COUNT; origin++)
 		out = put_entry(out, INTERNED_CATEGORY, origin + 1, origin_name(origin));
 	track->time = time;
-	w->first_time = w->first_time ? w->first_time : time;
+	note_time(w, time);
 	commit(w, packet, pb_close(part, out));
 }
 
@@ -252,22 +265,27 @@ INLINE u8 *open_event_packet(struct writer *w, struct track *track, u64 time, u8
 
 static u8 *intern(u8 *out, struct track *track, const struct symbol *symbol)
 {
-	AUTO_FREE char *name = must_format("%s (%s)", symbol->name, symbol->module);
 	u8 *data = pb_open(out, PACKET_INTERNED_DATA);
-	u8 *location =
-		pb_open(put_entry(data, INTERNED_NAME, symbol->index + 1, name), INTERNED_LOCATION);
 
-	out = pb_number(location, ENTRY_IID, symbol->index + 1);
-	out = pb_string(out, LOCATION_FILE, symbol->file);
-	out = pb_string(out, LOCATION_FUNCTION, symbol->name);
-	out = pb_number(out, LOCATION_LINE, symbol->line);
+	if (symbol_is_call(symbol)) {
+		AUTO_FREE char *name = must_format("%s (%s)", symbol->name, symbol->module);
+		u8 *location = pb_open(put_entry(data, INTERNED_NAME, symbol->index + 1, name),
+				       INTERNED_LOCATION);
 
+		out = pb_number(location, ENTRY_IID, symbol->index + 1);
+		out = pb_string(out, LOCATION_FILE, symbol->file);
+		out = pb_string(out, LOCATION_FUNCTION, symbol->name);
+		out = pb_close(location, pb_number(out, LOCATION_LINE, symbol->line));
+	} else {
+		out = put_entry(data, INTERNED_NAME, symbol->index + 1, symbol->name);
+	}
 	GROW(track->interned, track->interned_size, symbol->index / 8 + 1);
 	track->interned[symbol->index / 8] |= 1 << symbol->index % 8;
-	return pb_close(data, pb_close(location, out));
+	return pb_close(data, out);
 }
 
-static void begin(struct sink *sink, struct track *track, u64 time, const struct symbol *symbol)
+static void begin(struct sink *sink, struct track *track, u64 time, const struct symbol *symbol,
+		  enum cut cut)
 {
 	struct writer *w = writer_of(sink);
 	u32 index = symbol->index;
@@ -279,10 +297,15 @@ static void begin(struct sink *sink, struct track *track, u64 time, const struct
 	u8 *event = pb_open(out, PACKET_TRACK_EVENT);
 
 	out = pb_number(event, EVENT_TYPE, TYPE_BEGIN);
-	out = pb_number(out, EVENT_CATEGORY_IID, symbol->origin + 1);
-	out = pb_number(out, EVENT_NAME_IID, index + 1);
-	out = pb_number(out, EVENT_LOCATION_IID, index + 1);
-	w->buffered_calls++;
+	if (symbol_is_call(symbol)) {
+		out = pb_number(out, EVENT_CATEGORY_IID, symbol->category + 1);
+		out = pb_number(out, EVENT_NAME_IID, index + 1);
+		out = pb_number(out, EVENT_LOCATION_IID, index + 1);
+		w->buffered_calls++;
+	} else {
+		out = pb_string(out, EVENT_CATEGORY, category_name(symbol->category));
+		out = pb_number(out, EVENT_NAME_IID, index + 1);
+	}
 	commit(w, packet, pb_close(event, out));
 }
 
@@ -327,6 +350,40 @@ static void lost(struct sink *sink, struct track *track, const struct loss *loss
 	end(sink, track, loss->end, CUT_NONE);
 }
 
+/* Outside the track's sequence, whose times only rise. Returns the end of the event so far. */
+static u8 *open_point(struct writer *w, struct track *track, u64 time, u8 **packet, u8 **event)
+{
+	*packet = pb_open(w->end, TRACE_PACKET);
+
+	u8 *out = pb_number(pb_number(*packet, PACKET_TIMESTAMP, time), PACKET_SEQUENCE,
+			    DESCRIPTOR_SEQUENCE);
+
+	note_time(w, time);
+	*event = pb_open(out, PACKET_TRACK_EVENT);
+	return pb_number(*event, EVENT_TRACK, track_uuid(track));
+}
+
+static void mark(struct sink *sink, struct track *track, u64 time, const char *name)
+{
+	u8 *packet, *event, *out = open_point(writer_of(sink), track, time, &packet, &event);
+
+	out = pb_string(pb_number(out, EVENT_TYPE, TYPE_INSTANT), EVENT_CATEGORY,
+			category_name(CATEGORY_MARK));
+	commit(writer_of(sink), packet, pb_close(event, pb_string(out, EVENT_NAME, name)));
+}
+
+static void count(struct sink *sink, struct track *track, u64 time, double value)
+{
+	u8 *packet, *event, *out = open_point(writer_of(sink), track, time, &packet, &event);
+
+	out = pb_double(pb_number(out, EVENT_TYPE, TYPE_COUNTER), EVENT_DOUBLE_VALUE, value);
+	commit(writer_of(sink), packet, pb_close(event, out));
+}
+
+static void settle(struct sink *sink, struct track *track, u64 time)
+{
+}
+
 static void destroy(struct sink *sink)
 {
 	libdeflate_free_compressor(writer_of(sink)->compressor);
@@ -338,13 +395,16 @@ struct sink *perfetto_writer_new(int fd, const struct trace_header *header)
 	struct writer *w = must_allocate(sizeof(*w));
 
 	w->sink = (struct sink){
-		.describe_process = describe_process,
+
 		.open_track = open_track,
 		.describe_track = describe_track,
 		.close_track = close_track,
 		.begin = begin,
 		.end = end,
 		.lost = lost,
+		.mark = mark,
+		.count = count,
+		.settle = settle,
 		.flush = flush,
 		.destroy = destroy,
 	};

@@ -11,6 +11,7 @@
 
 enum {
 	WIRE_VARINT = 0,
+	WIRE_FIXED64 = 1,
 	WIRE_BYTES = 2
 };
 
@@ -25,6 +26,12 @@ INLINE u8 *pb_varint(u8 *out, u64 value)
 INLINE u8 *pb_number(u8 *out, u32 field, u64 value)
 {
 	return pb_varint(pb_varint(out, field << 3 | WIRE_VARINT), value);
+}
+
+/* Both of our architectures are little-endian, as the wire is. */
+INLINE u8 *pb_double(u8 *out, u32 field, double value)
+{
+	return mempcpy(pb_varint(out, field << 3 | WIRE_FIXED64), &value, sizeof(value));
 }
 
 INLINE u8 *pb_bytes_header(u8 *out, u32 field, size_t size)

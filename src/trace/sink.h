@@ -1,10 +1,11 @@
 /*
- * The event stream, as an output format receives it. On each track, times rise strictly and every
- * begin() gets its end(); src/trace/balance.c sees to that.
+ * The event stream, as an output format receives it. On each track, the times of slices rise
+ * strictly and every begin() gets its end(); src/trace/balance.c sees to that.
  */
 #pragma once
 
 #include "trace/symbols.h"
+#include "trace/tracks.h"
 
 /* Which edges of a slice are the recording's and not the call's. */
 enum cut {
@@ -14,45 +15,45 @@ enum cut {
 	CUT_BOTH = CUT_START | CUT_END,
 };
 
-struct process_info {
-	u64 serial; /* unique in the trace, as a pid is not */
-	u32 pid;
-	const char *name;
-};
-
-struct thread_info {
-	const struct process_info *process;
-	u32 tid;
-	const char *name;
-};
-
 struct loss {
 	u64 start, end;
 	u64 calls, returns;
 };
 
-struct sink_totals {
-	u64 calls, bytes; /* that have reached the file */
+/* Why a sink takes no more. */
+enum limit {
+	LIMIT_NONE,
+	LIMIT_SLICES,
+	LIMIT_BYTES,
 };
 
-/* A sink's own state for one thread. */
+struct sink_totals {
+	u64 calls, bytes; /* that have reached the file */
+	u64 buffered;	  /* the most that a flush would add to the bytes */
+	enum limit limit;
+};
+
+/* A sink's own state for one track. */
 struct track;
 
 /* A failed write is remembered; flush() reports it, and later events are dropped. */
 struct sink {
-	void (*describe_process)(struct sink *sink, const struct process_info *process);
-	struct track *(*open_track)(struct sink *sink, const struct thread_info *thread);
+	struct track *(*open_track)(struct sink *sink, const struct track_info *info);
+	/* Its name, or its process's, has changed. */
 	void (*describe_track)(struct sink *sink, struct track *track,
-			       const struct thread_info *thread);
+			       const struct track_info *info);
 	void (*close_track)(struct sink *sink, struct track *track);
-
-	void (*begin)(struct sink *sink, struct track *track, u64 time,
-		      const struct symbol *symbol);
+	void (*begin)(struct sink *sink, struct track *track, u64 time, const struct symbol *symbol,
+		      enum cut cut);
+	/* `cut` includes that of the begin. */
 	void (*end)(struct sink *sink, struct track *track, u64 time, enum cut cut);
 	void (*lost)(struct sink *sink, struct track *track, const struct loss *loss);
-
+	/* These two needn't be in order with the slices. */
+	void (*mark)(struct sink *sink, struct track *track, u64 time, const char *name);
+	void (*count)(struct sink *sink, struct track *track, u64 time, double value);
+	/* What is open on the track is known to have lasted until then. */
+	void (*settle)(struct sink *sink, struct track *track, u64 time);
 	int (*flush)(struct sink *sink);
 	void (*destroy)(struct sink *sink);
-
 	struct sink_totals totals;
 };

@@ -3,21 +3,30 @@
 #include <string.h>
 #include <uthash.h>
 
+#include "base/cleanup.h"
 #include "base/memory.h"
 
 struct symbol_entry {
 	struct symbol symbol;
 	UT_hash_handle hh;
-	char key[]; /* line, origin, and the three strings */
+	size_t size;
+	char key[]; /* the numbers, and the three strings */
 };
 
-const struct symbol *symbols_intern(struct symbols *symbols, const struct symbol *wanted)
+const char *category_name(u32 category)
+{
+	return category < ORIGIN_COUNT	 ? origin_name(category) :
+	       category == CATEGORY_MARK ? "mark" :
+					   "gap";
+}
+
+static struct symbol_entry *entry_new(const struct symbol *wanted)
 {
 	size_t file = strlen(wanted->file) + 1, name = strlen(wanted->name) + 1;
 	size_t module = strlen(wanted->module) + 1;
-	u32 numbers[] = { wanted->line, wanted->origin };
+	u64 numbers[] = { wanted->line, wanted->category, wanted->matches };
 	size_t size = sizeof(numbers) + file + name + module;
-	struct symbol_entry *entry = must_allocate(sizeof(*entry) + size), *known;
+	struct symbol_entry *entry = must_allocate(sizeof(*entry) + size);
 	char *strings = mempcpy(entry->key, numbers, sizeof(numbers));
 
 	entry->symbol = *wanted;
@@ -25,14 +34,43 @@ const struct symbol *symbols_intern(struct symbols *symbols, const struct symbol
 	entry->symbol.name = memcpy(strings + file, wanted->name, name);
 	entry->symbol.module = memcpy(strings + file + name, wanted->module, module);
 
-	HASH_FIND(hh, symbols->entries, entry->key, size, known);
+	entry->size = size;
+	return entry;
+}
+
+static const struct symbol *find(const struct symbols *symbols, const struct symbol_entry *entry)
+{
+	struct symbol_entry *known;
+
+	HASH_FIND(hh, symbols->entries, entry->key, entry->size, known);
+	return known ? &known->symbol : NULL;
+}
+
+const struct symbol *symbols_find(const struct symbols *symbols, const struct symbol *wanted)
+{
+	AUTO_FREE struct symbol_entry *entry = entry_new(wanted);
+
+	return find(symbols, entry);
+}
+
+const struct symbol *symbols_intern(struct symbols *symbols, const struct symbol *wanted)
+{
+	struct symbol_entry *entry = entry_new(wanted);
+	const struct symbol *known = find(symbols, entry);
+
 	if (known) {
 		free(entry);
-		return &known->symbol;
+		return known;
 	}
 	entry->symbol.index = symbols->count++;
-	HASH_ADD(hh, symbols->entries, key, size, entry);
+	HASH_ADD(hh, symbols->entries, key, entry->size, entry);
 	return &entry->symbol;
+}
+
+const struct symbol *symbols_next(const struct symbols *symbols, const struct symbol *symbol)
+{
+	return symbol ? ((const struct symbol_entry *)symbol)->hh.next :
+			(const void *)symbols->entries;
 }
 
 void symbols_clear(struct symbols *symbols)

@@ -14,7 +14,7 @@ from pathlib import Path
 from harness import TIMEOUT, Run, children, run, spawn, wait_until
 from rig import PROGRAMS, TRACER
 
-RECORDING = re.compile(rb"^bpftrace-py: recording.*\n", re.MULTILINE)
+RECORDING = re.compile(rb"^bpftrace-py: (ready to )?record.*\n", re.MULTILINE)
 # What /proc and kill() raise for a process or thread that has just ended.
 GONE = (FileNotFoundError, ProcessLookupError)
 

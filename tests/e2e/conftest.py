@@ -17,6 +17,9 @@ def folder(monkeypatch):
     # Else the commands would run as whoever called sudo.
     for name in [name for name in os.environ if name.startswith(("SUDO_", "PYTHON"))]:
         monkeypatch.delenv(name)
+    # Nor may anyone's config file be read.
+    for name in "HOME", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS":
+        monkeypatch.setenv(name, f"{path}/{name.lower()}")
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     yield path
     shutil.rmtree(path)

@@ -20,7 +20,8 @@ static struct recording *at_time(struct sink *sink, u64 time)
 	return r;
 }
 
-static void on_begin(struct sink *sink, struct track *track, u64 time, const struct symbol *symbol)
+static void on_begin(struct sink *sink, struct track *track, u64 time, const struct symbol *symbol,
+		     enum cut cut)
 {
 	struct recording *r = at_time(sink, time);
 
@@ -57,7 +58,7 @@ static void play(struct recording *r, const char *events)
 
 	for (; *events; events++) {
 		if (*events == '.')
-			balance_return(&r->balance, 100);
+			balance_return(&r->balance, 100, CUT_NONE);
 		else
 			balance_enter(&r->balance, 100, &symbols[(*events | 0x20) - 'a'],
 				      *events < 'a' ? CUT_START : CUT_NONE);

@@ -69,12 +69,12 @@ struct file {
 
 static void file_open(struct file *file, int fd)
 {
-	static const struct process_info process = { 1, 10, "python" };
+	static struct process_info process = { 1, 10, "python" };
 
 	*file = (struct file){ fd, perfetto_writer_new(
 					   fd, &(struct trace_header){ "0", "host", 1, 2, 3 }) };
 	file->track =
-		file->sink->open_track(file->sink, &(struct thread_info){ &process, 11, "main" });
+		file->sink->open_track(file->sink, &(struct track_info){ &process, 11, "main" });
 }
 
 static void file_close(struct file *file)
@@ -133,8 +133,8 @@ static void test_a_known_call_is_a_delta_and_numbers(void **state)
 	CLEANUP(file_close) struct file file;
 
 	file_open(&file, memfd_create("trace", MFD_CLOEXEC));
-	file.sink->begin(file.sink, file.track, 1000, &symbol);
-	file.sink->begin(file.sink, file.track, 1005, &symbol);
+	file.sink->begin(file.sink, file.track, 1000, &symbol, CUT_NONE);
+	file.sink->begin(file.sink, file.track, 1005, &symbol, CUT_NONE);
 	file.sink->end(file.sink, file.track, 1305, CUT_NONE);
 	assert_int_equal(lseek(file.fd, 0, SEEK_END), 0);
 	assert_int_equal(file.sink->flush(file.sink), 0);
@@ -162,7 +162,8 @@ static void test_longest_names_that_do_not_compress(void **state)
 		memcpy(texts[0], "a path", 6); /* NOLINT(bugprone-not-null-terminated-result) */
 		file.sink->begin(
 			file.sink, file.track, 1 + i,
-			&(struct symbol){ i * 1000, 1, ORIGIN_USER, texts[0], texts[1], texts[2] });
+			&(struct symbol){ i * 1000, 1, ORIGIN_USER, texts[0], texts[1], texts[2] },
+			CUT_NONE);
 	}
 	assert_int_equal(file.sink->flush(file.sink), 0);
 	file_inflate(&file);
@@ -176,7 +177,7 @@ static void test_a_failed_write_counts_nothing(void **state)
 
 	file_open(&file, open("/dev/full", O_WRONLY | O_CLOEXEC));
 	file.sink->begin(file.sink, file.track, 1,
-			 &(struct symbol){ 0, 1, ORIGIN_USER, "", "", "" });
+			 &(struct symbol){ 0, 1, ORIGIN_USER, "", "", "" }, CUT_NONE);
 	assert_int_equal(file.sink->flush(file.sink), -ENOSPC);
 	assert_int_equal(file.sink->flush(file.sink), -ENOSPC);
 	assert_int_equal(file.sink->totals.calls + file.sink->totals.bytes, 0);

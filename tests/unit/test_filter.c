@@ -42,7 +42,7 @@ static bool accepts(const char *expression, struct function function)
 {
 	struct filter_builder builder = compiled(expression);
 
-	return filter_accepts(&builder.filter, &function);
+	return filter_judge(&builder.filter, &function) == ROLE_SHOWN;
 }
 
 static void test_places(void **state)

@@ -1,0 +1,128 @@
+/* The way of a native call, once it has a verdict: through the sieve and depth, into the ring. */
+#pragma once
+
+#include "ring.h"
+
+#define SIEVE_RULES ((struct sieve_rules){ sieve_rules.min_duration, sieve_rules.within })
+
+const struct sieve empty_sieve;
+
+/* `time` is 0 for now. */
+__noinline int call_send(struct thread_state *thread, u32 event, u64 time)
+{
+	bool entry = event != ID_RETURN;
+
+	if (!thread)
+		return 0;
+	if (!filter_accepts_depth(max_depth, &thread->depth, entry)) {
+		if (entry)
+			count(filtered_calls, 1);
+		return 0;
+	}
+
+	bool ready = thread_catch_up(thread);
+	struct record out = { time ? time : bpf_ktime_get_boot_ns(), thread->pid, thread->tid,
+			      RECORD_CALL, event };
+
+	if (!ready || !ring_send(&out, sizeof(out), SEND_EVENTS))
+		gap_add(&thread->gap, out.time, entry, thread->depth);
+	return 0;
+}
+
+struct release {
+	struct thread_state *thread;
+	struct sieve *sieve;
+	u64 now;
+};
+
+static long release_step(u32 index, void *context)
+{
+	struct release *release = context;
+	struct held_entry entry = sieve_take(release->sieve, release->now);
+
+	call_send(release->thread, entry.event, entry.time);
+	return STEP_AGAIN;
+}
+
+INLINE void release_entries(struct thread_state *thread, struct sieve *sieve, u32 entries, u64 now)
+{
+	struct release release = { thread, sieve, now };
+
+	if (entries)
+		repeat(entries, release_step, &release);
+}
+
+/* Lets through the open calls that have become long. */
+__noinline int release_overdue(struct thread_state *thread)
+{
+	struct sieve *sieve = thread && sieving ? bpf_map_lookup_elem(&sieves, &thread->tid) : NULL;
+	u64 now = bpf_ktime_get_boot_ns();
+
+	if (thread && sieve)
+		release_entries(thread, sieve, sieve_overdue(sieve, SIEVE_RULES, now), now);
+	return 0;
+}
+
+INLINE void forget_sieve(const struct thread_state *thread)
+{
+	if (sieving)
+		bpf_map_delete_elem(&sieves, &thread->tid);
+}
+
+INLINE struct sieve *sieve_of(struct thread_state *thread)
+{
+	struct sieve *sieve = bpf_map_lookup_elem(&sieves, &thread->tid);
+
+	if (sieve)
+		return sieve;
+	/* The loader must know of a thread to look for its long calls. */
+	thread_catch_up(thread);
+	if (bpf_map_update_elem(&sieves, &thread->tid, &empty_sieve, BPF_NOEXIST))
+		count(lost_records, 1);
+	return bpf_map_lookup_elem(&sieves, &thread->tid);
+}
+
+enum call_edge {
+	CALL_ENTRY,
+	CALL_RUNNING,
+	CALL_RETURN,
+};
+
+__noinline int call_sift(struct thread_state *thread, u32 verdict, u32 edge)
+{
+	struct sieve *sieve = thread ? sieve_of(thread) : NULL;
+	u64 now = bpf_ktime_get_boot_ns();
+
+	if (!thread || !sieve)
+		return 0;
+	if (edge == CALL_RUNNING) {
+		sieve_enter(sieve, verdict, EVENT_RUNNING, thread->since);
+		return 0;
+	}
+	if (edge == CALL_ENTRY)
+		sieve_enter(sieve, verdict, 0, now);
+	release_entries(thread, sieve, sieve_ripe(sieve, SIEVE_RULES, now), now);
+	if (edge == CALL_ENTRY)
+		return 0;
+	if (sieve_return(sieve, verdict, now))
+		call_send(thread, ID_RETURN, now);
+	else
+		count(filtered_calls, !!(verdict & ROLE_SHOWN));
+	return 0;
+}
+
+INLINE void call_take(struct thread_state *thread, u32 verdict, enum call_edge edge)
+{
+	u32 id = verdict & EVENT_ID_MASK;
+
+	if (edge == CALL_ENTRY && !(verdict & ROLE_SHOWN))
+		count(filtered_calls, 1);
+	if (!(verdict & ROLES_NESTED))
+		return;
+	if (sieving)
+		call_sift(thread, verdict, edge);
+	else if (edge == CALL_RUNNING)
+		call_send(thread, id | EVENT_RUNNING, thread->since);
+	else
+		call_send(thread, edge == CALL_ENTRY ? id : ID_RETURN, 0);
+}

@@ -1,0 +1,234 @@
+/*
+ * A source sends a pulse for every so many events, recorded or not. Each process earns credit as
+ * time passes, and a pulse spends it. One that is overdrawn has its hottest functions muted if that
+ * would do, and is otherwise paused until it has earned some back. Whatever it runs up while an
+ * order is on its way only makes the pause longer.
+ *
+ * The bridge takes orders from the area. Only the keeper can disarm native probes, or get the
+ * attention of a bridge that no longer hears of calls.
+ */
+#include "capture/governor.h"
+
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "base/cleanup.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "base/utf8.h"
+#include "capture/area.h"
+#include "capture/lanes.h"
+#include "capture/running.h"
+#include "capture/windows.h"
+
+/* A process that is awake starts exactly, so it stays so until that has cost it some milliseconds.
+ */
+#define IDLE_EVENTS (1U << 18)
+#define ROUSE_AGAIN_NS (5 * NS_PER_S)
+/* Credit is kept for this long, so a burst can spend that much. */
+#define SAVINGS_NS 1e9
+/* To stop a process's probes and start them again. */
+#define PAUSE_COST_NS 2e6
+
+/* In nanoseconds an event, rounded up from docs/performance.md. */
+struct cost {
+	double each, muting_saves;
+};
+
+static struct cost cost_of(const struct process *process)
+{
+	if (process->python.source == SOURCE_NATIVE)
+		return (struct cost){ 2500, 0 }; /* nearly all of it is the trap */
+	return process->layout.minor >= 12 ? (struct cost){ 50, 50 } : (struct cost){ 100, 40 };
+}
+
+/* The keeper can't read a seccomp filter while it is under one, and then enters no process. */
+static bool can_sleep(const struct process *process)
+{
+	const struct layout *layout = &process->layout;
+
+	return process->area >= 0 && layout->runtime_interpreters &&
+	       (layout->minor < 11 || layout->interp_eval_frame) && prctl(PR_GET_SECCOMP) <= 0;
+}
+
+static void start_tally(struct process *process, u64 time)
+{
+	for (size_t id = 0; id < process->functions.capacity; id++)
+		process->functions.entries[id].calls = 0;
+	process->governor.tally_start = time;
+	process->governor.tally_events = 0;
+}
+
+static void earn(const struct decoder *decoder, struct process *process, u64 time)
+{
+	struct governor *governor = &process->governor;
+
+	if (time > governor->earned_until)
+		governor->spent -=
+			decoder->max_overhead * (double)(time - TAKE(governor->earned_until, time));
+	governor->spent = MAX(governor->spent, 0);
+}
+
+/* A function that steers the capture, or that a trigger waits for, must stay. */
+static u32 hottest_function(const struct decoder *decoder, const struct function_table *table,
+			    const struct orders *taken)
+{
+	const u64 *kinds = decoder->filter->filter.kinds;
+	u32 hottest = ID_RETURN;
+
+	for (u32 id = 1; id < table->capacity; id++) {
+		const struct function_entry *entry = &table->entries[id];
+		bool free = entry->symbol && entry->calls > table->entries[hottest].calls &&
+			    !(entry->symbol->matches & (kinds[RULE_WITHIN] | kinds[RULE_TRIGGER]));
+
+		for (u32 i = 0; free && i < taken->muted_count; i++)
+			free = taken->muted[i] != id;
+		hottest = free ? id : hottest;
+	}
+	return hottest;
+}
+
+/*
+ * To use up an eighth of the allowance alone, a function must be called every few microseconds, so
+ * it is tiny. Returns whether muting such functions is enough.
+ */
+static bool try_muting(const struct decoder *decoder, struct process *process, u64 time)
+{
+	struct governor *governor = &process->governor;
+	struct orders orders = governor->orders;
+	struct cost cost = cost_of(process);
+	double allowed = decoder->max_overhead * (double)(time - MIN(time, governor->tally_start));
+	double before = (double)governor->tally_events * cost.each, after = before;
+
+	while (after > allowed / 2 && orders.muted_count < MAX_MUTED &&
+	       process->functions.capacity) {
+		u32 id = hottest_function(decoder, &process->functions, &orders);
+		double saved = 2 * cost.muting_saves * (double)process->functions.entries[id].calls;
+
+		if (id == ID_RETURN || saved <= allowed / 8)
+			break;
+		orders.muted[orders.muted_count++] = id;
+		after -= saved;
+	}
+	if (orders.muted_count == governor->orders.muted_count || after > MAX(allowed, before / 4))
+		return false;
+	governor->orders = orders;
+	area_order(process->area, &orders, offsetof(struct orders, muted), sizeof(orders.muted));
+	area_order(process->area, &orders, offsetof(struct orders, muted_count), sizeof(u32));
+	return true;
+}
+
+static void back_off(struct decoder *decoder, struct process *process, u64 time)
+{
+	struct governor *governor = &process->governor;
+
+	if (process->python.source == SOURCE_NATIVE) {
+		governor->waiting = keeper_order(
+			decoder->keeper, (struct errand){ ERRAND_PAUSE, (pid_t)process->pid });
+	} else if (process->area >= 0 && try_muting(decoder, process, time)) {
+		governor->waiting = true;
+	} else if (can_sleep(process)) {
+		area_order(process->area, &(struct orders){ .pause = true },
+			   offsetof(struct orders, pause), sizeof(u32));
+		governor->waiting = true;
+	} else {
+		decoder->tasks.outcome->ungoverned = true;
+	}
+}
+
+static void order_sleep(struct process *process, u32 ticket)
+{
+	struct orders *orders = &process->governor.orders;
+
+	if (TAKE(orders->sleep, ticket) != ticket)
+		area_order(process->area, orders, offsetof(struct orders, sleep), sizeof(u32));
+}
+
+void governor_pulse(struct decoder *decoder, struct process *process, const struct record *pulse)
+{
+	struct governor *governor = &process->governor;
+	u32 events = PULSE_EVENTS(pulse->value), ticket = pulse->value >> PULSE_TICKET_SHIFT;
+	bool may_rest = !windows_want_calls(process) && can_sleep(process);
+
+	governor->idle_events = may_rest ? governor->idle_events + events : 0;
+	if (governor->idle_events >= IDLE_EVENTS && ticket)
+		order_sleep(process, ticket);
+	if (!decoder->max_overhead)
+		return;
+	earn(decoder, process, pulse->time);
+	governor->tally_events += events;
+	if (!governor->spent)
+		start_tally(process, pulse->time);
+	governor->spent += events * cost_of(process).each;
+	if (governor->spent > decoder->max_overhead * SAVINGS_NS && !governor->asleep &&
+	    !governor->waiting && !may_rest)
+		back_off(decoder, process, pulse->time);
+}
+
+void governor_asleep(struct decoder *decoder, struct process *process, const struct record *record)
+{
+	struct governor *governor = &process->governor;
+	bool paused = record->value == SLEEP_PAUSED;
+
+	governor->asleep = paused ? SLEEP_PAUSED : SLEEP_STOPPED;
+	governor->fell_asleep = record->time;
+	governor->sleeps++;
+	governor->next_rouse = governor->orders.sleep = 0;
+	governor->waiting = false;
+	governor->spent += PAUSE_COST_NS;
+	decoder->tasks.outcome->pauses += paused;
+	windows_update(decoder, process, record->time);
+}
+
+void governor_muted(struct decoder *decoder, struct process *process, const struct record *record)
+{
+	struct governor *governor = &process->governor;
+
+	for (; governor->muted < MIN(record->value, governor->orders.muted_count);
+	     governor->muted++) {
+		const struct symbol *symbol =
+			process->functions.entries[governor->orders.muted[governor->muted]].symbol;
+		AUTO_FREE char *name = must_format("%.500s (%.500s), by --max-overhead",
+						   symbol->name, symbol->module);
+		AUTO_FREE char *clean = utf8_clean(name, strlen(name));
+
+		lanes_begin(decoder, process, CATEGORY_GAP, LANE_OF_GAP + 1 + governor->muted,
+			    clean, record->time);
+		outcome_add_muted(decoder->tasks.outcome, symbol);
+	}
+	/* Enough credit for the next decision to have something to go by. */
+	governor->spent = MIN(governor->spent, decoder->max_overhead * SAVINGS_NS * 7 / 8);
+	governor->waiting = false;
+	start_tally(process, record->time);
+}
+
+void governor_awake(struct decoder *decoder, struct process *process, u64 time)
+{
+	running_forget(decoder, process);
+	process->governor.asleep = SLEEP_NONE;
+	process->governor.idle_events = 0;
+	process->since = time;
+	start_tally(process, time);
+	windows_update(decoder, process, time);
+	running_look(decoder, process);
+}
+
+void governor_review(struct decoder *decoder, struct process *process, u64 time)
+{
+	struct governor *governor = &process->governor;
+
+	if (windows_want_calls(process)) {
+		governor->idle_events = 0;
+		order_sleep(process, 0);
+	}
+	if (!governor->asleep || time < governor->next_rouse)
+		return;
+	earn(decoder, process, time);
+	/* A paused process is woken even outside a window, where it must sleep more lightly. */
+	if ((governor->asleep == SLEEP_PAUSED ?
+		     governor->spent <= decoder->max_overhead * SAVINGS_NS / 2 :
+		     windows_want_calls(process)) &&
+	    keeper_order(decoder->keeper,
+			 (struct errand){ ERRAND_WAKE, (pid_t)process->pid, governor->sleeps }))
+		governor->next_rouse = time + ROUSE_AGAIN_NS;
+}

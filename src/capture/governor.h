@@ -1,0 +1,12 @@
+/* Lowers what a process pays: to nearly nothing outside windows, and to --max-overhead inside. */
+#pragma once
+
+#include "capture/decoder.h"
+
+void governor_pulse(struct decoder *decoder, struct process *process, const struct record *pulse);
+/* The process has done as it was told. */
+void governor_asleep(struct decoder *decoder, struct process *process, const struct record *record);
+void governor_muted(struct decoder *decoder, struct process *process, const struct record *record);
+void governor_awake(struct decoder *decoder, struct process *process, u64 time);
+/* Wakes the process if that is due. Call this now and then, and when its window changes. */
+void governor_review(struct decoder *decoder, struct process *process, u64 time);

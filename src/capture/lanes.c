@@ -1,0 +1,125 @@
+/*
+ * Spans may overlap in any way, as those of two coroutines do, so each takes a track to itself
+ * while it lasts. Perfetto shows tracks of one name as one.
+ */
+#include "capture/lanes.h"
+
+#include <string.h>
+#include <utlist.h>
+
+#include "base/cleanup.h"
+#include "base/memory.h"
+
+struct lane {
+	struct balance balance;
+	enum category category;
+	u64 key;
+	char *counter; /* its name, if it is one */
+	double value;
+	struct lane *next;
+};
+
+static struct lane *add_lane(struct decoder *decoder, struct process *process,
+			     enum category category, const char *counter)
+{
+	struct track_info info = { process->info, 0,
+				   counter		    ? counter :
+				   category == CATEGORY_GAP ? "not recorded" :
+							      "spans",
+				   counter ? TRACK_OF_COUNTER : TRACK_OF_SLICES };
+	struct sink *sink = decoder->tasks.sink;
+
+	if (category != CATEGORY_GAP && process->lane_count++ >= MAX_LANES)
+		return NULL;
+
+	struct lane *lane = must_allocate(sizeof(*lane));
+
+	lane->balance.sink = sink;
+	lane->balance.track = sink->open_track(sink, &info);
+	lane->balance.hidden = category != CATEGORY_GAP && process->lanes_hidden;
+	lane->category = category;
+	lane->counter = counter ? must_copy(counter) : NULL;
+	LL_APPEND(process->lanes, lane);
+	return lane;
+}
+
+bool lanes_begin(struct decoder *decoder, struct process *process, enum category category, u64 key,
+		 const char *name, u64 time)
+{
+	struct lane *lane = process->lanes;
+	struct symbol wanted = { .category = category, .file = "", .name = name, .module = "" };
+	bool room = category == CATEGORY_GAP || decoder->span_names < MAX_SPAN_NAMES;
+	const struct symbol *symbol = symbols_find(decoder->symbols, &wanted);
+
+	while (lane && (lane->counter || lane->category != category || lane->balance.depth))
+		lane = lane->next;
+	if ((!symbol && !room) || (!lane && !(lane = add_lane(decoder, process, category, NULL))))
+		return false;
+	decoder->span_names += !symbol;
+	lane->key = key;
+	balance_enter(&lane->balance, time,
+		      symbol ? symbol : symbols_intern(decoder->symbols, &wanted), CUT_NONE);
+	return true;
+}
+
+void lanes_end(struct process *process, enum category category, u64 key, u64 time)
+{
+	struct lane *lane = process->lanes;
+
+	while (lane && (lane->category != category || lane->key != key || !lane->balance.depth))
+		lane = lane->next;
+	if (lane)
+		balance_return(&lane->balance, time, CUT_NONE);
+}
+
+static void draw_value(const struct lane *lane, u64 time)
+{
+	if (lane->counter && !lane->balance.hidden)
+		lane->balance.sink->count(lane->balance.sink, lane->balance.track, time,
+					  lane->value);
+}
+
+bool lanes_count(struct decoder *decoder, struct process *process, const char *name, double value,
+		 u64 time)
+{
+	struct lane *lane = process->lanes;
+
+	while (lane && (!lane->counter || strcmp(lane->counter, name) != 0))
+		lane = lane->next;
+	if (!lane && !(lane = add_lane(decoder, process, CATEGORY_MARK, name)))
+		return false;
+	lane->value = value;
+	draw_value(lane, time);
+	return true;
+}
+
+void lanes_show(struct process *process, bool shown, u64 time)
+{
+	if (TAKE(process->lanes_hidden, !shown) != shown)
+		return;
+	for (struct lane *lane = process->lanes; lane; lane = lane->next) {
+		if (lane->category == CATEGORY_GAP)
+			continue;
+		balance_plan(&lane->balance, time);
+		balance_settle(&lane->balance, time, 0);
+		draw_value(lane, time);
+	}
+}
+
+void lanes_settle(struct process *process, u64 time)
+{
+	for (struct lane *lane = process->lanes; lane; lane = lane->next)
+		balance_settle(&lane->balance, time, 0);
+}
+
+void lanes_close(struct process *process, u64 time)
+{
+	while (process->lanes) {
+		struct lane *lane = TAKE(process->lanes, process->lanes->next);
+
+		balance_close(&lane->balance, time);
+		free(lane->counter);
+		free(lane);
+	}
+	process->lane_count = 0;
+}

@@ -1,0 +1,20 @@
+/* The tracks of a process that aren't threads: its spans, its counters and its gaps. */
+#pragma once
+
+#include "capture/decoder.h"
+
+#define MAX_LANES 1024 /* in one process */
+#define MAX_SPAN_NAMES 65536
+/* Keys of gaps. Those of muted functions follow. */
+#define LANE_OF_GAP 0
+
+/* A slice that ends by its category and key. These return false past the limits. */
+bool lanes_begin(struct decoder *decoder, struct process *process, enum category category, u64 key,
+		 const char *name, u64 time);
+void lanes_end(struct process *process, enum category category, u64 key, u64 time);
+bool lanes_count(struct decoder *decoder, struct process *process, const char *name, double value,
+		 u64 time);
+/* For spans and counters. */
+void lanes_show(struct process *process, bool shown, u64 time);
+void lanes_settle(struct process *process, u64 time);
+void lanes_close(struct process *process, u64 time);

@@ -1,0 +1,20 @@
+/* One INI file, however an editor saved it. */
+#pragma once
+
+#include "base/error.h"
+
+struct ini_entry {
+	const char *section, *key; /* in lower case; the key has dashes for underscores */
+	const char *value;	   /* without its quotes */
+	const char *origin;	   /* FILE:LINE */
+};
+
+struct ini_client {
+	/* Returns less than 0 to stop. */
+	int (*take)(void *context, const struct ini_entry *entry, struct error *error);
+	/* 0 for an unknown key, 1 for one with a single value, 2 if indented lines may add more. */
+	int (*values_of)(const char *key);
+	void *context;
+};
+
+int ini_read(int fd, const char *path, const struct ini_client *client, struct error *error);

@@ -1,0 +1,104 @@
+/* The part of the summary that tells what was left out on purpose, and what else could be. */
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "cli/summary.h"
+#include "cli/units.h"
+
+/* docs/trace-format.md says where this comes from. */
+#define UI_SLICES 10000000
+/* A smaller trace needs no advice. */
+#define ADVICE_CALLS 1000
+
+static void warn_of_rules(const struct summary *summary)
+{
+	const struct filter_builder *filter = &summary->options->filter;
+	const struct outcome *outcome = summary->outcome;
+
+	for (u32 i = 0; i < filter->filter.rule_count && outcome_traced(outcome); i++) {
+		const struct rule *rule = &filter->rules[i];
+
+		if (!(outcome->matched_rules >> i & 1))
+			say("warning: --%s '%s' matched no function that ran. Check it against the names in a trace",
+			    keys[rule_keys[rule->kind]].name, rule->text);
+		else if (outcome->rule_calls[i] < rule->only_call)
+			say("warning: --%s '%s' never acted: there were only %s. Skip fewer",
+			    keys[rule_keys[rule->kind]].name, rule->text,
+			    units_count(outcome->rule_calls[i], "such call", "such calls").text);
+	}
+}
+
+static char *name_of(const struct symbol *symbol)
+{
+	char *name = must_format("%s (%s)", symbol->name, symbol->module);
+
+	utf8_disarm(name, false);
+	return name;
+}
+
+static void warn_of_overhead(const struct outcome *outcome)
+{
+	for (size_t i = 0; i < outcome->muted_count; i++) {
+		AUTO_FREE char *name = name_of(outcome->muted[i]);
+
+		say("warning: to keep within --max-overhead, %s was left out from the point that the trace marks",
+		    name);
+	}
+	if (outcome->pauses)
+		say("warning: keeping within --max-overhead took %s, which the trace marks. A --filter, or --probes bridge, may leave room for more",
+		    units_count(outcome->pauses, "pause", "pauses").text);
+	if (outcome->ungoverned)
+		say("warning: a process went over --max-overhead, but couldn't have been woken from a pause. Run the tracer outside any seccomp sandbox");
+}
+
+void summary_warn_of_omissions(const struct summary *summary)
+{
+	const struct outcome *outcome = summary->outcome;
+	const struct parts_limits *limits = &summary->options->limits;
+	u64 fullest = parts_tally(summary->writing->parts)->fullest;
+
+	warn_of_rules(summary);
+	warn_of_overhead(outcome);
+	if (outcome->ignored_requests) {
+		AUTO_FREE char *request = must_copy(outcome->ignored_request);
+
+		utf8_disarm(request, false);
+		say("warning: ignored %s from the program. The first, '%s', %s",
+		    units_count(outcome->ignored_requests, "request", "requests").text, request,
+		    outcome->ignored_because);
+	}
+	if (outcome->limit)
+		say("warning: recording ended at the --%s of %s; the program goes on. Raise that, or record less",
+		    keys[outcome->limit == LIMIT_SLICES ? KEY_MAX_EVENTS : KEY_MAX_SIZE].name,
+		    outcome->limit == LIMIT_SLICES ?
+			    units_count(limits->max_slices, "slice", "slices").text :
+			    units_bytes(limits->max_bytes).text);
+	if (fullest > UI_SLICES)
+		say("warning: a file has %s, and the Perfetto UI can hold about 10 million. Record less, or use --split 5M",
+		    units_count(fullest, "slice", "slices").text);
+}
+
+/* Never rounded up to 100. */
+static unsigned int percent(u64 part, u64 whole)
+{
+	return (unsigned int)MIN((double)part * 100 / (double)whole + 0.5, part < whole ? 99 : 100);
+}
+
+void summary_print_hottest(const struct summary *summary)
+{
+	const struct hottest *hottest = &summary->hottest;
+	u64 calls = summary->outcome->calls;
+
+	if (!hottest->filter || calls < ADVICE_CALLS || summary->outcome->write_error)
+		return;
+	for (size_t i = 0; i < hottest->count; i++) {
+		AUTO_FREE char *name = name_of(hottest->functions[i].symbol);
+
+		say("%s %2u%% %s, %s",
+		    i ? "           " : "most calls:", percent(hottest->functions[i].calls, calls),
+		    name, units_count(hottest->functions[i].calls, "call", "calls").text);
+	}
+	say("to drop %u%% of the calls, add: --filter '%s'", percent(hottest->dropped, calls),
+	    hottest->filter);
+}

@@ -1,0 +1,127 @@
+#include "cli/writing.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "base/utf8.h"
+#include "cli/units.h"
+#include "target/user.h"
+#include "trace/perfetto.h"
+
+/* t.pftrace, t_0002.pftrace and so on, which sort in that order. */
+static char *numbered_path(const char *first, size_t number)
+{
+	const char *name = basename(first), *dot = strrchr(name, '.');
+	const char *extension = dot && dot != name ? dot : name + strlen(name);
+
+	return number == 1 ? must_copy(first) :
+			     must_format("%.*s_%04zu%s", (int)(extension - first), first, number,
+					 extension);
+}
+
+/* As the user. They never typed this name, so a link that has it is replaced and not followed. */
+static int create_beside(const struct writing *writing, const char *name)
+{
+	CLEANUP(user_clear) struct user user = { 0 };
+	struct error ignored;
+	int result = user_find(&user, &ignored);
+
+	if (result >= 0)
+		result = user_borrow(&user);
+	if (result >= 0) {
+		unlinkat(writing->folder, name, 0);
+		result = openat(writing->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+				0666);
+		result = result < 0 ? error_errno() : result;
+	}
+	user_resume_root(&user);
+	return result;
+}
+
+static int open_next(void *context, struct sink **file)
+{
+	struct writing *writing = context;
+	struct trace_header header = { PROGRAM_VERSION, "", now_ns(), clock_ns(CLOCK_MONOTONIC),
+				       clock_ns(CLOCK_REALTIME) };
+
+	if (writing->made) {
+		GROW(writing->paths, writing->capacity, writing->count + 1);
+		writing->paths[writing->count++] =
+			numbered_path(writing->request->output, writing->made + 1);
+		close_fd(&writing->fd);
+		writing->fd = create_beside(writing, basename(writing->paths[writing->made]));
+	}
+	if (writing->fd < 0)
+		return writing->fd;
+	writing->made++;
+	gethostname(header.host, sizeof(header.host) - 1);
+	*file = perfetto_writer_new(writing->fd, &header);
+	return 0;
+}
+
+static void on_dump(void *context, const struct flight_dump *dump)
+{
+	struct writing *writing = context;
+	const char *path = writing->paths[writing->count - 1];
+
+	writing->fired += dump->triggers;
+	if (dump->triggers && !writing->options->quiet) {
+		AUTO_FREE char *name =
+			must_format("%s (%s)", dump->slowest->name, dump->slowest->module);
+
+		utf8_disarm(name, false);
+		say("wrote %s for %s: %s took %s", path,
+		    units_count(dump->triggers, "trigger", "triggers").text, name,
+		    units_duration(dump->duration).text);
+	} else if (!dump->last && !writing->options->quiet) {
+		say("wrote %s, with the last %s", path, units_duration(dump->held).text);
+	}
+	if (dump->held < dump->wanted) {
+		writing->short_files++;
+		say("warning: %s has only the last %s of the %s asked for, because the buffer was full. Raise --buffer, or record less with --filter",
+		    path, units_duration(dump->held).text, units_duration(dump->wanted).text);
+	}
+}
+
+static struct sink *open_flight(struct writing *writing)
+{
+	const struct filter_builder *filter = &writing->options->filter;
+	struct flight_options flight = { writing->options->flight, writing->triggers, 0,
+					 writing->parts,	   on_dump,	      writing };
+
+	for (u32 i = 0; i < filter->filter.rule_count; i++) {
+		const struct rule *rule = &filter->rules[i];
+
+		if (rule->kind == RULE_TRIGGER)
+			writing->triggers[flight.trigger_count++] =
+				(struct trigger){ 1ULL << i, rule->limits.min_duration,
+						  rule->limits.max_depth };
+	}
+	return flight_new(&flight);
+}
+
+void writing_open(struct writing *writing, const struct options *options,
+		  const struct recorder_request *request, int fd, int folder)
+{
+	*writing = (struct writing){ options, request, fd, folder };
+	GROW(writing->paths, writing->capacity, 1);
+	writing->paths[writing->count++] = numbered_path(request->output, 1);
+	umask(request->umask);
+	writing->parts = parts_new(&(struct parts_options){ options->limits, open_next, writing });
+	writing->sink = options->flight.last ? open_flight(writing) : writing->parts;
+}
+
+void writing_close(struct writing *writing)
+{
+	if (writing->sink != writing->parts)
+		writing->sink->destroy(writing->sink);
+	writing->parts->destroy(writing->parts);
+	close_fd(&writing->fd);
+	while (writing->count)
+		free(writing->paths[--writing->count]);
+	free(writing->paths);
+}

@@ -1,0 +1,123 @@
+/* A pattern is PLACE, FUNCTION() or PLACE/FUNCTION(), and stands for an expression. */
+#include "filter/pattern.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/parse.h"
+
+#define SKIP ":skip="
+
+static struct node *node_of(enum node_kind kind, struct node *left, struct node *right,
+			    char *pattern)
+{
+	struct node *node = must_allocate(sizeof(*node));
+
+	*node = (struct node){ .kind = kind, .left = left, .right = right, .pattern = pattern };
+	return node;
+}
+
+static struct node *either(struct node *left, enum node_kind kind, char *pattern)
+{
+	struct node *right = node_of(kind, NULL, NULL, pattern);
+
+	return left ? node_of(NODE_OR, left, right, NULL) : right;
+}
+
+static bool ends_with(const char *text, const char *end)
+{
+	return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
+}
+
+/* Such as `.` and `../x` make sense only from the working directory. */
+static char *resolve_dots(const char *place)
+{
+	size_t dots = strspn(place, "./");
+
+	while (dots && place[dots] && place[dots - 1] != '/')
+		dots--;
+
+	bool anchored = *place == '.' && dots &&
+			(strchr("*?", place[dots]) || memmem(place, dots, "..", 2));
+	AUTO_FREE char *start = must_format("%.*s", (int)dots, place);
+	AUTO_FREE char *folder = anchored ? realpath(start, NULL) : NULL;
+
+	if (!folder)
+		return must_copy(place);
+	return must_format("%s/%s", folder[1] ? folder : "", place + dots);
+}
+
+/* A file, with or without .py; a folder; or a module. */
+static struct node *parse_place(const char *text)
+{
+	AUTO_FREE char *place = resolve_dots(text);
+
+	if (ends_with(place, "/"))
+		return either(NULL, NODE_FILE, must_format("%s*", place));
+
+	struct node *tree = either(NULL, NODE_FILE, must_copy(place));
+
+	if (!ends_with(place, "*") && !ends_with(place, ".py")) {
+		tree = either(tree, NODE_FILE, must_format("%s.py", place));
+		tree = either(tree, NODE_FILE, must_format("%s/*", place));
+	}
+	return strchr(place, '/') || ends_with(place, ".py") ?
+		       tree :
+		       either(tree, NODE_MODULE, must_copy(place));
+}
+
+static int take_count(struct rule *rule, char *text, struct error *error)
+{
+	char *colon = strrchr(text, ':');
+
+	if (!colon || strchr(colon, '/'))
+		return 0;
+	if (rule->kind != RULE_START && rule->kind != RULE_STOP)
+		return error_set(
+			error, -EINVAL,
+			"'%s' isn't a pattern. Write a function in a file as file.py/name()",
+			rule->text);
+	if (strncmp(colon, SKIP, strlen(SKIP)) != 0 ||
+	    parse_count(colon + strlen(SKIP), &rule->only_call) < 0)
+		return error_set(
+			error, -EINVAL,
+			"'%s' has no count after its colon. Write the calls to let pass first as in step" SKIP
+			"10",
+			rule->text);
+	rule->only_call++;
+	*colon = '\0';
+	return 0;
+}
+
+int pattern_parse(struct rule *rule, struct node **tree, struct error *error)
+{
+	AUTO_FREE char *text = must_copy(rule->text);
+	int result = take_count(rule, text, error);
+
+	if (result < 0)
+		return result;
+
+	bool called = ends_with(text, "()");
+	/* These options are given functions, so the parentheses may be left out. */
+	bool named = rule->kind >= RULE_WITHIN && !ends_with(text, ".py") &&
+		     !ends_with(text, "/") && !ends_with(text, "/*");
+
+	if (called)
+		text[strlen(text) - 2] = '\0';
+
+	char *slash = strrchr(text, '/');
+	char *function = !called && !named ? NULL : slash ? slash + 1 : text;
+
+	if (!*text || (function && (!*function || strpbrk(function, "()[ ,"))) ||
+	    strstr(text, "==") || strstr(text, "!="))
+		return error_set(
+			error, -EINVAL,
+			"'%s' isn't a pattern such as mypkg/*, poll() or zmq/*/poll(). Give each its own option; an expression goes with --filter",
+			rule->text);
+	*tree = function ? either(NULL, NODE_FUNC, must_copy(function)) : parse_place(text);
+	if (function && slash && slash != text) {
+		*slash = '\0';
+		*tree = node_of(NODE_AND, parse_place(text), *tree, NULL);
+	}
+	return 0;
+}

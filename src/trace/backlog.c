@@ -1,0 +1,362 @@
+/*
+ * Events of all tracks go into one list of chunks as they arrive, at about five bytes a call. When
+ * the oldest chunk is dropped, its events are applied to each track's `oldest` standing, so that
+ * the calls which are open at the start of what is kept stay known.
+ */
+#include "trace/backlog.h"
+
+#include <string.h>
+#include <utlist.h>
+
+#include "base/cleanup.h"
+#include "trace/balance.h"
+#include "trace/protobuf.h"
+
+#define CHUNK_BYTES (64 << 10)
+#define LONGEST_EVENT (64 + 3 * TEXT_SIZE)
+#define CLOSED_TRACK_BYTES 1024 /* about what one takes, with its names and stacks */
+
+/* An event begins with a varint: its time since the track's last slice event, a cut, and a kind. */
+enum kind {
+	KIND_BEGIN, /* the symbol's index follows */
+	KIND_END,
+	KIND_LOST,
+	KIND_MARK,
+	KIND_COUNT,
+	KIND_CLOSE,
+	KIND_TRACK, /* the address of the track that the next events are on */
+};
+
+#define KIND_BITS 3
+#define CUT_BITS 2
+
+struct chunk {
+	struct chunk *next;
+	u64 latest;
+	u8 *end;
+	u8 bytes[CHUNK_BYTES];
+};
+
+struct backlog {
+	u64 limit, used, horizon;
+	struct chunk *oldest, *newest;
+	struct backlog_track *tracks, *current;
+	const struct symbol **symbols;
+	size_t symbol_capacity;
+};
+
+struct event {
+	struct backlog_track *track;
+	enum kind kind;
+	enum cut cut;
+	u64 delta, time; /* a mark or a count has a time of its own, and no delta */
+	const struct symbol *symbol;
+	struct loss loss;
+	const char *name;
+	double value;
+};
+
+static const u8 *read_varint(const u8 *in, u64 *value)
+{
+	*value = 0;
+	for (u32 shift = 0;; shift += 7) {
+		*value |= (u64)(*in & 0x7f) << shift;
+		if (*in++ < 0x80)
+			return in;
+	}
+}
+
+static const u8 *read_bytes(const u8 *in, void *to, size_t size)
+{
+	memcpy(to, in, size);
+	return in + size;
+}
+
+/* `event` is the one before, for its track. */
+static const u8 *read_event(const struct backlog *backlog, const u8 *in, struct event *event)
+{
+	u64 word;
+
+	in = read_varint(in, &word);
+	if (word == KIND_TRACK)
+		in = read_varint(read_bytes(in, &event->track, sizeof(void *)), &word);
+	event->kind = word & ((1 << KIND_BITS) - 1);
+	event->cut = word >> KIND_BITS & CUT_BOTH;
+	event->delta = word >> (KIND_BITS + CUT_BITS);
+	switch (event->kind) {
+	case KIND_BEGIN:
+		in = read_varint(in, &word);
+		event->symbol = backlog->symbols[word];
+		return in;
+	case KIND_LOST:
+		return read_bytes(in, &event->loss, sizeof(event->loss));
+	case KIND_MARK:
+		event->name = (const char *)read_varint(in, &event->time);
+		return (const u8 *)event->name + strlen(event->name) + 1;
+	case KIND_COUNT:
+		return read_bytes(read_varint(in, &event->time), &event->value, sizeof(double));
+	default:
+		return in;
+	}
+}
+
+static void free_track(struct backlog *backlog, struct backlog_track *track)
+{
+	DL_DELETE(backlog->tracks, track);
+	track_info_clear(&track->info);
+	free(track->now.slices);
+	free(track->oldest.slices);
+	free(track);
+}
+
+static void drop_oldest(struct backlog *backlog)
+{
+	AUTO_FREE struct chunk *chunk = TAKE(backlog->oldest, backlog->oldest->next);
+	struct event event = { 0 };
+
+	for (const u8 *in = chunk->bytes; in < chunk->end;) {
+		in = read_event(backlog, in, &event);
+
+		struct standing *oldest = &event.track->oldest;
+
+		oldest->time += event.delta;
+		if (event.kind == KIND_BEGIN) {
+			standing_push(oldest, event.symbol, event.cut);
+		} else if (event.kind == KIND_END) {
+			standing_pop(oldest);
+		} else if (event.kind == KIND_COUNT) {
+			oldest->has_value = true;
+			oldest->value = event.value;
+		} else if (event.kind == KIND_CLOSE) {
+			free_track(backlog, event.track);
+			backlog->used -= CLOSED_TRACK_BYTES;
+		}
+	}
+	backlog->horizon = MAX(backlog->horizon, chunk->latest);
+	backlog->used -= sizeof(*chunk);
+}
+
+static void add_chunk(struct backlog *backlog)
+{
+	struct chunk *chunk = must_allocate(sizeof(*chunk));
+
+	chunk->end = chunk->bytes;
+	*(backlog->newest ? &backlog->newest->next : &backlog->oldest) = chunk;
+	backlog->newest = chunk;
+	backlog->current = NULL;
+	backlog->used += sizeof(*chunk);
+	while (backlog->used > backlog->limit && backlog->oldest != chunk)
+		drop_oldest(backlog);
+}
+
+/* Returns where the rest of the event goes. The caller moves the chunk's end past that. */
+INLINE u8 *start_event(struct backlog *backlog, struct backlog_track *track, enum kind kind,
+		       enum cut cut, u64 time)
+{
+	u64 delta = 0;
+
+	if (backlog->newest->end > backlog->newest->bytes + CHUNK_BYTES - LONGEST_EVENT ||
+	    backlog->used > backlog->limit)
+		add_chunk(backlog);
+
+	u8 *out = backlog->newest->end;
+
+	if (backlog->current != track)
+		out = mempcpy(pb_varint(out, KIND_TRACK), &track, sizeof(void *));
+	if (kind <= KIND_END) {
+		delta = time - track->logged;
+		track->logged = track->now.time = time;
+	}
+	backlog->current = track;
+	backlog->newest->latest = MAX(backlog->newest->latest, time);
+	return pb_varint(out, (delta << CUT_BITS | cut) << KIND_BITS | kind);
+}
+
+struct backlog *backlog_new(u64 bytes)
+{
+	struct backlog *backlog = must_allocate(sizeof(*backlog));
+
+	backlog->limit = bytes;
+	add_chunk(backlog);
+	return backlog;
+}
+
+void backlog_free(struct backlog *backlog)
+{
+	while (backlog->tracks)
+		free_track(backlog, backlog->tracks);
+	while (backlog->oldest)
+		free(TAKE(backlog->oldest, backlog->oldest->next));
+	free(backlog->symbols);
+	free(backlog);
+}
+
+struct backlog_track *backlog_open(struct backlog *backlog, const struct track_info *info)
+{
+	struct backlog_track *track = must_allocate(sizeof(*track));
+
+	track_info_copy(&track->info, info);
+	DL_APPEND(backlog->tracks, track);
+	return track;
+}
+
+void backlog_close(struct backlog *backlog, struct backlog_track *track)
+{
+	u8 *out = start_event(backlog, track, KIND_CLOSE, CUT_NONE, 0);
+
+	backlog->newest->end = out;
+	backlog->used += CLOSED_TRACK_BYTES;
+	track->closed = true;
+}
+
+void backlog_begin(struct backlog *backlog, struct backlog_track *track, u64 time,
+		   const struct symbol *symbol, enum cut cut)
+{
+	u8 *out = start_event(backlog, track, KIND_BEGIN, cut, time);
+
+	backlog->newest->end = pb_varint(out, symbol->index);
+	if (symbol->index >= backlog->symbol_capacity)
+		GROW(backlog->symbols, backlog->symbol_capacity, symbol->index + 1);
+	backlog->symbols[symbol->index] = symbol;
+	standing_push(&track->now, symbol, cut);
+}
+
+const struct open_slice *backlog_end(struct backlog *backlog, struct backlog_track *track, u64 time,
+				     enum cut cut)
+{
+	u8 *out = start_event(backlog, track, KIND_END, cut & CUT_END, time);
+
+	backlog->newest->end = out;
+	return standing_pop(&track->now);
+}
+
+void backlog_lost(struct backlog *backlog, struct backlog_track *track, const struct loss *loss)
+{
+	u8 *out = start_event(backlog, track, KIND_LOST, CUT_NONE, loss->end);
+
+	backlog->newest->end = mempcpy(out, loss, sizeof(*loss));
+}
+
+void backlog_mark(struct backlog *backlog, struct backlog_track *track, u64 time, const char *name)
+{
+	u8 *out = pb_varint(start_event(backlog, track, KIND_MARK, CUT_NONE, time), time);
+
+	backlog->newest->end = mempcpy(out, name, strlen(name) + 1);
+}
+
+void backlog_count(struct backlog *backlog, struct backlog_track *track, u64 time, double value)
+{
+	u8 *out = pb_varint(start_event(backlog, track, KIND_COUNT, CUT_NONE, time), time);
+
+	backlog->newest->end = mempcpy(out, &value, sizeof(value));
+}
+
+void backlog_forget(struct backlog *backlog, u64 time)
+{
+	while (backlog->oldest != backlog->newest && backlog->oldest->latest < time)
+		drop_oldest(backlog);
+}
+
+u64 backlog_horizon(const struct backlog *backlog)
+{
+	return backlog->horizon;
+}
+
+/* One track, while a stretch is being played. */
+struct replay {
+	struct balance balance;
+	u64 time;
+	bool has_value; /* from before the stretch, and not yet given */
+	double value;
+};
+
+struct stretch {
+	u64 from, to;
+	struct sink *sink;
+};
+
+static struct replay *replay_of(struct backlog_track *track, const struct stretch *stretch)
+{
+	const struct standing *oldest = &track->oldest;
+	struct sink *sink = stretch->sink;
+
+	if (track->replay)
+		return track->replay;
+
+	struct replay *replay = track->replay = must_allocate(sizeof(*replay));
+
+	*replay = (struct replay){ { sink, sink->open_track(sink, &track->info), .hidden = true },
+				   oldest->time,
+				   oldest->has_value,
+				   oldest->value };
+	balance_plan(&replay->balance, stretch->from);
+	balance_plan(&replay->balance, stretch->to);
+	for (size_t i = 0; i < oldest->depth; i++)
+		balance_enter(&replay->balance, oldest->slices[i].start, oldest->slices[i].symbol,
+			      oldest->slices[i].cut);
+	return replay;
+}
+
+static void give_first_value(struct replay *replay, const struct stretch *stretch)
+{
+	if (TAKE(replay->has_value, false))
+		stretch->sink->count(stretch->sink, replay->balance.track, stretch->from,
+				     replay->value);
+}
+
+static void play_event(const struct event *event, const struct stretch *stretch)
+{
+	struct replay *replay = replay_of(event->track, stretch);
+	struct balance *balance = &replay->balance;
+	bool inside = event->time >= stretch->from && event->time <= stretch->to;
+
+	replay->time += event->delta;
+	if (event->kind == KIND_BEGIN) {
+		balance_enter(balance, replay->time, event->symbol, event->cut);
+	} else if (event->kind == KIND_END) {
+		balance_return(balance, replay->time, event->cut);
+	} else if (event->kind == KIND_LOST) {
+		balance_gap(balance, &event->loss, balance->depth, balance->depth);
+	} else if (event->kind == KIND_MARK && inside) {
+		stretch->sink->mark(stretch->sink, balance->track, event->time, event->name);
+	} else if (event->kind == KIND_COUNT && inside) {
+		give_first_value(replay, stretch);
+		stretch->sink->count(stretch->sink, balance->track, event->time, event->value);
+	} else if (event->kind == KIND_COUNT && event->time < stretch->from) {
+		replay->has_value = true;
+		replay->value = event->value;
+	}
+}
+
+static void end_replay(struct backlog_track *track, const struct stretch *stretch)
+{
+	AUTO_FREE struct replay *replay = replay_of(track, stretch);
+	u64 known = MAX(track->now.time, track->settled);
+
+	if (known >= stretch->from)
+		give_first_value(replay, stretch);
+	balance_close(&replay->balance, MIN(known, stretch->to));
+	track->replay = NULL;
+}
+
+void backlog_play(struct backlog *backlog, u64 from, u64 to, struct sink *sink)
+{
+	struct stretch stretch = { from, to, sink };
+	struct backlog_track *track;
+	struct event event = { 0 };
+
+	for (const struct chunk *chunk = backlog->oldest; chunk; chunk = chunk->next) {
+		for (const u8 *in = chunk->bytes; in < chunk->end;) {
+			in = read_event(backlog, in, &event);
+			if (event.kind == KIND_CLOSE)
+				end_replay(event.track, &stretch);
+			else
+				play_event(&event, &stretch);
+		}
+	}
+	DL_FOREACH(backlog->tracks, track)
+	{
+		if (!track->closed)
+			end_replay(track, &stretch);
+	}
+}

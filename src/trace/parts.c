@@ -1,0 +1,322 @@
+/*
+ * Room for the end of every open slice is kept free, so a limit is never passed and nothing is left
+ * unended. A track is opened in a file only when it has something to put there.
+ */
+#include "trace/parts.h"
+
+#include <string.h>
+#include <utlist.h>
+
+#include "base/cleanup.h"
+#include "trace/standing.h"
+
+/* Upper bounds, before compression: an end; the rest of any event, with its track and a header. */
+#define END_BYTES 48
+#define EVENT_BYTES 4096
+#define LONGEST_TEXTS (12UL * TEXT_SIZE)
+
+struct part_track {
+	struct track_info info;
+	struct track *inner;
+	struct standing standing;
+	u64 settled, split_at;
+	bool ended; /* by a limit */
+	struct part_track *next, *prev;
+};
+
+struct parts {
+	struct sink sink;
+	struct parts_options options;
+	struct parts_tally tally;
+	struct sink *file;
+	int error;
+	struct sink_totals earlier; /* of the files before this one */
+	u64 slices, file_slices, carried, open_slices;
+	struct part_track *tracks;
+};
+
+static struct parts *parts_of(struct sink *sink)
+{
+	return (struct parts *)sink;
+}
+
+static struct part_track *track_of(struct track *track)
+{
+	return (struct part_track *)track;
+}
+
+static int flush(struct sink *sink)
+{
+	struct parts *p = parts_of(sink);
+
+	if (!p->file && !p->error && !sink->totals.limit)
+		p->error = p->options.open(p->options.context, &p->file);
+	if (!p->file)
+		return p->error;
+
+	int error = p->file->flush(p->file);
+
+	p->error = p->error ? p->error : error;
+	p->tally.fullest = MAX(p->tally.fullest, p->file_slices);
+	sink->totals.calls = p->earlier.calls + p->file->totals.calls;
+	sink->totals.bytes = p->earlier.bytes + p->file->totals.bytes;
+	return p->error;
+}
+
+int parts_finish_file(struct sink *sink)
+{
+	struct parts *p = parts_of(sink);
+
+	flush(sink);
+	if (p->file)
+		p->file->destroy(p->file);
+	p->file = NULL;
+	p->earlier = sink->totals;
+	p->file_slices = p->carried = 0;
+	return p->error;
+}
+
+INLINE bool has_slices(const struct parts *p)
+{
+	return !p->options.limits.max_slices || p->slices < p->options.limits.max_slices;
+}
+
+INLINE bool has_bytes(const struct parts *p, size_t texts)
+{
+	u64 bytes =
+		p->earlier.bytes + (p->file ? p->file->totals.bytes + p->file->totals.buffered : 0);
+
+	return !p->options.limits.max_bytes ||
+	       bytes + p->open_slices * END_BYTES + EVENT_BYTES + texts <=
+		       p->options.limits.max_bytes;
+}
+
+static size_t text_bytes(const struct symbol *symbol)
+{
+	return strlen(symbol->file) + 2 * strlen(symbol->name) + strlen(symbol->module);
+}
+
+static u64 advance(struct part_track *track, u64 time)
+{
+	return track->standing.time = MAX(time, track->standing.time + 1);
+}
+
+/* Leaves the slices on the track's stack, for the next file. */
+static void leave_file(struct parts *p, struct part_track *track)
+{
+	if (track->standing.depth)
+		advance(track, track->settled);
+	track->split_at = track->standing.depth ? track->settled : 0;
+	for (size_t level = track->standing.depth; track->inner && level--; p->open_slices--)
+		p->file->end(p->file, track->inner, advance(track, 0),
+			     track->standing.slices[level].cut | CUT_END);
+	if (track->inner)
+		p->file->close_track(p->file, TAKE_POINTER(track->inner));
+}
+
+/* Whether one more event fits on the track, which is then open in the file. If not, ends the track.
+ */
+static bool make_room(struct parts *p, struct part_track *track, u64 time, size_t texts)
+{
+	enum limit *limit = &p->sink.totals.limit;
+
+	if (!*limit && !has_slices(p))
+		*limit = LIMIT_SLICES;
+	/* Compression gives most of the buffer back. */
+	if (!*limit && !has_bytes(p, texts) &&
+	    (!p->file || flush(&p->sink) || !has_bytes(p, texts)))
+		*limit = p->error ? LIMIT_NONE : LIMIT_BYTES;
+	if (!*limit && !p->file && !p->error)
+		p->error = p->options.open(p->options.context, &p->file);
+	if (*limit || p->error) {
+		track->settled = time;
+		leave_file(p, track);
+		track->standing.depth = 0;
+		track->ended = true;
+		return false;
+	}
+	if (!track->inner)
+		track->inner = p->file->open_track(p->file, &track->info);
+	return true;
+}
+
+static void count_slice(struct parts *p)
+{
+	p->slices++;
+	p->file_slices++;
+}
+
+INLINE void put_begin(struct parts *p, struct part_track *track, u64 time,
+		      const struct symbol *symbol, enum cut cut)
+{
+	/* The usual case needs no closer look. */
+	if (!(track->inner && !p->sink.totals.limit && has_slices(p) &&
+	      has_bytes(p, LONGEST_TEXTS)) &&
+	    !make_room(p, track, time, text_bytes(symbol)))
+		return;
+	p->file->begin(p->file, track->inner, advance(track, time), symbol, cut);
+	standing_push(&track->standing, symbol, cut);
+	count_slice(p);
+	p->open_slices++;
+	if (symbol->index >= p->tally.capacity)
+		GROW(p->tally.calls, p->tally.capacity, symbol->index + 1);
+	p->tally.calls[symbol->index] += symbol_is_call(symbol);
+}
+
+static void count(struct sink *sink, struct track *outer, u64 time, double value)
+{
+	struct parts *p = parts_of(sink);
+	struct part_track *track = track_of(outer);
+
+	track->standing.has_value = true;
+	track->standing.value = value;
+	if (make_room(p, track, time, 0))
+		p->file->count(p->file, track->inner, time, value);
+}
+
+static void carry_over(struct parts *p, struct part_track *track, u64 time)
+{
+	struct standing *standing = &track->standing;
+	size_t depth = TAKE(standing->depth, 0);
+
+	for (size_t level = 0; level < depth && !track->ended; level++)
+		put_begin(p, track, standing->time, standing->slices[level].symbol, CUT_START);
+	if (standing->has_value)
+		count(&p->sink, (struct track *)track, time, standing->value);
+}
+
+/* The slices that are carried over count, but can't leave a file no room for new ones. */
+static bool is_time_to_split(const struct parts *p)
+{
+	const struct parts_limits *limits = &p->options.limits;
+
+	return limits->split &&
+	       p->file_slices >= MAX(limits->split, p->carried + (limits->split + 1) / 2) &&
+	       !p->sink.totals.limit && !p->error && has_slices(p);
+}
+
+/* Each track is cut where it stands, since its later events may be from before `time`. */
+static void split(struct parts *p, struct part_track *cause, u64 time)
+{
+	struct part_track *track;
+
+	/* Each end and each begin takes a nanosecond. */
+	cause->settled = time - 2 - 2 * cause->standing.depth;
+	DL_FOREACH(p->tracks, track)
+	leave_file(p, track);
+	parts_finish_file(&p->sink);
+	DL_FOREACH(p->tracks, track)
+	carry_over(p, track, time);
+	p->carried = p->file_slices;
+}
+
+static void begin(struct sink *sink, struct track *track, u64 time, const struct symbol *symbol,
+		  enum cut cut)
+{
+	struct parts *p = parts_of(sink);
+
+	if (is_time_to_split(p))
+		split(p, track_of(track), time);
+	/* An entry that was held back may belong in the file before. */
+	put_begin(p, track_of(track), time, symbol,
+		  time < track_of(track)->split_at ? CUT_START : cut);
+}
+
+static void end(struct sink *sink, struct track *outer, u64 time, enum cut cut)
+{
+	struct parts *p = parts_of(sink);
+	struct part_track *track = track_of(outer);
+
+	if (track->ended)
+		return;
+	p->file->end(p->file, track->inner, advance(track, time),
+		     standing_pop(&track->standing)->cut | cut);
+	p->open_slices--;
+}
+
+static void lost(struct sink *sink, struct track *outer, const struct loss *loss)
+{
+	struct parts *p = parts_of(sink);
+	struct part_track *track = track_of(outer);
+	struct loss mark = *loss;
+
+	if (!make_room(p, track, loss->start, 0))
+		return;
+	mark.start = advance(track, loss->start);
+	mark.end = advance(track, loss->end);
+	p->file->lost(p->file, track->inner, &mark);
+	count_slice(p);
+}
+
+static void mark(struct sink *sink, struct track *outer, u64 time, const char *name)
+{
+	struct parts *p = parts_of(sink);
+	struct part_track *track = track_of(outer);
+
+	if (is_time_to_split(p))
+		split(p, track, time);
+	if (!make_room(p, track, time, strlen(name)))
+		return;
+	p->file->mark(p->file, track->inner, time, name);
+	count_slice(p);
+}
+
+static void settle(struct sink *sink, struct track *track, u64 time)
+{
+	track_of(track)->settled = time;
+}
+
+static struct track *open_track(struct sink *sink, const struct track_info *info)
+{
+	struct part_track *track = must_allocate(sizeof(*track));
+
+	track_info_copy(&track->info, info);
+	DL_APPEND(parts_of(sink)->tracks, track);
+	return (struct track *)track;
+}
+
+static void describe_track(struct sink *sink, struct track *outer, const struct track_info *info)
+{
+	struct parts *p = parts_of(sink);
+	struct part_track *track = track_of(outer);
+
+	track_info_copy(&track->info, info);
+	if (track->inner && has_bytes(p, 0))
+		p->file->describe_track(p->file, track->inner, info);
+}
+
+static void close_track(struct sink *sink, struct track *outer)
+{
+	struct part_track *track = track_of(outer);
+
+	leave_file(parts_of(sink), track);
+	DL_DELETE(parts_of(sink)->tracks, track);
+	track_info_clear(&track->info);
+	free(track->standing.slices);
+	free(track);
+}
+
+static void destroy(struct sink *sink)
+{
+	struct parts *p = parts_of(sink);
+
+	if (p->file)
+		p->file->destroy(p->file);
+	free(p->tally.calls);
+	free(p);
+}
+
+struct sink *parts_new(const struct parts_options *options)
+{
+	struct parts *p = must_allocate(sizeof(*p));
+
+	p->sink = (struct sink){ open_track, describe_track, close_track, begin, end,	 lost,
+				 mark,	     count,	     settle,	  flush, destroy };
+	p->options = *options;
+	return &p->sink;
+}
+
+const struct parts_tally *parts_tally(struct sink *parts)
+{
+	return &parts_of(parts)->tally;
+}

@@ -1,0 +1,32 @@
+/* What a row of the timeline stands for. */
+#pragma once
+
+#include "portable.h"
+
+/* Shared, since a sink may keep a track for longer than its process lives. */
+struct process_info {
+	u64 serial; /* unique in the trace, as a pid is not */
+	u32 pid;
+	const char *name;
+	u32 references;
+};
+
+enum track_kind {
+	TRACK_OF_THREAD,
+	TRACK_OF_SLICES, /* that belong to the process as a whole */
+	TRACK_OF_COUNTER,
+};
+
+struct track_info {
+	struct process_info *process;
+	u32 tid;
+	const char *name;
+	enum track_kind kind;
+};
+
+/* With one reference, and no name. */
+struct process_info *process_info_new(u64 serial, u32 pid);
+void process_info_release(struct process_info *process);
+/* Replaces *to, which may be all zero. */
+void track_info_copy(struct track_info *to, const struct track_info *from);
+void track_info_clear(struct track_info *info);
