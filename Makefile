@@ -38,8 +38,9 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTEST = $(SUDO) env RIG=$(RIG) BPFTRACE_PY=$(BUILD)/bpftrace-py $(PYTEST_ENV) \
 	$(RIG)/venv/bin/python -B -m pytest -q $(PYTEST_FLAGS)
 JOBS := $(shell nproc)
+WHEEL := $(BUILD)/bpftrace_py-0.1.0-py3-none-any.whl
 
-.PHONY: all clean demo rig test test-musl test-vm unit e2e soak bench screenshot lint format
+.PHONY: all clean demo rig test test-musl test-vm unit e2e wheel soak bench screenshot lint format
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/bpftrace-py
@@ -82,7 +83,7 @@ test: rig
 rig:
 	@tools/install-packages build test
 	@$(SUDO) tools/make-rig $(RIG)
-	@$(SUDO) tools/make-attach-rig $(RIG) servers
+	@$(SUDO) tools/make-attach-rig $(RIG) servers wheel
 
 $(BUILD)/unit/%.o: %.c
 	@mkdir -p $(@D)
@@ -94,7 +95,13 @@ $(UNIT_TESTS) $(BUILD)/unit/layout_of: $(BUILD)/unit/%: $(BUILD)/unit/tests/unit
 unit: $(UNIT_TESTS)
 	@for test in $^; do $$test || exit; done
 
-e2e: all $(BUILD)/unit/layout_of
+wheel: rig $(WHEEL)
+
+$(WHEEL): src/python/pyproject.toml $(wildcard src/python/bpftrace_py/*)
+	PYTHONPATH=$(RIG)/wheel $(RIG)/venv/bin/pip --quiet --disable-pip-version-check wheel \
+		--no-build-isolation --no-index --wheel-dir $(BUILD) ./src/python
+
+e2e: all $(BUILD)/unit/layout_of $(WHEEL)
 	$(PYTEST) -n 2 tests/e2e
 
 soak: PYTEST_ENV = SOAK_CYCLES=$(SOAK_CYCLES) SOAK_KILLS=$(SOAK_KILLS)
@@ -119,6 +126,7 @@ screenshot: rig demo
 bench: rig all
 	$(SUDO) $(RIG)/venv/bin/python tools/bench.py $(BUILD)/bpftrace-py $(RIG)
 	$(SUDO) $(RIG)/venv/bin/python tools/bench_attach.py $(BUILD)/bpftrace-py $(RIG)
+	$(SUDO) $(RIG)/venv/bin/python tools/bench_limits.py $(BUILD)/bpftrace-py $(RIG)
 
 lint: $(BUILD)/tracer.skel.h
 	clang-format --dry-run -Werror $(C_FILES)
@@ -132,7 +140,7 @@ lint: $(BUILD)/tracer.skel.h
 	$(RIG)/venv/bin/ruff check --no-cache .
 	$(RIG)/venv/bin/ruff format --no-cache --check .
 	shellcheck $$(grep -ls '^#!/bin/\(ba\)\?sh' .ci/* tools/*)
-	$(RIG)/venv/bin/mypy --strict --cache-dir=$(BUILD)/mypy tools
+	$(RIG)/venv/bin/mypy --strict --cache-dir=$(BUILD)/mypy tools src/python
 
 format:
 	clang-format -i $(C_FILES)

@@ -106,13 +106,23 @@ struct offer {
 	struct filter filter;
 };
 
+#define METH_FASTCALL 0x80
+
+/* The start of a PyMethodDef. */
+struct method {
+	const char *name;
+	void *call;
+	int flags;
+};
+
 struct bridge_setup {
 	struct bridge_imports imports;
 	struct layout layout;
 	u64 runtime;
 	/* The init function of the built-in module whose place bridge_start() takes. */
 	void *(*module_init)(void);
-	u64 complete; /* what is above has been written */
+	struct method *audit; /* sys.audit(), in a process that is running already */
+	u64 complete;	      /* what is above has been written */
 	struct offer offers[PORTS];
 };
 

@@ -296,13 +296,6 @@ INLINE void record(struct session *session, struct track *track, enum edge edge,
 
 /* functions.c */
 
-/* The start of a PyMethodDef. */
-struct method {
-	const char *name;
-	void *call;
-	int flags;
-};
-
 extern int (*get_extra)(void *code, long index, void **extra);
 
 bool functions_init(struct session *session);
@@ -336,7 +329,8 @@ INLINE u32 function_verdict(struct session *session, void *code, void *globals)
 
 /* steering.c */
 
-void steering_install(void);
+/* Stands in front of sys.audit(). It calls nothing. */
+void steering_install(struct method *audit);
 /* For an event while asleep, or of a function with ROLE_SWITCH. Returns whether to record it. */
 bool steering_hear(struct session *session, struct thread *thread, enum edge edge, u32 verdict);
 /* After every PULSE_INTERVAL events. */
@@ -410,3 +404,5 @@ INLINE void swap_eval_hook(void *interpreter, eval_fn from, eval_fn to)
 
 /* What that should be when no trigger is set. */
 eval_fn profile_eval_hook(void);
+/* What the trigger does: takes the offers, and wakes the sessions, that are waiting. */
+void start_pending(void);

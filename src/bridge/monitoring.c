@@ -1,8 +1,6 @@
 /* 3.12 and later: callbacks on sys.monitoring. */
 #include "internal.h"
 
-#define METH_FASTCALL 0x80
-
 typedef void *(*callback_fn)(void *self, void *const *arguments, size_t count, void *keywords);
 
 /* None and DISABLE are immortal, so the callbacks return them without counting references. */

@@ -170,7 +170,7 @@ static bool hook(void *interpreter, bool fresh, u32 ports)
 	FOR_EACH_SESSION(session, ports)
 		ready &= functions_init(session);
 	if (ready)
-		steering_install();
+		steering_install(find_sys_method("audit"));
 	if (ready && python.minor >= 12)
 		return monitoring_install(fresh, ports);
 	if (ready && profile_install(interpreter, fresh))

@@ -44,8 +44,10 @@ static void take_trigger_out(void *interpreter)
 	swap_eval_hook(interpreter, bridge_trigger, profile_eval_hook());
 }
 
-static void fire(void *interpreter)
+void start_pending(void)
 {
+	void *interpreter = api.PyInterpreterState_Main();
+
 	if (!api.Py_IsInitialized() || !sessions_init()) { /* finalizing, or out of memory */
 		take_trigger_out(interpreter);
 		return;
@@ -73,7 +75,7 @@ static void fire(void *interpreter)
 /* 3.8 passes (frame, throwflag), later ones the thread state first. */
 static void *bridge_trigger(void *first, void *second, void *third)
 {
-	fire(api.PyInterpreterState_Main());
+	start_pending();
 	return api._PyEval_EvalFrameDefault(first, second, third);
 }
 
@@ -82,10 +84,11 @@ EXPORTED void *bridge_exported_trigger(void *, void *, void *)
 
 /*
  * The tracer has a borrowed thread run this, wherever that was stopped, since a write from outside
- * isn't atomic. So it must call nothing, and use no vector register.
+ * isn't atomic. So it must call nothing but our own code, and use no vector register.
  */
 void bridge_set_trigger(eval_fn *hook, eval_fn expected)
 {
+	steering_install(bridge_setup.audit);
 	__atomic_compare_exchange_n(hook, &expected, bridge_trigger, false, __ATOMIC_SEQ_CST,
 				    __ATOMIC_SEQ_CST);
 }

@@ -7,8 +7,6 @@
  */
 #include "internal.h"
 
-#define METH_FASTCALL 0x80
-
 typedef void *(*fast_fn)(void *module, void *const *arguments, long count);
 
 static fast_fn real_audit;
@@ -159,19 +157,22 @@ static void pass_on(void *name)
 
 static void *on_sys_audit(void *module, void *const *arguments, long count)
 {
-	if (active_ports && count > 0 && is_for_us(arguments[0]) &&
-	    FIELD(api.PyThreadState_Get(), python.thread_interp) == api.PyInterpreterState_Main())
-		pass_on(arguments[0]);
+	if ((active_ports || sessions_offered()) && count > 0 && is_for_us(arguments[0]) &&
+	    FIELD(api.PyThreadState_Get(), python.thread_interp) == api.PyInterpreterState_Main()) {
+		/* It may come before any call has gone through the trigger. */
+		if (sessions_offered() || steering_is_roused())
+			start_pending();
+		if (active_ports)
+			pass_on(arguments[0]);
+	}
 	return real_audit(module, arguments, count);
 }
 
 /* An audit hook would do, but would slow every audited operation for the rest of the process's
  * life. */
-void steering_install(void)
+void steering_install(struct method *audit)
 {
-	struct method *audit = real_audit ? NULL : find_sys_method("audit");
-
-	if (audit && audit->flags == METH_FASTCALL) {
+	if (!real_audit && audit && audit->flags == METH_FASTCALL) {
 		real_audit = (fast_fn)audit->call;
 		__atomic_store_n(&audit->call, (void *)on_sys_audit, __ATOMIC_RELEASE);
 	}

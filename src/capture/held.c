@@ -32,7 +32,8 @@ void held_show(struct decoder *decoder, struct thread *thread, u64 time)
 
 	if (governor->asleep)
 		time = MIN(time, governor->fell_asleep);
-	if (!filter->min_duration || !thread->running.heard ||
+	/* Until a thread has listed its running calls, its sieve may be from before a pause. */
+	if (!filter->min_duration || (thread->process->midway && !thread->running.heard) ||
 	    !read_sieve(decoder, thread, &sieve) || sieve.changed > time ||
 	    sieve.sent != thread->balance.depth - thread->ahead)
 		return;

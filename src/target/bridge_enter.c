@@ -1,7 +1,7 @@
 /*
- * A borrowed thread maps the bridge and swaps one pointer, the frame evaluation hook. It calls
- * nothing of libc's or Python's, so the locks that it holds don't matter, and no other thread is
- * stopped. All that can be worked out beforehand is, to keep the pause short.
+ * A borrowed thread maps the bridge and swaps two pointers, the frame evaluation hook and
+ * sys.audit(). It calls nothing of libc's or Python's, so the locks that it holds don't matter, and
+ * no other thread is stopped. All that can be worked out beforehand is, to keep the pause short.
  */
 #include "target/bridge_enter.h"
 
@@ -11,6 +11,7 @@
 
 #include "target/borrow.h"
 #include "target/bridge_map.h"
+#include "target/sys_audit.h"
 
 struct entry {
 	struct admitter *admitter;
@@ -239,6 +240,8 @@ int bridge_enter(struct admitter *admitter, const struct candidate *candidate,
 		return 0;
 	if (result >= 0 && bridge_choose_port(&entry.resident) < 0)
 		result = explain_no_port(error);
+	if (result >= 0 && !entry.resident.base)
+		entry.setup.audit = (void *)sys_audit_find(candidate);
 	if (result >= 0)
 		result = choose_thread(&entry, error);
 	return result < 0 ? result : borrow_and_install(&entry, error);

@@ -161,12 +161,15 @@ class Capture:
         _end(self.process)
 
     def wait_until_recording(self):
+        self.wait_for(RECORDING)
+
+    def wait_for(self, message, times=1):
         deadline = time.monotonic() + TIMEOUT
-        while not RECORDING.search(self._stderr):
+        while len(re.findall(message, self._stderr)) < times:
             left = max(0, deadline - time.monotonic())
             assert select.select([self.process.stderr], [], [], left)[0], "the tracer hangs"
             more = os.read(self.process.stderr.fileno(), 4096)
-            assert more, f"the tracer ended before it recorded: {self._stderr.decode()}"
+            assert more, f"the tracer ended too soon: {self._stderr.decode()}"
             self._stderr += more
 
     def stop(self, signal=signal.SIGINT):

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfetto import read_slices
+from perfetto import calls_of, read_slices
 from rig import TRACER
 
 TIMEOUT = 120
@@ -37,14 +37,24 @@ class Run:
         return json.loads((self.folder / "summary.json").read_text())
 
     @functools.cached_property
-    def slices(self):
-        """Of a trace that lost nothing."""
-        slices = read_slices(self.trace)
+    def parts(self):
+        """The slices of each file, of a capture that lost nothing."""
+        paths = [self.folder / name for name in self.summary["files"]]
+        parts = list(map(read_slices, paths))
         losses = [self.summary[key] for key in ("lost_events", "lost_returns", "lost_records")]
         assert losses == [0, 0, 0]
-        assert len(slices) == self.summary["calls"]
-        assert self.trace.stat().st_size == self.summary["bytes"]
-        return slices
+        assert sum(len(calls_of(part)) for part in parts) == self.summary["calls"]
+        assert sum(path.stat().st_size for path in paths) == self.summary["bytes"]
+        return parts
+
+    @property
+    def slices(self):
+        """The calls in its one file."""
+        assert self.summary["files"] == [self.trace.name]
+        return calls_of(self.parts[0])
+
+    def named(self, category):
+        return [s.name for s in self.parts[0] if s.category == category]
 
     def message(self):
         """The only one that the tracer gave."""

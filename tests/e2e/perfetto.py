@@ -17,16 +17,19 @@ SLICES = """
     from slice s
     left join thread_track k on k.id = s.track_id
     left join thread t using (utid)
-    left join process p using (upid)
+    left join process_track l on l.id = s.track_id
+    left join process p on p.upid = coalesce(t.upid, l.upid)
     order by s.ts, s.depth"""
 
 # The reader forgives much, so every one of its counters must be zero.
 FAULTS = """
     select name || ' = ' || value as fault from stats
         where value != 0 and name != 'clock_sync_cache_miss' and name not glob '*_duration_ns'
-    union all select 'unended or unnamed slice ' || id from slice where dur <= 0 or name is null
+    union all select 'unended or unnamed slice ' || id from slice
+        where dur <= 0 and (dur < 0 or category != 'mark') or name is null
     union all select 'slice without a thread ' || id from slice
         where track_id not in (select id from thread_track)
+        and (category not in ('mark', 'gap') or track_id not in (select id from process_track))
     limit 10"""
 
 
@@ -87,6 +90,10 @@ class Slice:
 
 def read_slices(path):
     return [Slice(**row) for row in query(path, SLICES)[0]]
+
+
+def calls_of(slices):
+    return [s for s in slices if s.category not in ("mark", "gap")]
 
 
 def outline(slices):

@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "tests/programs"
 TRACER = Path(os.environ.get("BPFTRACE_PY", ROOT / "build/bpftrace-py")).resolve()
+WHEEL = TRACER.parent / "bpftrace_py-0.1.0-py3-none-any.whl"
 RIG = Path(os.environ.get("RIG", "/var/cache/bpftrace-py-tests"))
 
 
@@ -75,4 +76,5 @@ each_mechanism = sources(
     "conda-3.13-bridge",
     "conda-3.14t-bridge",
 )
+three_sources = sources("debian-3.9-native", "conda-3.11-bridge", "conda-3.13-bridge")
 both_sources = sources("debian-3.9-native", "conda-3.13-bridge")

@@ -143,3 +143,26 @@ def test_root_without_capabilities():
     assert "CAP_SYS_ADMIN" in result.message()
     assert "--privileged" in result.message()
     assert (result.stdout, os.listdir()) == ("", [])
+
+
+@pytest.mark.parametrize("sudo", ["", "sudo "])
+def test_a_config_file_has_only_its_owner_s_rights(sudo):
+    account = Account("ALL=(ALL) NOPASSWD: ALL")
+    secret = write("../secret.ini", "unknown = 1")
+    secret.chmod(0o600)
+    os.chown(write(".bpftrace-py.ini", "include = mark()\nsplit = 1"), UID, GID)
+    write("work/x.py", "def mark(): pass\nmark(); mark()")
+    os.chown("work", UID, GID)
+    words = shlex.join(command_line(["python3", "x.py"], tracer=account.tracer))
+
+    account.shell(f"cd work; umask 077; {sudo}{words}")
+    assert list(map(outline, Run(Path("work"), 0).parts)) == ["mark\n"] * 2
+    part = os.stat("work/t_0002.pftrace")
+    assert (part.st_uid, part.st_gid, part.st_mode & 0o777) == (UID, GID, 0o600)
+
+    result = account.shell(f"{sudo}{account.tracer} --config {secret} -- true", status=125)
+    assert "Permission denied" in result.message()
+    write(".bpftrace-py.ini", f"summary = {secret}")
+    result = account.shell(f"{sudo}{account.tracer} -- true", status=125)
+    assert result.message().startswith(f"can't write {secret}: Permission denied")
+    assert secret.read_text() == "unknown = 1"

@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "trace/balance.h"
 #include "unit.h"
@@ -109,6 +110,26 @@ static void test_gap_with_false_depths(void **state)
 	assert_int_equal(r.balance.too_deep, 1);
 }
 
+static void test_windows(void **state)
+{
+	static const struct symbol late = { .name = "late" };
+	struct recording r;
+
+	start(&r);
+	balance_plan(&r.balance, 200);
+	balance_plan(&r.balance, 300);
+	balance_plan(&r.balance, 400);
+	play(&r, "ab");
+	balance_return(&r.balance, 250, CUT_NONE);
+	balance_enter(&r.balance, 310, &late, CUT_NONE);
+	balance_return(&r.balance, 320, CUT_NONE);
+	play(&r, "c"); /* held back since before the window */
+	balance_gap(&r.balance, &(struct loss){ 450, 460, 7, 7 }, 2, 2);
+	balance_cut(&r.balance, 500);
+	assert_string_equal(r.text, "a(b($)$)a(late()c(^$)^$)");
+	free(r.balance.schedule.edges);
+}
+
 static void test_too_deep(void **state)
 {
 	struct recording r;
@@ -131,6 +152,7 @@ int main(void)
 		cmocka_unit_test(test_edges),
 		cmocka_unit_test(test_gap),
 		cmocka_unit_test(test_gap_with_false_depths),
+		cmocka_unit_test(test_windows),
 		cmocka_unit_test(test_too_deep),
 	};
 

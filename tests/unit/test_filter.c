@@ -200,6 +200,67 @@ static void test_depth(void **state)
 				 expected[i] == 'y');
 }
 
+static void test_duration(void **state)
+{
+	assert_int_equal(compiled("duration>=50us").filter.min_duration, 50000);
+	assert_int_equal(compiled("duration > 2 ms and func==f, duration>=1ms").filter.min_duration,
+			 2000001);
+	assert_int_equal(compiled("duration>=1 and func==f").filter.min_duration, 1000000000);
+	assert_int_equal(compiled("duration>=0").filter.min_duration, 0);
+}
+
+static void test_patterns(void **state)
+{
+	static const struct {
+		enum rule_kind kind;
+		const char *pattern;
+		bool matches;
+	} cases[] = {
+		{ RULE_INCLUDE, "zmq/*", true },
+		{ RULE_INCLUDE, "zmq", true },
+		{ RULE_INCLUDE, "zmq/", true },
+		{ RULE_INCLUDE, "./zmq/*", true },
+		{ RULE_INCLUDE, "mq/*", false },
+		{ RULE_INCLUDE, "/zmq/*", false },
+		{ RULE_INCLUDE, "/v/site-packages", true },
+		{ RULE_INCLUDE, "zmq.sugar", true },
+		{ RULE_INCLUDE, "sugar/core", true },
+		{ RULE_INCLUDE, "core.py", true },
+		{ RULE_INCLUDE, "*.py", true },
+		{ RULE_INCLUDE, "poll", false },
+		{ RULE_INCLUDE, "poll()", true },
+		{ RULE_INCLUDE, "Poller.*()", true },
+		{ RULE_INCLUDE, "zmq/*/poll()", true },
+		{ RULE_INCLUDE, "zmq/poll()", true },
+		{ RULE_INCLUDE, "zmq/*/send()", false },
+		{ RULE_INCLUDE, "app/*/poll()", false },
+		{ RULE_INCLUDE, "core.py/Poller.poll()", true },
+		{ RULE_INCLUDE, ".", false },
+		{ RULE_INCLUDE, "./*", false },
+		{ RULE_INCLUDE, "../../../../../../../../../../../../v/*", true },
+		{ RULE_WITHIN, "poll", true },
+		{ RULE_WITHIN, "zmq", false },
+		{ RULE_WITHIN, "zmq/*", true },
+		{ RULE_WITHIN, "zmq/poll", true },
+		{ RULE_START, "Poller.poll:skip=3", true },
+	};
+	struct function function =
+		placed("/v/site-packages/zmq/sugar/core.py", "", "Poller.poll", true);
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct filter_builder builder;
+		struct error error;
+
+		filter_init(&builder);
+		assert_int_equal(filter_add_rule(&builder, RULE_EXCLUDE, "other()", &error), 0);
+		assert_int_equal(filter_add_rule(&builder, cases[i].kind, cases[i].pattern, &error),
+				 0);
+		filter_judge(&builder.filter, &function);
+		if (function.matches != (cases[i].matches ? 2 : 0))
+			fail_msg("%s", cases[i].pattern);
+	}
+}
+
 static struct error fault_of(const char *expression)
 {
 	struct filter_builder builder;
@@ -229,6 +290,9 @@ static void test_faults(void **state)
 		{ "func==a func==b", "        ^~~~", "expected `and`" },
 		{ "func==a & func==b", "        ^", "expected `and`" },
 		{ "(func==a", "^", "never closed" },
+		{ "duration<5s", "        ^", "takes > or >=" },
+		{ "duration>=5x", "          ^~", "takes a time" },
+		{ "not duration>1", "    ^~~~~~~~~~", "only be joined" },
 		{ "func==a)", "       ^", "closes nothing" },
 		{ "depth==3", "     ^~", "depth takes < or <=" },
 		{ "depth<=x", "       ^", "whole number" },
@@ -258,7 +322,7 @@ static void test_limits(void **state)
 		{ "(", 100000, "nested more than 64" },
 		{ "!", 100000, "nested more than 64" },
 		{ "func==a or ", 100000, "too many comparisons" },
-		{ "func==a or ", 200, "too many comparisons" },
+		{ "func==a or ", 300, "too many comparisons" },
 		{ "func==aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa,", 100,
 		  "too long" },
 	};
@@ -288,6 +352,8 @@ int main(void)
 		cmocka_unit_test(test_question_mark_is_one_character),
 		cmocka_unit_test(test_globs_agree_with_fnmatch),
 		cmocka_unit_test(test_depth),
+		cmocka_unit_test(test_duration),
+		cmocka_unit_test(test_patterns),
 		cmocka_unit_test(test_faults),
 		cmocka_unit_test(test_limits),
 	};
