@@ -38,6 +38,13 @@ JOBS = {
     "forks": (["forks.py"], OWN_CODE),
     "daemons": (["daemons.py"], OWN_CODE),
     "depth": (["fib.py", "15"], "func==fib, depth<=3"),
+    "sieve": (
+        ["fib.py", "15"],
+        "func==fib, depth<=3, duration>0",
+        "--max-overhead=100",
+        "--within=fib",
+        "--hide=x()",
+    ),
 }
 
 
@@ -75,9 +82,9 @@ def job_lines(guest, sources):
             if version == "3.11"
             else f"{guest}/{version}/usr/bin/python{version}"
         )
-        for job, ([script, *arguments], filter) in JOBS.items():
+        for job, ([script, *arguments], *flags) in JOBS.items():
             command = [python, f"/programs/{script}", *arguments]
-            words = command_line(command, "--probes", probes, "-f", filter, tracer="/bpftrace-py")
+            words = command_line(command, "--probes", probes, "-f", *flags, tracer="/bpftrace-py")
             folder = f"/out/{version}-{probes}-{job}"
             yield f"mkdir -p {folder}; cd {folder}; {shlex.join(words)} 2>stderr; echo $? >status"
         words = command_line([], "--probes", probes, "-f", OWN_CODE, tracer="/bpftrace-py")
@@ -148,7 +155,8 @@ def test_exact_trees(arch, suite, version, probes):
     assert outline(results["shapes"].slices).splitlines() == test_trees.shapes_tree().splitlines()
     assert outlines(results["forks"].slices) == test_descendants.FORKS_TREES
     assert outlines(results["daemons"].slices) == test_descendants.DAEMONS_TREES
-    assert outline(results["depth"].slices) == "fib\n" + "  fib\n    fib\n    fib\n" * 2
+    for job in "depth", "sieve":
+        assert outline(results[job].slices) == "fib\n" + "  fib\n    fib\n    fib\n" * 2
 
 
 @pytest.mark.parametrize(("version", "probes"), SOURCES)

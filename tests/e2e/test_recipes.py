@@ -1,0 +1,92 @@
+"""Runs each recipe as the manual prints it."""
+
+import os
+import re
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from attaching import answer, target
+from harness import run, write
+from perfetto import outline
+from rig import PYTHONS, ROOT, TRACER, WHEEL
+
+PYTHON = PYTHONS["conda-3.13"].path
+SECTIONS = re.split(r"^## ", (ROOT / "docs/recipes.md").read_text(), flags=re.MULTILINE)[1:]
+RECIPES = dict(section.split("\n", 1) for section in SECTIONS)
+FILES = {
+    "shop/__init__.py": """
+        import time
+        from shop.log import note
+        def poll(): pass
+        def price(): pass
+        def checkout(): price(); time.sleep(0.11)
+        def handle(number):
+            note(price)
+            for _ in range(100): poll()
+            if number == 17: checkout()
+    """,
+    "shop/log.py": "def note(then): then()",
+    "app.py": "import shop\nfor number in range(1, 21): shop.handle(number)",
+    "server.py": """
+        import shop, time
+        print(flush=True)
+        while True:
+            for number in range(1, 2000): shop.handle(number)
+            time.sleep(0.1)
+    """,
+}
+SLOW = "<module>\n  handle\n    checkout\n"
+
+
+def count(result):
+    return Counter(s.function for s in result.slices if s.category == "user")
+
+
+def has_slow_requests(result):
+    first = [s for s in result.parts[0] if s.function == "checkout"]
+    return result.summary["triggers"] >= 1 and first[0].cut is None
+
+
+CHECKS = {
+    "Only my package, without its noise": lambda result: (
+        count(result) == {"<module>": 1, "handle": 20, "checkout": 1, "price": 1}
+    ),
+    "Only what is slow": lambda result: outline(result.slices) == SLOW,
+    "Only beneath one function": lambda result: outline(result.slices) == SLOW + "      price\n",
+    "Iterations 11 to 14": lambda result: (
+        count(result) == {"<module>": 1, "handle": 4, "note": 4, "price": 4, "poll": 400}
+    ),
+    "A part that the program chooses": lambda result: (
+        count(result)["handle"] == 1 and result.named("mark") == ["second request"]
+    ),
+    "The slow request in production": has_slow_requests,
+    "A busy service that mustn't slow down": lambda result: (
+        result.summary["muted"][0] == {"name": "poll", "module": "shop"} and count(result)["handle"]
+    ),
+    "A long run, in files that each open": lambda result: (
+        len(result.parts) == 3
+        and sum(s.function == "poll" for part in result.parts for s in part) == 2000
+    ),
+    "The same options every time": lambda result: outline(result.slices) == SLOW,
+}
+
+
+@pytest.mark.parametrize("title", RECIPES)
+def test_recipe(title):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", RECIPES[title], flags=re.DOTALL))
+    for name, text in FILES.items():
+        write(name, text)
+    zipfile.ZipFile(WHEEL).extractall()
+    write("part.py", blocks.get("python", ""))
+    write(".bpftrace-py.ini", blocks.get("ini", ""))
+    write(
+        Path(os.environ["HOME"], ".bpftrace-py.ini"), "summary = summary.json\noutput = t.pftrace"
+    )
+    environment = {**os.environ, "PATH": f"{TRACER.parent}:{PYTHON.parent}:{os.environ['PATH']}"}
+
+    with target([PYTHON, "server.py"] if "$PID" in blocks["sh"] else ["echo"]) as server:
+        answer(server)
+        result = run(["sh", "-c", blocks["sh"]], env={**environment, "PID": str(server.pid)})
+    assert CHECKS[title](result)
