@@ -32,6 +32,8 @@ struct scout {
 	pthread_mutex_t lock;
 	pthread_cond_t wake;
 	bool stopping;
+	u64 gathering_until; /* processes that come before this count as having been there at the
+				start */
 	struct look *looks;
 	struct pids members; /* of the cgroup at the last scan, in order */
 };
@@ -92,7 +94,9 @@ void scout_steer(struct scout *scout, struct errand errand)
 
 void scout_look(struct scout *scout, const struct summons *summons)
 {
-	plan_first(scout, (pid_t)summons->pid, summons->exec_time, false);
+	/* One that is forked as we enter its parent must be in before we say that we record. */
+	plan_first(scout, (pid_t)summons->pid, summons->exec_time,
+		   now_ns() < __atomic_load_n(&scout->gathering_until, __ATOMIC_RELAXED));
 }
 
 static void *work(void *context)
@@ -227,8 +231,10 @@ static void *run(void *context)
 		struct look *look = soonest_look(scout, &any_initial);
 		u64 now = now_ns(), next = MIN(look ? look->due : ~0ULL, next_scan);
 
-		if (!any_initial && !TAKE(ready, true))
+		if (!any_initial && !TAKE(ready, true)) {
+			__atomic_store_n(&scout->gathering_until, 0, __ATOMIC_RELAXED);
 			admitter_tell(admitter, RECORD_READY, 0, 0);
+		}
 		if (now >= next_scan) {
 			pthread_mutex_unlock(&scout->lock);
 			scan(scout, false);
@@ -255,6 +261,8 @@ struct scout *scout_start(struct admitter *admitter)
 	*scout = (struct scout){ .admitter = admitter,
 				 .lock = PTHREAD_MUTEX_INITIALIZER,
 				 .wake = PTHREAD_COND_INITIALIZER };
+	if (admitter->selection->scope != SCOPE_LAUNCH)
+		scout->gathering_until = now_ns() + LONGEST_INITIAL_WAIT_NS;
 	return pthread_create(&scout->thread, NULL, run, scout) ? NULL : TAKE_POINTER(scout);
 }
 

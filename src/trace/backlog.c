@@ -32,6 +32,7 @@ enum kind {
 
 struct chunk {
 	struct chunk *next;
+	struct backlog_track *first; /* the track of its first event */
 	u64 latest;
 	u8 *end;
 	u8 bytes[CHUNK_BYTES];
@@ -112,7 +113,7 @@ static void free_track(struct backlog *backlog, struct backlog_track *track)
 static void drop_oldest(struct backlog *backlog)
 {
 	AUTO_FREE struct chunk *chunk = TAKE(backlog->oldest, backlog->oldest->next);
-	struct event event = { 0 };
+	struct event event = { chunk->first };
 
 	for (const u8 *in = chunk->bytes; in < chunk->end;) {
 		in = read_event(backlog, in, &event);
@@ -136,14 +137,14 @@ static void drop_oldest(struct backlog *backlog)
 	backlog->used -= sizeof(*chunk);
 }
 
-static void add_chunk(struct backlog *backlog)
+static void add_chunk(struct backlog *backlog, struct backlog_track *first)
 {
 	struct chunk *chunk = must_allocate(sizeof(*chunk));
 
 	chunk->end = chunk->bytes;
 	*(backlog->newest ? &backlog->newest->next : &backlog->oldest) = chunk;
 	backlog->newest = chunk;
-	backlog->current = NULL;
+	chunk->first = backlog->current = first;
 	backlog->used += sizeof(*chunk);
 	while (backlog->used > backlog->limit && backlog->oldest != chunk)
 		drop_oldest(backlog);
@@ -155,9 +156,10 @@ INLINE u8 *start_event(struct backlog *backlog, struct backlog_track *track, enu
 {
 	u64 delta = 0;
 
-	if (backlog->newest->end > backlog->newest->bytes + CHUNK_BYTES - LONGEST_EVENT ||
+	if (!backlog->newest ||
+	    backlog->newest->end > backlog->newest->bytes + CHUNK_BYTES - LONGEST_EVENT ||
 	    backlog->used > backlog->limit)
-		add_chunk(backlog);
+		add_chunk(backlog, track);
 
 	u8 *out = backlog->newest->end;
 
@@ -177,7 +179,6 @@ struct backlog *backlog_new(u64 bytes)
 	struct backlog *backlog = must_allocate(sizeof(*backlog));
 
 	backlog->limit = bytes;
-	add_chunk(backlog);
 	return backlog;
 }
 
@@ -304,6 +305,17 @@ static void give_first_value(struct replay *replay, const struct stretch *stretc
 				     replay->value);
 }
 
+static void end_replay(struct backlog_track *track, const struct stretch *stretch)
+{
+	AUTO_FREE struct replay *replay = replay_of(track, stretch);
+	u64 known = MAX(track->now.time, track->settled);
+
+	if (known >= stretch->from)
+		give_first_value(replay, stretch);
+	balance_close(&replay->balance, MIN(known, stretch->to));
+	track->replay = NULL;
+}
+
 static void play_event(const struct event *event, const struct stretch *stretch)
 {
 	struct replay *replay = replay_of(event->track, stretch);
@@ -317,6 +329,8 @@ static void play_event(const struct event *event, const struct stretch *stretch)
 		balance_return(balance, replay->time, event->cut);
 	} else if (event->kind == KIND_LOST) {
 		balance_gap(balance, &event->loss, balance->depth, balance->depth);
+	} else if (event->kind == KIND_CLOSE) {
+		end_replay(event->track, stretch);
 	} else if (event->kind == KIND_MARK && inside) {
 		stretch->sink->mark(stretch->sink, balance->track, event->time, event->name);
 	} else if (event->kind == KIND_COUNT && inside) {
@@ -328,30 +342,17 @@ static void play_event(const struct event *event, const struct stretch *stretch)
 	}
 }
 
-static void end_replay(struct backlog_track *track, const struct stretch *stretch)
-{
-	AUTO_FREE struct replay *replay = replay_of(track, stretch);
-	u64 known = MAX(track->now.time, track->settled);
-
-	if (known >= stretch->from)
-		give_first_value(replay, stretch);
-	balance_close(&replay->balance, MIN(known, stretch->to));
-	track->replay = NULL;
-}
-
 void backlog_play(struct backlog *backlog, u64 from, u64 to, struct sink *sink)
 {
 	struct stretch stretch = { from, to, sink };
 	struct backlog_track *track;
-	struct event event = { 0 };
 
 	for (const struct chunk *chunk = backlog->oldest; chunk; chunk = chunk->next) {
+		struct event event = { chunk->first };
+
 		for (const u8 *in = chunk->bytes; in < chunk->end;) {
 			in = read_event(backlog, in, &event);
-			if (event.kind == KIND_CLOSE)
-				end_replay(event.track, &stretch);
-			else
-				play_event(&event, &stretch);
+			play_event(&event, &stretch);
 		}
 	}
 	DL_FOREACH(backlog->tracks, track)

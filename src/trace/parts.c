@@ -150,7 +150,7 @@ INLINE void put_begin(struct parts *p, struct part_track *track, u64 time,
 		      const struct symbol *symbol, enum cut cut)
 {
 	/* The usual case needs no closer look. */
-	if (!(track->inner && !p->sink.totals.limit && has_slices(p) &&
+	if (!(p->file && track->inner && !p->sink.totals.limit && has_slices(p) &&
 	      has_bytes(p, LONGEST_TEXTS)) &&
 	    !make_room(p, track, time, text_bytes(symbol)))
 		return;

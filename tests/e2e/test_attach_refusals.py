@@ -59,7 +59,7 @@ def call_number(name):
         (["--pid", "99999999999"], "--pid takes process ids"),
         (["--pid", ",".join(map(str, range(4194305, 4195330)))], "up to 1024 processes"),
         (["--pid", "4194305", "--unit", "x"], "--unit can't be given with --pid"),
-        (["--cgroup", "nowhere", "--no-children"], "leave out --no-children"),
+        (["--cgroup", "nowhere", "--no-children"], "--no-children can't be given with --cgroup"),
         (["--unit", ""], "--unit needs a value"),
     ],
 )

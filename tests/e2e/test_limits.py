@@ -134,9 +134,9 @@ BUSY = """
     def busy():
         for _ in range(2000): leaf()
     def main():
-        end = time.monotonic() + 2
+        end = time.monotonic() + 1
         while time.monotonic() < end: busy()
-        time.sleep(2.5)
+        time.sleep(2)
         rare()
     main()
 """
@@ -145,15 +145,15 @@ BUSY = """
 @sources("conda-3.13-bridge", "conda-3.14t-bridge")
 @pytest.mark.parametrize("how", ["launch", "attach"])
 def test_max_overhead_leaves_out_the_hottest_tiny_function(source, how):
-    body = "def busy(): repeat(2000)\ndef main():\n  for _ in range(5000): busy()\nmain()"
-    result = play(source, how, body, "--max-overhead", "5")
+    body = "def busy(): repeat(20000)\ndef main():\n  for _ in range(500): busy()\nmain()"
+    result = play(source, how, body, "--max-overhead", "0.5")
     assert result.summary["muted"] == [{"name": "leaf", "module": "scene"}]
     assert result.summary["pauses"] == 0
     [gap] = [s for s in result.parts[0] if s.category == "gap"]
     assert gap.name == "leaf (scene), by --max-overhead"
 
     calls = group(result.slices, "function")
-    assert [len(calls[name]) for name in ("main", "busy", "repeat")] == [1, 5000, 5000]
+    assert [len(calls[name]) for name in ("main", "busy", "repeat")] == [1, 500, 500]
     assert max(s.ts for s in calls["leaf"]) < gap.ts
     assert {(s.function, s.depth) for s in result.slices} == {
         ("main", 0),
@@ -167,7 +167,8 @@ def test_max_overhead_leaves_out_the_hottest_tiny_function(source, how):
 @sources("debian-3.9-native", "debian-3.15-native", "conda-3.8-bridge", "conda-3.11-bridge")
 @pytest.mark.parametrize("how", ["launch", "attach"])
 def test_max_overhead_pauses_where_that_would_not_do(source, how):
-    result = play(source, how, BUSY, "--max-overhead", "2")
+    # Enough for the interpreter to start in, and few enough calls to read quickly.
+    result = play(source, how, BUSY, "--max-overhead", "3" if source.probes == "native" else "1")
     gaps = [s for s in result.parts[0] if s.category == "gap"]
     assert [s.name for s in gaps] == ["paused by --max-overhead"] * result.summary["pauses"]
     assert gaps

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from attaching import answer, target
 from harness import run, write
-from perfetto import outline
+from perfetto import outline, query
 from rig import PYTHONS, ROOT, TRACER, WHEEL
 
 PYTHON = PYTHONS["conda-3.13"].path
@@ -30,11 +30,12 @@ FILES = {
     "shop/log.py": "def note(then): then()",
     "app.py": "import shop\nfor number in range(1, 21): shop.handle(number)",
     "server.py": """
-        import shop, time
+        import shop, sys, time
         print(flush=True)
         while True:
-            for number in range(1, 2000): shop.handle(number)
-            time.sleep(0.1)
+            for number in range(1, 20): shop.handle(number)
+            for _ in range(int(sys.argv[1])): shop.poll()
+            time.sleep(0.5)
     """,
 }
 SLOW = "<module>\n  handle\n    checkout\n"
@@ -63,7 +64,9 @@ CHECKS = {
     ),
     "The slow request in production": has_slow_requests,
     "A busy service that mustn't slow down": lambda result: (
-        result.summary["muted"][0] == {"name": "poll", "module": "shop"} and count(result)["handle"]
+        result.summary["muted"] == [{"name": "poll", "module": "shop"}]
+        and query(result.trace, "select name from slice where category = 'gap'")
+        == [[{"name": "poll (shop), by --max-overhead"}]]
     ),
     "A long run, in files that each open": lambda result: (
         len(result.parts) == 3
@@ -86,7 +89,8 @@ def test_recipe(title):
     )
     environment = {**os.environ, "PATH": f"{TRACER.parent}:{PYTHON.parent}:{os.environ['PATH']}"}
 
-    with target([PYTHON, "server.py"] if "$PID" in blocks["sh"] else ["echo"]) as server:
+    busy = 3_000_000 if "busy" in title else 0
+    with target([PYTHON, "server.py", busy] if "$PID" in blocks["sh"] else ["echo"]) as server:
         answer(server)
         result = run(["sh", "-c", blocks["sh"]], env={**environment, "PID": str(server.pid)})
     assert CHECKS[title](result)

@@ -200,6 +200,8 @@ def test_summary():
     assert (result.summary["calls"], result.summary["files"]) == (1974, ["t.pftrace"])
     assert re.fullmatch(
         rf"bpftrace-py: pid \d+: Python {version} \({PYTHON.resolve()}\), on the bridge\n"
+        r"bpftrace-py: most calls: 99% fib \(fib\), 1,973 calls\n"
+        r"bpftrace-py: to drop 99% of the calls, add: --filter 'not \(module==fib and func==fib\)'\n"
         r"bpftrace-py: 1,974 calls in [\d.]+ m?s, 0 lost; wrote [\d.]+ kB to t.pftrace\n"
         r"bpftrace-py: to view it, open that file at https://ui.perfetto.dev\n",
         result.stderr,

@@ -212,7 +212,7 @@ static void test_duration(void **state)
 static void test_patterns(void **state)
 {
 	static const struct {
-		enum rule_kind kind;
+		u64 kind;
 		const char *pattern;
 		bool matches;
 	} cases[] = {
