@@ -359,7 +359,10 @@ INLINE bool record_for_all(struct thread *thread, void *code, enum edge edge, co
 
 		if (unlikely(session->asleep | (verdict & ROLE_SWITCH)) &&
 		    !steering_hear(session, thread, edge, verdict)) {
-			wanted |= !!(verdict & ROLE_SWITCH);
+			/* Without the GIL, DISABLE can take effect after another thread has woken
+			 * us. */
+			wanted |= python.free_threaded ? verdict != REJECTED :
+							 !!(verdict & ROLE_SWITCH);
 			continue;
 		}
 		wanted |= verdict != REJECTED;
@@ -378,8 +381,9 @@ INLINE bool record_for_all(struct thread *thread, void *code, enum edge edge, co
 
 bool monitoring_install(bool fresh, u32 ports);
 void monitoring_remove(void);
-/* Has the interpreter report again the code that we disabled. */
-bool monitoring_restart(void);
+/* For the last session to fall asleep, and for any that wakes. */
+void monitoring_suspend(void);
+bool monitoring_resume(void);
 
 /* Only the first may run Python code. The second needs the sessions active. */
 bool profile_install(void *interpreter, bool fresh);

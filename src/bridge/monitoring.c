@@ -31,10 +31,15 @@ static bool set_callback(long event, void *function)
 						 event, function));
 }
 
+static bool set_events(long events)
+{
+	return succeeded(api.PyObject_CallMethod(monitoring, "set_events", "il", tool, events));
+}
+
 /* If this fails, at the recursion limit say, the next event tries again. */
 void monitoring_remove(void)
 {
-	if (!tool || !succeeded(api.PyObject_CallMethod(monitoring, "set_events", "ii", tool, 0)))
+	if (!tool || !set_events(0))
 		return;
 	/* Before 3.14 they would pass to the id's next owner. */
 	for (; listened; listened &= listened - 1)
@@ -151,18 +156,17 @@ static bool listen_to_calls(void)
 	return listening;
 }
 
-/* Other tools hear again of theirs too. */
-bool monitoring_restart(void)
+void monitoring_suspend(void)
 {
-	return !ever_disabled ||
-	       succeeded(api.PyObject_CallMethod(monitoring, "restart_events", NULL));
+	set_events(0);
 }
 
-/* What one capture's filter disabled, the next may want. */
-static bool enable_events(void)
+/* What was disabled may be wanted now. Other tools hear again of theirs too. */
+bool monitoring_resume(void)
 {
-	return succeeded(api.PyObject_CallMethod(monitoring, "set_events", "il", tool, listened)) &&
-	       monitoring_restart();
+	return set_events(listened) &&
+	       (!ever_disabled ||
+		succeeded(api.PyObject_CallMethod(monitoring, "restart_events", NULL)));
 }
 
 bool monitoring_install(bool fresh, u32 ports)
@@ -176,7 +180,7 @@ bool monitoring_install(bool fresh, u32 ports)
 	if (monitoring || find_module()) {
 		if (!take_tool_id())
 			trouble = TROUBLE_TOOL_IDS;
-		else if ((listened || listen_to_calls()) && enable_events())
+		else if ((listened || listen_to_calls()) && monitoring_resume())
 			return true;
 	}
 	api.PyErr_Clear();

@@ -23,7 +23,7 @@ static void wake(struct session *session, u64 since)
 {
 	if (!session->asleep)
 		return;
-	if (python.minor >= 12 && !monitoring_restart())
+	if (python.minor >= 12 && !monitoring_resume())
 		return;
 	start_afresh(session, since);
 	session->ticket++;
@@ -119,6 +119,8 @@ void steering_pulse(struct session *session, struct track *track, enum edge edge
 		orders->sleep = orders->pause = 0;
 		track_send(session, track);
 		session->send(MESSAGE_ASLEEP, session->asleep);
+		if (python.free_threaded && !sessions_listen())
+			monitoring_suspend();
 	}
 	sessions_end_change();
 }

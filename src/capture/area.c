@@ -52,7 +52,7 @@ bool area_read(int area, u32 slot, struct batch *batch)
 
 	/* The thread changes `first` between one batch and the next; see batch_restart(). */
 	return slot < AREA_SLOTS && read_exactly(area, &before, sizeof(before), offset) &&
-	       before.count && read_exactly(area, header, sizeof(*header), offset) &&
+	       read_exactly(area, header, sizeof(*header), offset) &&
 	       header->count <= BATCH_EVENTS &&
 	       read_exactly(area, batch->events, header->count * sizeof(u64),
 			    offset + sizeof(*header)) &&

@@ -9,7 +9,8 @@
 int area_open(pid_t pid, const struct batch_header *header);
 
 /*
- * Copies a slot's batch, which its thread may be changing. False if there's nothing in it to take.
+ * Copies a slot's batch, which its thread may be changing. False if it went on to another
+ * meanwhile.
  */
 bool area_read(int area, u32 slot, struct batch *batch);
 /* False if the slot has passed to another stream. */

@@ -81,7 +81,11 @@ static struct thread *thread_of(struct decoder *decoder, const struct record *re
 		return thread;
 	if (thread)
 		end_thread(decoder, thread, record->time);
-	return tasks_add_thread(&decoder->tasks, process_of(decoder, record), record->tid, name);
+
+	struct process *process = process_of(decoder, record);
+
+	governor_mark_muted(decoder, process, process->started);
+	return tasks_add_thread(&decoder->tasks, process, record->tid, name);
 }
 
 static void on_fork(struct decoder *decoder, const struct task_record *fork)

@@ -186,12 +186,14 @@ bool events_tail(struct decoder *decoder, struct thread *thread, u64 time, bool 
 	const struct stream *stream = &thread->stream;
 	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &argument, .ctx_size_in = sizeof(argument));
 
-	if (thread->process->area < 0 || !area_read(thread->process->area, stream->slot, tail) ||
-	    tail->header.stream != stream->id)
+	/* Then it keeps nothing back. */
+	if (thread->process->area < 0 || !stream->id || stream->slot >= AREA_SLOTS)
 		return true;
-	/* There are batches still in the ring that must come first. */
-	if (tail->header.first != stream->position)
+	if (!area_read(thread->process->area, stream->slot, tail) ||
+	    tail->header.stream != stream->id || tail->header.first != stream->position)
 		return false;
+	if (!tail->header.count)
+		return true;
 	if (bpf_prog_test_run_opts(decoder->kernel->filter_tail, &run) < 0 ||
 	    run.retval > BATCH_EVENTS) {
 		decoder->tasks.outcome->kernel.lost_records++;

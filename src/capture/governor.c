@@ -29,6 +29,7 @@
 #define SAVINGS_NS 1e9
 /* To stop a process's probes and start them again. */
 #define PAUSE_COST_NS 2e6
+#define TRAP_NS 2500
 
 /* In nanoseconds an event, rounded up from docs/performance.md. */
 struct cost {
@@ -38,7 +39,7 @@ struct cost {
 static struct cost cost_of(const struct process *process)
 {
 	if (process->python.source == SOURCE_NATIVE)
-		return (struct cost){ 2500, 0 }; /* nearly all of it is the trap */
+		return (struct cost){ TRAP_NS, 0 }; /* nearly all of it is the trap */
 	return process->layout.minor >= 12 ? (struct cost){ 50, 50 } : (struct cost){ 100, 40 };
 }
 
@@ -165,6 +166,14 @@ void governor_pulse(struct decoder *decoder, struct process *process, const stru
 		back_off(decoder, process, pulse->time);
 }
 
+void governor_charge_request(struct decoder *decoder, struct process *process, u64 time)
+{
+	if (!decoder->max_overhead || process->python.source != SOURCE_BRIDGE)
+		return;
+	earn(decoder, process, time);
+	process->governor.spent += TRAP_NS;
+}
+
 void governor_asleep(struct decoder *decoder, struct process *process, const struct record *record)
 {
 	struct governor *governor = &process->governor;
@@ -180,22 +189,29 @@ void governor_asleep(struct decoder *decoder, struct process *process, const str
 	windows_update(decoder, process, record->time);
 }
 
-void governor_muted(struct decoder *decoder, struct process *process, const struct record *record)
+void governor_mark_muted(struct decoder *decoder, struct process *process, u64 time)
 {
 	struct governor *governor = &process->governor;
 
-	for (; governor->muted < MIN(record->value, governor->orders.muted_count);
-	     governor->muted++) {
+	for (; governor->marked < governor->muted; governor->marked++) {
 		const struct symbol *symbol =
-			process->functions.entries[governor->orders.muted[governor->muted]].symbol;
+			process->functions.entries[governor->orders.muted[governor->marked]].symbol;
 		AUTO_FREE char *name = must_format("%.500s (%.500s), by --max-overhead",
 						   symbol->name, symbol->module);
 		AUTO_FREE char *clean = utf8_clean(name, strlen(name));
 
-		lanes_begin(decoder, process, CATEGORY_GAP, LANE_OF_GAP + 1 + governor->muted,
-			    clean, record->time);
+		lanes_begin(decoder, process, CATEGORY_GAP, LANE_OF_GAP + 1 + governor->marked,
+			    clean, time);
 		outcome_add_muted(decoder->tasks.outcome, symbol);
 	}
+}
+
+void governor_muted(struct decoder *decoder, struct process *process, const struct record *record)
+{
+	struct governor *governor = &process->governor;
+
+	governor->muted = MIN(record->value, governor->orders.muted_count);
+	governor_mark_muted(decoder, process, record->time);
 	/* Enough credit for the next decision to have something to go by. */
 	governor->spent = MIN(governor->spent, decoder->max_overhead * SAVINGS_NS * 7 / 8);
 	governor->waiting = false;

@@ -4,9 +4,13 @@
 #include "capture/decoder.h"
 
 void governor_pulse(struct decoder *decoder, struct process *process, const struct record *pulse);
+/* For a script's request, which the bridge leaves out of its pulses. */
+void governor_charge_request(struct decoder *decoder, struct process *process, u64 time);
 /* The process has done as it was told. */
 void governor_asleep(struct decoder *decoder, struct process *process, const struct record *record);
 void governor_muted(struct decoder *decoder, struct process *process, const struct record *record);
 void governor_awake(struct decoder *decoder, struct process *process, u64 time);
+/* Draws the muted functions that aren't yet, such as those that a fork inherited. */
+void governor_mark_muted(struct decoder *decoder, struct process *process, u64 time);
 /* Wakes the process if that is due. Call this now and then, and when its window changes. */
 void governor_review(struct decoder *decoder, struct process *process, u64 time);

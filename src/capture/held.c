@@ -44,6 +44,6 @@ void held_show(struct decoder *decoder, struct thread *thread, u64 time)
 	for (; thread->balance.depth < depth; thread->ahead++) {
 		const struct held_entry *entry = &sieve.held[thread->balance.depth];
 
-		events_enter(decoder, thread, entry->event, entry->time);
+		events_enter(decoder, thread, entry->event, MIN(entry->time, time));
 	}
 }

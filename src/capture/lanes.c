@@ -29,7 +29,8 @@ static struct lane *add_lane(struct decoder *decoder, struct process *process,
 				   counter ? TRACK_OF_COUNTER : TRACK_OF_SLICES };
 	struct sink *sink = decoder->tasks.sink;
 
-	if (category != CATEGORY_GAP && process->lane_count++ >= MAX_LANES)
+	if (category != CATEGORY_GAP &&
+	    (counter ? process->counter_lanes++ : process->span_lanes++) >= MAX_LANES)
 		return NULL;
 
 	struct lane *lane = must_allocate(sizeof(*lane));
@@ -121,5 +122,5 @@ void lanes_close(struct process *process, u64 time)
 		free(lane->counter);
 		free(lane);
 	}
-	process->lane_count = 0;
+	process->span_lanes = process->counter_lanes = 0;
 }

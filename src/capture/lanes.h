@@ -3,7 +3,7 @@
 
 #include "capture/decoder.h"
 
-#define MAX_LANES 1024 /* in one process */
+#define MAX_LANES 1024 /* of spans in one process, and as many of counters */
 #define MAX_SPAN_NAMES 65536
 /* Keys of gaps. Those of muted functions follow. */
 #define LANE_OF_GAP 0

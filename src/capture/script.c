@@ -6,6 +6,7 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "capture/governor.h"
 #include "capture/lanes.h"
 #include "capture/windows.h"
 
@@ -20,7 +21,7 @@ struct request {
 
 #define MALFORMED "isn't one that this version knows. Upgrade bpftrace-py, or correct the name"
 #define TOO_MANY \
-	"is past the limit of 1,024 open spans and counters in a process, or of 65,536 span names. Use fewer"
+	"is past the limit of 1,024 open spans or counters in a process, or of 65,536 span names. Use fewer"
 
 static const char *set_window(const struct request *request, bool open)
 {
@@ -113,6 +114,7 @@ void script_hear(struct decoder *decoder, struct thread *thread, const struct sc
 		outcome->ignored_request = TAKE_POINTER(name);
 		outcome->ignored_because = problem;
 	}
+	governor_charge_request(decoder, thread->process, request.time);
 	windows_update(decoder, thread->process, request.time);
 	windows_catch_up(decoder, thread, request.time);
 }

@@ -64,7 +64,7 @@ void tasks_inherit(struct process *child, const struct process *parent, const st
 	child->governor =
 		(struct governor){ parent->governor.asleep, .orders = parent->governor.orders };
 	child->governor.orders.sleep = 0;
-	child->governor.orders.muted_count = parent->governor.muted;
+	child->governor.muted = child->governor.orders.muted_count = parent->governor.muted;
 	child->midway = parent->midway;
 	child->runtime = parent->runtime;
 	child->layout = parent->layout;

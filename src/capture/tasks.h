@@ -55,6 +55,7 @@ struct governor {
 	u64 idle_events; /* outside a window */
 	struct orders orders;
 	u32 muted;    /* how many of those it has reported */
+	u32 marked;   /* and how many the trace shows */
 	bool waiting; /* for it to mute or pause */
 	double spent; /* in nanoseconds, less what it has earned */
 	u64 earned_until;
@@ -72,7 +73,7 @@ struct process {
 	struct thread *threads;
 
 	struct lane *lanes;
-	u32 lane_count;
+	u32 span_lanes, counter_lanes;
 	bool lanes_hidden;
 	struct window window;
 	struct governor governor;

@@ -31,7 +31,8 @@ static void draw_gaps(struct decoder *decoder, struct process *process, enum gap
 {
 	const struct window *window = &process->window;
 
-	if (window->gap && window->gap != GAP_PAUSED && window->has_been_open)
+	if (window->gap == GAP_WAKING ||
+	    (window->gap && window->gap != GAP_PAUSED && window->has_been_open))
 		lanes_begin(decoder, process, CATEGORY_GAP, LANE_OF_GAP, gap_names[window->gap],
 			    window->changed);
 	lanes_end(process, CATEGORY_GAP, LANE_OF_GAP, time);

@@ -43,11 +43,17 @@ static enum key find_key(const char *name)
 	return key;
 }
 
-static int values_of(const char *name)
+static bool is_list(const char *name)
 {
 	enum key key = find_key(name);
 
-	return key == KEY_COUNT ? 0 : keys[key].shape == SHAPE_LIST ? 2 : 1;
+	return key != KEY_COUNT && keys[key].shape == SHAPE_LIST;
+}
+
+static bool is_filter_field(const char *word)
+{
+	return !strcmp(word, "origin") || !strcmp(word, "module") || !strcmp(word, "file") ||
+	       !strcmp(word, "func");
 }
 
 /* Levenshtein's. */
@@ -172,7 +178,8 @@ static int read_file(struct config *config, const char *path, bool named, struct
 		return 0;
 	config->files[config->file_count++] = file;
 	config->trusted = is_trusted(&link, &file);
-	return ini_read(fd, path, &(struct ini_client){ take, values_of, config }, error);
+	return ini_read(fd, path, &(struct ini_client){ take, is_list, is_filter_field, config },
+			error);
 }
 
 static int read_in(struct config *config, const char *folder, const char *name, struct error *error)

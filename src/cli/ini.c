@@ -38,9 +38,20 @@ static char *normalise(const char *name, size_t size)
 /* inih takes any indented line as more of the value before. Only those of a list are. */
 static bool continues_list(const struct reading *reading, const char *line)
 {
-	AUTO_FREE char *key = normalise(line, strcspn(line, "=:\r\n"));
+	const char *word = line + strspn(line, BLANKS), *after = word;
 
-	return reading->in_list && *key != '[' && !reading->client->values_of(key);
+	while (isalpha((u8)*after) || *after == '-' || *after == '_')
+		after++;
+
+	AUTO_FREE char *name = normalise(word, after - word);
+
+	after += strspn(after, BLANKS);
+
+	bool assigns =
+		(*after == '=' && after[1] != '=') || (*after == ':' && isblank((u8)after[1]));
+
+	return reading->in_list && *word != '[' &&
+	       (!assigns || reading->client->begins_value(name));
 }
 
 static char *next_line(char *line, int room, void *context)
@@ -89,7 +100,7 @@ static int take(void *context, const char *section, const char *name, const char
 	AUTO_FREE char *plain_value = unquote(value);
 	AUTO_FREE char *origin = must_format("%s:%d", reading->path, reading->line);
 
-	reading->in_list = reading->client->values_of(key) > 1;
+	reading->in_list = reading->client->is_list(key);
 	reading->result = reading->client->take(
 		reading->client->context,
 		&(struct ini_entry){ plain_section, key, plain_value, origin }, reading->error);

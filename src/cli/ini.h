@@ -12,8 +12,10 @@ struct ini_entry {
 struct ini_client {
 	/* Returns less than 0 to stop. */
 	int (*take)(void *context, const struct ini_entry *entry, struct error *error);
-	/* 0 for an unknown key, 1 for one with a single value, 2 if indented lines may add more. */
-	int (*values_of)(const char *key);
+	/* Whether indented lines may add more values to a key. */
+	bool (*is_list)(const char *key);
+	/* Whether such a line that begins "word =" is a value, and not the next key. */
+	bool (*begins_value)(const char *word);
 	void *context;
 };
 

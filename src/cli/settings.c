@@ -69,6 +69,10 @@ static const struct conflict {
 	{ KEY_CONFIG, KEY_NO_CONFIG, "that reads no file" },
 	{ KEY_PROFILE, KEY_NO_CONFIG, "that reads no file" },
 	{ KEY_QUIET, KEY_VERBOSE },
+	/* Only the command line may have the bridge loaded into processes that nobody named. */
+	{ KEY_PROBES, KEY_CGROUP },
+	{ KEY_PROBES, KEY_UNIT },
+	{ KEY_PROBES, KEY_ALL },
 };
 
 /* These conflict only when they have the same pattern. */

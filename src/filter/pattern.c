@@ -47,19 +47,43 @@ static char *resolve_dots(const char *place)
 	return must_format("%s/%s", folder[1] ? folder : "", place + dots);
 }
 
-/* A file, with or without .py; a folder; or a module. */
+/* A file, with or without .py, or a folder. */
+static struct node *add_path(struct node *tree, const char *path)
+{
+	if (!*path || ends_with(path, "/"))
+		return either(tree, NODE_FILE, must_format("%s*", path));
+	tree = either(tree, NODE_FILE, must_copy(path));
+	if (ends_with(path, "*") || ends_with(path, ".py"))
+		return tree;
+	return either(either(tree, NODE_FILE, must_format("%s.py", path)), NODE_FILE,
+		      must_format("%s/*", path));
+}
+
+static struct node *but_not(struct node *tree, struct node *exception)
+{
+	return node_of(NODE_AND, tree, node_of(NODE_NOT, exception, NULL, NULL), NULL);
+}
+
+/* Python keeps a script's path as it was typed, and from 3.9 only puts the working directory first.
+ */
 static struct node *parse_place(const char *text)
 {
 	AUTO_FREE char *place = resolve_dots(text);
+	AUTO_FREE char *here = getcwd(NULL, 0);
+	struct node *tree = add_path(NULL, place);
+	size_t size = here ? strlen(here) : 0;
 
-	if (ends_with(place, "/"))
-		return either(NULL, NODE_FILE, must_format("%s*", place));
+	if (!strncmp(text, "../", 3))
+		tree = add_path(tree, text);
+	if (size > 1 && !strncmp(place, here, size) && place[size] == '/') {
+		AUTO_FREE char *dotted = must_format("%s/.%s", here, place + size);
+		struct node *elsewhere = either(either(NULL, NODE_FILE, must_copy("/*")), NODE_FILE,
+						must_copy("<*"));
 
-	struct node *tree = either(NULL, NODE_FILE, must_copy(place));
-
-	if (!ends_with(place, "*") && !ends_with(place, ".py")) {
-		tree = either(tree, NODE_FILE, must_format("%s.py", place));
-		tree = either(tree, NODE_FILE, must_format("%s/*", place));
+		tree = but_not(add_path(tree, dotted),
+			       either(NULL, NODE_FILE, must_format("%s/../*", here)));
+		tree = node_of(NODE_OR, tree, but_not(add_path(NULL, place + size + 1), elsewhere),
+			       NULL);
 	}
 	return strchr(place, '/') || ends_with(place, ".py") ?
 		       tree :

@@ -40,6 +40,8 @@ struct chunk {
 
 struct backlog {
 	u64 limit, used, horizon;
+	backlog_warning_fn warn;
+	void *context;
 	struct chunk *oldest, *newest;
 	struct backlog_track *tracks, *current;
 	const struct symbol **symbols;
@@ -146,8 +148,11 @@ static void add_chunk(struct backlog *backlog, struct backlog_track *first)
 	backlog->newest = chunk;
 	chunk->first = backlog->current = first;
 	backlog->used += sizeof(*chunk);
-	while (backlog->used > backlog->limit && backlog->oldest != chunk)
+	while (backlog->used > backlog->limit && backlog->oldest != chunk) {
+		if (backlog->warn)
+			backlog->warn(backlog->context, backlog->oldest->latest);
 		drop_oldest(backlog);
+	}
 }
 
 /* Returns where the rest of the event goes. The caller moves the chunk's end past that. */
@@ -174,11 +179,11 @@ INLINE u8 *start_event(struct backlog *backlog, struct backlog_track *track, enu
 	return pb_varint(out, (delta << CUT_BITS | cut) << KIND_BITS | kind);
 }
 
-struct backlog *backlog_new(u64 bytes)
+struct backlog *backlog_new(u64 bytes, backlog_warning_fn warn, void *context)
 {
 	struct backlog *backlog = must_allocate(sizeof(*backlog));
 
-	backlog->limit = bytes;
+	*backlog = (struct backlog){ .limit = bytes, .warn = warn, .context = context };
 	return backlog;
 }
 

@@ -20,7 +20,10 @@ struct backlog_track {
 	struct backlog_track *next, *prev;
 };
 
-struct backlog *backlog_new(u64 bytes);
+/* Called before events up to `time` are dropped for want of room. It may call backlog_play(). */
+typedef void (*backlog_warning_fn)(void *context, u64 time);
+
+struct backlog *backlog_new(u64 bytes, backlog_warning_fn warn, void *context);
 void backlog_free(struct backlog *backlog);
 
 struct backlog_track *backlog_open(struct backlog *backlog, const struct track_info *info);

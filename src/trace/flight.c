@@ -13,10 +13,10 @@ struct flight {
 	struct sink sink;
 	struct flight_options options;
 	struct backlog *backlog;
-	u64 any_trigger; /* their bits */
-	u64 first, now;	 /* of what we have heard */
-	u64 next_dump;
-	u64 from, to; /* of the triggers that are waiting */
+	u64 any_trigger;	/* their bits */
+	u64 first, now;		/* of what we have heard */
+	u64 next_dump, written; /* the end of the last trigger's file */
+	u64 from, to;		/* of the triggers that are waiting */
 	struct flight_dump waiting;
 	int error;
 };
@@ -58,6 +58,18 @@ static void write_triggers(struct flight *flight)
 	write_file(flight, flight->from, flight->to + 1, flight->waiting);
 	flight->waiting = (struct flight_dump){ 0 };
 	flight->next_dump = flight->now + flight->options.limits.cooldown;
+	flight->written = flight->to;
+}
+
+/* Sooner than lose what a trigger waits for, we cut the cooldown short, once for each full buffer.
+ */
+static void before_dropping(void *context, u64 time)
+{
+	struct flight *flight = context;
+
+	if (flight->waiting.triggers && time >= flight->from &&
+	    (flight->now >= flight->next_dump || time >= flight->written))
+		write_triggers(flight);
 }
 
 void flight_dump(struct sink *sink, u64 time, bool last)
@@ -175,7 +187,7 @@ struct sink *flight_new(const struct flight_options *options)
 	flight->sink = (struct sink){ open_track, describe_track, close_track, begin, end,    lost,
 				      mark,	  count,	  settle,      flush, destroy };
 	flight->options = *options;
-	flight->backlog = backlog_new(options->limits.bytes);
+	flight->backlog = backlog_new(options->limits.bytes, before_dropping, flight);
 	flight->first = ~0ULL;
 	for (size_t i = 0; i < options->trigger_count; i++)
 		flight->any_trigger |= options->triggers[i].match;

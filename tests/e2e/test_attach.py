@@ -393,10 +393,12 @@ def test_native_probes_never_stop_the_process(source):
 @pytest.mark.parametrize("value", ["lambda function: None", "None", "len"])
 def test_a_program_that_has_replaced_setprofile(source, value):
     text = f"import sys; sys.setprofile = {value}\n{(PROGRAMS / 'answers.py').read_text()}"
-    with answering(source.python.path, script=write("x.py", text)) as process:
-        with attach_to(source, process.pid) as capture:
-            ask(process, "call 2")
-            assert outline(capture.stop().slices) == SERVING + work(2)
+    with (
+        answering(source.python.path, script=write("x.py", text)) as process,
+        attach_to(source, process.pid) as capture,
+    ):
+        ask(process, "call 2")
+        assert outline(capture.stop().slices) == SERVING + work(2)
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="elsewhere the descriptor is lost")

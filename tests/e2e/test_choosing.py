@@ -190,6 +190,21 @@ def test_patterns(source, how, flags, expected):
     assert result.summary["ring_events"] == 2 * len(result.slices)
 
 
+@pytest.mark.parametrize("python", ["conda-3.8", "conda-3.13"])
+def test_a_script_is_matched_however_its_path_was_typed(python):
+    write("x.py", "pass")
+    write("work/y.py", "pass")
+    os.chdir("work")
+
+    def matches(pattern, script):
+        return trace_command([PYTHONS[python].path, script], "--include", pattern).summary["calls"]
+
+    assert matches("../x.py", "../x.py") == 1
+    assert matches(os.path.abspath("y.py"), "./y.py") == 1
+    assert matches(".", "y.py") == 1
+    assert matches(".", os.path.abspath("../x.py")) == 0
+
+
 @either_way
 def test_a_pattern_that_matched_nothing_is_named(source, how):
     write_packages()

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from attaching import answering, bridge_mappings, joining, own_cgroup
 from harness import OWN_CODE, command_line, run, trace_command, write
 from perfetto import outline
 from rig import PYTHONS, TRACER
@@ -91,6 +92,22 @@ def test_the_nearest_setting_wins_and_verbose_says_which():
     } < set(said)
 
 
+def test_the_items_of_a_list_may_look_like_keys():
+    write(
+        NAME,
+        "filter =\n  module = x\n  duration>=0\nexclude =\n  config\n  a()\nstop-on =\n  c:skip=0",
+    )
+    assert recorded() == "<module>b"
+
+
+def test_a_file_cannot_have_the_bridge_loaded_into_a_whole_cgroup():
+    write(NAME, "probes = auto")
+    with own_cgroup() as cgroup, answering(COMMAND[0], joining(cgroup)) as program:
+        result = run(command_line([], "--cgroup", cgroup, "-d", "0.1")[:-1])
+        assert [process["pid"] for process in result.summary["skipped"]] == [program.pid]
+        assert bridge_mappings(program.pid) == 0
+
+
 def test_a_setting_can_be_cancelled():
     write(Path(os.environ["HOME"], NAME), "include = a()\nstart-stopped = yes")
     write(NAME, f"include =\nfilter = {OWN_CODE}")
@@ -102,6 +119,7 @@ def test_a_setting_can_be_cancelled():
     [
         ("\n\nexlcude = a()", "3: unknown key 'exlcude'. Did you mean 'exclude'?"),
         ("[unused]\nmaxsize = 1", "2: unknown key 'maxsize'. Did you mean 'max-size'?"),
+        ("exclude = a()\n  max-sise = 1MB", "2: unknown key 'max-sise'. Did you mean 'max-size'?"),
         ("quiet\nlast = 1", "1: expected key = value"),
         ("\npid = 1", "2: 'pid' can't be set here. Give --pid on the command line"),
         ("quiet = maybe", "1: --quiet takes yes or no, not 'maybe'"),
@@ -113,7 +131,7 @@ def test_a_setting_can_be_cancelled():
         ),
         ("filter = " + "x" * 9000, "1: the line is over 8190 bytes long"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_fault_is_named_with_its_file_and_line(text, message):
     Path(NAME).write_text(text)

@@ -190,6 +190,14 @@ def test_max_overhead_pauses_where_that_would_not_do(source, how):
     assert outline(result.slices[-3:]) == "  rare\n    repeat\n      leaf\n"
 
 
+@sources("conda-3.13-bridge")
+def test_a_fork_shows_what_it_inherited_as_left_out(source):
+    body = "repeat(5_000_000)\nif not os.fork(): repeat(5); os._exit(0)\nos.wait()"
+    result = play(source, "launch", body, "--max-overhead", "0.5")
+    child = list(group(result.parts[0], "pid").values())[1]
+    assert [s.name for s in child] == ["leaf (scene), by --max-overhead", "repeat (scene)"]
+
+
 @sources("debian-3.9-native")
 def test_a_pause_disarms_one_process_and_still_hears_its_script(source):
     body = """

@@ -178,6 +178,7 @@ def test_too_many_spans_and_other_audit_events(source):
             try: sys.audit(*arguments)
             except TypeError: print("refused")
         for _ in range(1030): bp.span("open").__enter__()
+        bp.counter("has a limit of its own", 1)
     """
     result = play(source, "launch", body, filter="func==leaf", imports=IMPORT)
     assert result.stdout == "refused\n" * 2

@@ -291,6 +291,7 @@ def test_a_signal_wakes_a_process_and_its_fork(source, how):
         "main [cut both]\n  repeat\n" + "    leaf\n" * n: 1 for n in (2, 3)
     }
     assert slept(result, 1)
+    assert result.named("gap") == ["starting"] * 2
 
 
 @sources("conda-3.13-bridge")
@@ -306,3 +307,52 @@ def test_a_process_that_cannot_be_woken_is_reported(source):
             time.sleep(6)
         result = running.capture.stop()
     assert "it couldn't be woken" in result.summary["processes"][0]["reason"]
+
+
+@sources("conda-3.11-bridge", "conda-3.13-bridge", "conda-3.14t-bridge")
+def test_other_threads_lose_nothing_when_a_process_wakes(source):
+    body = f"""
+        import queue
+        requests, replies = queue.SimpleQueue(), queue.SimpleQueue()
+        def worker():
+            while count := requests.get():
+                repeat(count)
+                replies.put(0)
+        threading.Thread(target=worker).start()
+        for _ in range(40):
+            requests.put(100_000); repeat(300_000); replies.get()
+            {START}
+            requests.put(10); replies.get()
+            {STOP}
+        requests.put(0)
+    """
+    result = play(source, "launch", body, "--start-stopped")
+    assert outlines(result.slices) == {
+        ("worker [cut both]\n  repeat\n" + "    leaf\n" * 10) * 40: 1
+    }
+
+
+@sources("conda-3.14t-bridge")
+def test_without_the_gil_no_thread_disables_code_after_a_wake(source):
+    body = f"""
+        exec(compile("".join(f"def f{{n}}(): pass\\n" for n in range(300)), __file__, "exec"))
+        functions = [globals()[f"f{{n}}"] for n in range(300)]
+        def check():
+            for function in functions: function()
+        def disturb(first):
+            while busy.wait():
+                for function in functions[first::4]: function()
+                time.sleep(0.0002)
+        busy = threading.Event()
+        for first in range(4): threading.Thread(target=disturb, args=[first], daemon=True).start()
+        for _ in range(40):
+            repeat(400_000)
+            busy.set(); time.sleep(0.0005)
+            {START}
+            busy.clear(); time.sleep(0.01)
+            check()
+            {STOP}
+    """
+    result = play(source, "launch", body, "--start-stopped")
+    window = "check\n" + "".join(f"  f{n}\n" for n in range(300))
+    assert outline(s for s in result.slices if s.tid == s.pid) == window * 40

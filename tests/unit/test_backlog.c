@@ -96,7 +96,7 @@ static struct backlog *record(void)
 	static const struct symbol symbols[] = { { 0, .file = "", .name = "", .module = "" },
 						 { 1, .file = "", .name = "", .module = "" } };
 	struct track_info info = { process_info_new(1, 1), 1, "thread" };
-	struct backlog *backlog = backlog_new(BACKLOG_LEAST_BYTES);
+	struct backlog *backlog = backlog_new(BACKLOG_LEAST_BYTES, NULL, NULL);
 	struct backlog_track *idle = backlog_open(backlog, &info);
 
 	backlog_begin(backlog, idle, 1, &symbols[0], CUT_NONE);
