@@ -154,6 +154,11 @@ int ini_read(int fd, const char *path, const struct ini_client *client, struct e
 			error, -EILSEQ,
 			"%s isn't text in UTF-8 or UTF-16. Save it as UTF-8, or use --no-config",
 			path);
+	/* No-break spaces come with text that is pasted from a web page. */
+	for (char *space = text; (space = strstr(space, "\xc2\xa0"));) {
+		*space++ = ' ';
+		memmove(space, space + 1, strlen(space));
+	}
 	if (&ini_max_line)
 		ini_max_line = 8192;
 

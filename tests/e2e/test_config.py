@@ -47,6 +47,7 @@ def test_a_file_in_the_working_directory(source, how):
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.encode("utf-8-sig"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         ("\ufeff" + CLEAN).encode("utf-16-be"),
         CLEAN.encode("utf-16-le"),
@@ -58,7 +59,7 @@ def test_a_file_in_the_working_directory(source, how):
         CLEAN.replace("= a()\nexclude =", "=\n  a()\n ").replace("yes", "yes # why").encode(),
         CLEAN.replace("origin", " " * 1000 + "origin").encode(),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_file_reads_the_same_however_it_was_saved(data):
     Path(NAME).write_bytes(data)
