@@ -172,6 +172,11 @@ class Capture:
             assert more, f"the tracer ended too soon: {self._stderr.decode()}"
             self._stderr += more
 
+    def switch(self, number, acknowledgement, times):
+        """Sends a signal, and waits until the tracer has said that many times what it did."""
+        self.process.send_signal(number)
+        self.wait_for(b"bpftrace-py: " + acknowledgement, times)
+
     def stop(self, signal=signal.SIGINT):
         os.kill(children(self.process.pid)[0] if self._inside else self.process.pid, signal)
         return self.wait()

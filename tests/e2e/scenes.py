@@ -41,14 +41,13 @@ class Scene:
 
     def signal(self, number, acknowledgement):
         self._said.append(acknowledgement)
-        self.capture.process.send_signal(number)
-        self.capture.wait_for(acknowledgement, self._said.count(acknowledgement))
+        self.capture.switch(number, acknowledgement, self._said.count(acknowledgement))
 
     def start(self):
-        self.signal(signal.SIGUSR1, b"bpftrace-py: started")
+        self.signal(signal.SIGUSR1, b"started")
 
     def stop(self):
-        self.signal(signal.SIGUSR2, b"bpftrace-py: stopped")
+        self.signal(signal.SIGUSR2, b"stopped")
 
     def finish(self, status=0):
         """For the program to end."""

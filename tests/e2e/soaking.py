@@ -27,6 +27,7 @@ from attaching import (
     wait_until_empty,
 )
 from harness import TIMEOUT, wait_until
+from perfetto import query
 from rig import PROGRAMS, PYTHONS
 
 # Each interpreter, and the probes that take turns on it.
@@ -39,6 +40,7 @@ PLANS = {
 # The first leaves a count that needs no reader. The last rejects what the next must see again.
 FILTERS = ["func==marked", None, "module==churn, func!=marked"]
 MARKS = 5
+DROWSY_MARKS = 30_000  # about as many as put a process to sleep, so that some windows race that
 THREADS = 3
 READ_EVERY = 25
 CYCLES_TO_SETTLE = 100
@@ -113,6 +115,44 @@ def attach_repeatedly(name, cycles):
 
     if cycles >= CYCLES_TO_SETTLE:
         check_growth(name, states)
+
+
+def switch_repeatedly(name, windows):
+    """Returns how often the program had fallen asleep when a window opened."""
+    python = PYTHONS[name]
+    with churning(python) as process:
+        report(process)
+        with attach("--pid", process.pid, "--probes", "bridge", "--start-stopped") as capture:
+            for number in range(1, windows + 1):
+                for _ in range(random.randrange(4)):
+                    report(process, DROWSY_MARKS)
+                    time.sleep(random.uniform(0, 0.02))
+                capture.switch(signal.SIGUSR1, b"started", number)
+                report(process, MARKS)
+                capture.switch(signal.SIGUSR2, b"stopped", number)
+            result = capture.stop()
+        assert is_released(process, python, report(process, MARKS))
+    [[marks], [wakes]] = query(
+        result.trace,
+        "select count(*) as count from slice where name = 'marked (churn)'",
+        "select count(*) as count from slice where name = 'starting'",
+    )
+    assert marks["count"] == windows * MARKS * THREADS
+    return wakes["count"]
+
+
+def govern(name, probes, seconds):
+    """Returns how often it backed off."""
+    python = PYTHONS[name]
+    with churning(python) as process:
+        report(process)
+        flags = ["--probes", probes, "--max-overhead", 0.3, "--duration", seconds]
+        with attach("--pid", process.pid, *flags) as capture:
+            result = capture.wait()
+        assert is_released(process, python, report(process, MARKS))
+    assert [entry["reason"] for entry in result.summary["processes"] if "reason" in entry] == []
+    query(result.trace)
+    return result.summary["pauses"] + len(result.summary["muted"])
 
 
 def check_growth(name, states):

@@ -10,8 +10,6 @@ from perfetto import group, outline, outlines, query
 from rig import PROGRAMS, sources, three_sources
 from scenes import either_way, play, scene
 
-WROTE = b"bpftrace-py: wrote"
-
 
 @either_way
 def test_the_end_writes_only_the_latest(source, how):
@@ -50,7 +48,7 @@ def test_sigquit_writes_a_file_now(source, how):
         running.go_on()
         running.until_waiting()
         assert not Path("t.pftrace").stat().st_size
-        running.signal(signal.SIGQUIT, WROTE)
+        running.signal(signal.SIGQUIT, b"wrote")
         running.go_on()
         result = running.finish()
     assert result.summary["files"] == ["t.pftrace", "t_0002.pftrace"]
