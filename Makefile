@@ -11,6 +11,7 @@ CFLAGS ?= -O2 -g
 RIG ?= /var/cache/bpftrace-py-tests
 SOAK_CYCLES ?= 1000
 SOAK_KILLS ?= 500
+GUESTS ?= amd64 arm64
 
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 WARNINGS := -std=gnu11 -Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers $(WERROR)
@@ -115,8 +116,7 @@ test-musl: rig all
 
 test-vm: rig
 	@tools/install-packages vm
-	$(SUDO) tools/make-guest amd64 $(RIG)/guest-amd64
-	$(SUDO) tools/make-guest arm64 $(RIG)/guest-arm64
+	for arch in $(GUESTS); do $(SUDO) tools/make-guest $$arch $(RIG)/guest-$$arch || exit; done
 	$(PYTEST) tests/vm
 
 screenshot: rig demo

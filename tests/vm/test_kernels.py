@@ -169,6 +169,14 @@ def test_attaching(arch, suite, version, probes):
         assert outline(result.slices) == test_attach.blocked_tree(way)
 
 
+def test_the_oldest_kernel_takes_the_programs():
+    """Quick enough for CI. Its verifier is stricter than the host's, about the stack above all."""
+    for job in "depth", "sieve":
+        result = result_of(boot("amd64", "bookworm", (("3.9", "auto"),)), "3.9", "auto", job)
+        assert result.status == 0, result.stderr
+        assert (len(result.slices), result.summary["processes"][0]["probes"]) == (7, "native")
+
+
 def test_an_old_kernel_hears_what_it_lacks():
     result = result_of(boot("amd64", "bullseye", (("3.11", "auto"),)), "3.11", "auto", "depth")
     assert result.status == 125
