@@ -55,7 +55,7 @@ INLINE void release_entries(struct thread_state *thread, struct sieve *sieve, u3
 /* Lets through the open calls that have become long. */
 __noinline int release_overdue(struct thread_state *thread)
 {
-	struct sieve *sieve = thread && sieving ? bpf_map_lookup_elem(&sieves, &thread->tid) : NULL;
+	struct sieve *sieve = thread && sieving ? entry_of(&sieves, thread->tid) : NULL;
 	u64 now = bpf_ktime_get_boot_ns();
 
 	if (thread && sieve)
@@ -66,20 +66,20 @@ __noinline int release_overdue(struct thread_state *thread)
 INLINE void forget_sieve(const struct thread_state *thread)
 {
 	if (sieving)
-		bpf_map_delete_elem(&sieves, &thread->tid);
+		bpf_map_delete_elem(&sieves, &(u32){ thread->tid });
 }
 
 INLINE struct sieve *sieve_of(struct thread_state *thread)
 {
-	struct sieve *sieve = bpf_map_lookup_elem(&sieves, &thread->tid);
+	struct sieve *sieve = entry_of(&sieves, thread->tid);
 
 	if (sieve)
 		return sieve;
 	/* The loader must know of a thread to look for its long calls. */
-	thread_catch_up(thread);
-	if (bpf_map_update_elem(&sieves, &thread->tid, &empty_sieve, BPF_NOEXIST))
+	thread_introduce(thread);
+	if (bpf_map_update_elem(&sieves, &(u32){ thread->tid }, &empty_sieve, BPF_NOEXIST))
 		count(lost_records, 1);
-	return bpf_map_lookup_elem(&sieves, &thread->tid);
+	return entry_of(&sieves, thread->tid);
 }
 
 enum call_edge {

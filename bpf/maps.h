@@ -67,11 +67,15 @@ struct {
 	__uint(max_entries, 256 << 10);
 } summonses SEC(".maps");
 
+/* Linux 6.1 takes a key from the stack, but not from what a global function was passed. */
+INLINE void *entry_of(void *map, u32 key)
+{
+	return bpf_map_lookup_elem(map, &key);
+}
+
 INLINE void *only_entry(void *map)
 {
-	u32 zero = 0;
-
-	return bpf_map_lookup_elem(map, &zero);
+	return entry_of(map, 0);
 }
 
 /* Atomic, because uprobe programs can be preempted. */

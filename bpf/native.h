@@ -69,8 +69,7 @@ INLINE u32 identify(void *ctx, const struct walk *hit)
 /* For --max-overhead: reports the hit's cost. Returns whether the process is paused. */
 __noinline int is_paused(struct thread_state *thread)
 {
-	struct process_state *process =
-		thread ? bpf_map_lookup_elem(&processes, &thread->pid) : NULL;
+	struct process_state *process = thread ? entry_of(&processes, thread->pid) : NULL;
 
 	if (!thread || !process)
 		return false;

@@ -84,6 +84,12 @@ INLINE bool thread_catch_up(struct thread_state *thread)
 	return gap_send(thread, SEND_EVENTS);
 }
 
+/* The same, for a caller that can't spare the stack. */
+__noinline int thread_introduce(struct thread_state *thread)
+{
+	return thread && thread_catch_up(thread);
+}
+
 /* A record with nothing more to it. The loader hears of the thread, and of any gap, first. */
 __noinline int thread_tell(struct thread_state *thread, u32 type, u32 value)
 {

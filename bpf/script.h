@@ -18,7 +18,7 @@ INLINE void script_send(struct thread_state *thread, struct scratch *scratch)
 	const struct text *name = &scratch->found.function.texts[TEXT_NAME];
 	struct script_record *out = &scratch->script_record;
 
-	thread_catch_up(thread);
+	thread_introduce(thread);
 	out->record = record_of(thread, RECORD_SCRIPT, name->length);
 
 	u32 length = wrap(name->length, TEXT_SIZE);

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "filter/filter.h"
 
-#define LEAST_SHARE 0.05
+#define LEAST_SHARE 0.02
 #define LONGEST_PATTERN 200
 
 static u64 calls_of(const struct parts_tally *tally, const struct symbol *symbol)

@@ -8,7 +8,7 @@
 
 /* docs/trace-format.md says where this comes from. */
 #define UI_SLICES 10000000
-/* A smaller trace needs no advice. */
+/* A smaller trace needs no advice, and nor does one that it would hardly shrink. */
 #define ADVICE_CALLS 1000
 
 static void warn_of_rules(const struct summary *summary)
@@ -90,7 +90,8 @@ void summary_print_hottest(const struct summary *summary)
 	const struct hottest *hottest = &summary->hottest;
 	u64 calls = summary->outcome->calls;
 
-	if (!hottest->filter || calls < ADVICE_CALLS || summary->outcome->write_error)
+	if (!hottest->filter || calls < ADVICE_CALLS || hottest->dropped < calls / 4 ||
+	    summary->outcome->write_error)
 		return;
 	for (size_t i = 0; i < hottest->count; i++) {
 		AUTO_FREE char *name = name_of(hottest->functions[i].symbol);
