@@ -11,7 +11,8 @@ static void batch_restart(struct session *session, struct track *track, u64 firs
 	bool reached =
 		header->area && __atomic_load_n(&session->share->area->reached, __ATOMIC_RELAXED);
 
-	/* The loader may be reading. It trusts a count only if `first` stayed the same around it.
+	/*
+	 * The loader may be reading. It trusts a count only if `first` stayed the same around it.
 	 */
 	__atomic_store_n(&header->count, 0, __ATOMIC_RELAXED);
 	__atomic_thread_fence(__ATOMIC_RELEASE);

@@ -104,7 +104,8 @@ struct session {
 	bool has_extra;
 	long extra_index; /* in code objects */
 	u32 last_id;
-	/* So that a program which compiles the same source again and again doesn't use up the ids.
+	/*
+	 * So that a program which compiles the same source again and again doesn't use up the ids.
 	 */
 	struct recent {
 		u64 hash;

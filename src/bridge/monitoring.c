@@ -48,7 +48,8 @@ void monitoring_remove(void)
 	tool = 0;
 }
 
-/* From 3.13 a signal's exception can come before PY_START, and the caller may have the same code.
+/*
+ * From 3.13 a signal's exception can come before PY_START, and the caller may have the same code.
  */
 INLINE const void *call_token(const void *code)
 {
@@ -62,7 +63,8 @@ INLINE void *on_event(void *code, enum edge edge)
 	bool wanted = record_for_all(current_thread(), code, edge,
 				     edge == EDGE_RETURN ? NULL : call_token(code));
 
-	/* Without the GIL, a session that does want it may have started while we waited for a lock.
+	/*
+	 * Without the GIL, a session that does want it may have started while we waited for a lock.
 	 */
 	if (wanted || edge == EDGE_THROW || edge == EDGE_UNWIND || process->changer ||
 	    process->changes != changes)

@@ -2,7 +2,8 @@
 #include "internal.h"
 
 #define FIRST_TAG 0x62707970U
-/* Another thread's turn takes microseconds, unless one of the program's audit hooks blocks in it.
+/*
+ * Another thread's turn takes microseconds, unless one of the program's audit hooks blocks in it.
  */
 #define LONGEST_TURN_NS 20000000
 

@@ -118,7 +118,8 @@ void events_settle(struct decoder *decoder, struct thread *thread, u64 time)
 	running_settle(thread, time);
 }
 
-/* Takes the batch's events from the first that is new up to `count`, as being no later than `time`.
+/*
+ * Takes the batch's events from the first that is new up to `count`, as being no later than `time`.
  */
 static void take_events(struct decoder *decoder, struct thread *thread, const struct batch *batch,
 			u32 count, u64 time)

@@ -21,7 +21,8 @@
 #include "capture/running.h"
 #include "capture/windows.h"
 
-/* A process that is awake starts exactly, so it stays so until that has cost it some milliseconds.
+/*
+ * A process that is awake starts exactly, so it stays so until that has cost it some milliseconds.
  */
 #define IDLE_EVENTS (1U << 18)
 #define ROUSE_AGAIN_NS (5 * NS_PER_S)

@@ -3,6 +3,7 @@
 
 #include "capture/decoder.h"
 
-/* Draws those that were long at `time`. All of the thread's events up to then must have been taken.
+/*
+ * Draws those that were long at `time`. All of the thread's events up to then must have been taken.
  */
 void held_show(struct decoder *decoder, struct thread *thread, u64 time);

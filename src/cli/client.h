@@ -1,4 +1,5 @@
-/* The process that the user starts. It opens the files with their rights, and needs no privileges.
+/*
+ * The process that the user starts. It opens the files with their rights, and needs no privileges.
  */
 #pragma once
 

@@ -90,7 +90,7 @@ void summary_print_hottest(const struct summary *summary)
 	const struct hottest *hottest = &summary->hottest;
 	u64 calls = summary->outcome->calls;
 
-	if (!hottest->filter || calls < ADVICE_CALLS || hottest->dropped < calls / 4 ||
+	if (!hottest->filter || calls < ADVICE_CALLS || hottest->dropped < calls / 10 ||
 	    summary->outcome->write_error)
 		return;
 	for (size_t i = 0; i < hottest->count; i++) {

@@ -64,7 +64,8 @@ static struct node *but_not(struct node *tree, struct node *exception)
 	return node_of(NODE_AND, tree, node_of(NODE_NOT, exception, NULL, NULL), NULL);
 }
 
-/* Python keeps a script's path as it was typed, and from 3.9 only puts the working directory first.
+/*
+ * Python keeps a script's path as it was typed, and from 3.9 only puts the working directory first.
  */
 static struct node *parse_place(const char *text)
 {

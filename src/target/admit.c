@@ -125,7 +125,8 @@ bool admit(struct admitter *admitter, const struct summons *summons, struct trac
 	}
 
 	admission_describe(&out, tracee->pid, &program, summons->exec_time);
-	/* To run the user's command untraced would only waste their time. None of it has run yet.
+	/*
+	 * To run the user's command untraced would only waste their time. None of it has run yet.
 	 */
 	out.ended = !source && summons->launched;
 	admitter_post(admitter, &out, source, &error);

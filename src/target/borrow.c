@@ -168,7 +168,8 @@ static bool can_repeat(struct borrowed *borrowed, const struct program *program,
 	case SYS_epoll_pwait:
 		if ((int)arguments[3] <= 0)
 			return true;
-		/* We change an argument's register, which only a wrapper is sure to have done with.
+		/*
+		 * We change an argument's register, which only a wrapper is sure to have done with.
 		 */
 		borrowed->deadline =
 			is_in_libc(program, borrowed->call.return_address) ? deadline : 0;

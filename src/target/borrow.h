@@ -1,4 +1,5 @@
-/* Takes one thread of a running process for a moment, and gives it back as if nothing had happened.
+/*
+ * Takes one thread of a running process for a moment, and gives it back as if nothing had happened.
  */
 #pragma once
 
@@ -22,7 +23,8 @@ struct borrowed {
 int borrow_choose(struct borrowed *borrowed, const struct threads *threads,
 		  const struct python_threads *pythons);
 
-/* Stops it. -EAGAIN if something else got to it first. If this succeeds, borrow_end() must follow.
+/*
+ * Stops it. -EAGAIN if something else got to it first. If this succeeds, borrow_end() must follow.
  */
 int borrow_begin(struct borrowed *borrowed, const struct bpf_handles *bpf,
 		 const struct program *program);

@@ -26,7 +26,8 @@ int bridge_choose_port(struct resident *resident);
 int bridge_prepare_setup(const struct program *program, struct bridge_setup *setup,
 			 struct error *error);
 
-/* Refuses if the filters forbid a call that we, or the bridge later, would have the process make.
+/*
+ * Refuses if the filters forbid a call that we, or the bridge later, would have the process make.
  */
 int bridge_check_seccomp(const struct seccomp *seccomp, struct error *error);
 

@@ -54,7 +54,8 @@ static int set_signal_mask(const struct remote *remote, u64 mask)
 		       0;
 }
 
-/* Unlike a write through /proc, this fails on a guard page and on a stack that would have to grow.
+/*
+ * Unlike a write through /proc, this fails on a guard page and on a stack that would have to grow.
  */
 static bool is_writable(pid_t tid, u64 address, size_t size)
 {

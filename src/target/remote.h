@@ -40,7 +40,8 @@ long remote_call_with(struct remote *remote, long number, const u64 arguments[6]
 
 /* Runs a function that is safe at any point of the program. */
 int remote_run(struct remote *remote, u64 function, u64 first, u64 second);
-/* Leaves it to run one with its own signal mask, once it is released, before it puts itself back.
+/*
+ * Leaves it to run one with its own signal mask, once it is released, before it puts itself back.
  */
 int remote_leave_to_run(struct remote *remote, u64 function, const u64 arguments[6]);
 

@@ -114,7 +114,8 @@ int tracee_start(struct tracee *tracee)
 
 void tracee_release(struct tracee *tracee)
 {
-	/* That fails if it was killed as it stood, and its parent can't collect it before we have.
+	/*
+	 * That fails if it was killed as it stood, and its parent can't collect it before we have.
 	 */
 	if (ptrace(PTRACE_DETACH, tracee->pid, 0, 0) < 0)
 		wait_for_stop(tracee);

@@ -1,4 +1,5 @@
-/* The latest part of an event stream, in bounded memory, and able to play any stretch of it again.
+/*
+ * The latest part of an event stream, in bounded memory, and able to play any stretch of it again.
  */
 #pragma once
 

@@ -61,7 +61,8 @@ static void write_triggers(struct flight *flight)
 	flight->written = flight->to;
 }
 
-/* Sooner than lose what a trigger waits for, we cut the cooldown short, once for each full buffer.
+/*
+ * Sooner than lose what a trigger waits for, we cut the cooldown short, once for each full buffer.
  */
 static void before_dropping(void *context, u64 time)
 {

@@ -114,7 +114,8 @@ static void leave_file(struct parts *p, struct part_track *track)
 		p->file->close_track(p->file, TAKE_POINTER(track->inner));
 }
 
-/* Whether one more event fits on the track, which is then open in the file. If not, ends the track.
+/*
+ * Whether one more event fits on the track, which is then open in the file. If not, ends the track.
  */
 static bool make_room(struct parts *p, struct part_track *track, u64 time, size_t texts)
 {
