@@ -220,7 +220,7 @@ static void on_waking(struct decoder *decoder, const struct record *record)
 	if (!process ||
 	    !(own_word || (process->governor.asleep && record->value == process->governor.sleeps)))
 		return;
-	process->hooked = own_word;
+	process->hooked = own_word ? record->time : 0;
 	if (process->governor.asleep)
 		governor_awake(decoder, process, record->time);
 }

@@ -105,16 +105,16 @@ INLINE void take_event(struct decoder *decoder, struct thread *thread, u32 event
 
 void events_call(struct decoder *decoder, struct thread *thread, const struct record *record)
 {
-	/* A running call has the time at which we came, and the thread's first event is later. */
 	if (!thread->running.heard)
-		running_hear(decoder, thread, decoder->settled);
+		running_hear_list(decoder, thread);
+	/* A running call has the time at which we came, and the thread's first event is later. */
 	take_event(decoder, thread, record->value,
 		   record->value & EVENT_RUNNING ? decoder->settled : record->time);
 }
 
 void events_settle(struct decoder *decoder, struct thread *thread, u64 time)
 {
-	running_hear(decoder, thread, time);
+	running_hear_list(decoder, thread);
 	running_settle(thread, time);
 }
 
@@ -156,9 +156,7 @@ void events_batch(struct decoder *decoder, struct thread *thread, const struct b
 		process->area = area_open((pid_t)process->pid, header);
 	}
 	if (header->stream != stream->id)
-		running_restart(
-			decoder, thread,
-			MIN(ticks_to_time(&decoder->ticks, header->base), record->record.time));
+		running_restart(decoder, thread);
 	if (header->stream != stream->id || header->first != stream->position)
 		stream_move(stream, header->stream, header->first);
 	stream->slot = header->area ? header->slot : AREA_SLOTS;
@@ -217,7 +215,7 @@ void events_gap(struct decoder *decoder, struct thread *thread, const struct gap
 			     gap->calls - calls, gap->returns - returns };
 
 	if (gap->stream && gap->stream != stream->id)
-		running_restart(decoder, thread, gap->time);
+		running_restart(decoder, thread);
 	running_hear(decoder, thread, gap->time);
 	thread->ahead = 0;
 	decoder->saved_calls += calls;

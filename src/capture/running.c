@@ -129,13 +129,22 @@ void running_forget(struct decoder *decoder, struct process *process)
 	}
 }
 
-void running_restart(struct decoder *decoder, struct thread *thread, u64 time)
+/*
+ * Once a thread's events are reported, its stack can't change unseen. So a later sighting adds
+ * nothing to its list, and may have caught the very call whose entry is about to come.
+ */
+void running_hear_list(struct decoder *decoder, struct thread *thread)
+{
+	running_hear(decoder, thread, thread->process->hooked);
+}
+
+void running_restart(struct decoder *decoder, struct thread *thread)
 {
 	if (thread->stale)
 		forget_thread(thread);
 	if (thread->running.heard && thread->stream.id)
 		expect_list(thread, CUT_END);
-	running_hear(decoder, thread, time);
+	running_hear_list(decoder, thread);
 }
 
 static struct known_code describe(struct looking *looking, const struct stack_frame *frame)

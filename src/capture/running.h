@@ -9,11 +9,13 @@ void running_look(struct decoder *decoder, struct process *process);
 /* Call this now and then, when the ring is empty. */
 void running_tick(struct decoder *decoder);
 
-/* Before anything is done with a thread's event, which happened at `time`. */
+/* Before anything is done with a thread at `time`, when it may have sent no event. */
 void running_hear(struct decoder *decoder, struct thread *thread, u64 time);
 
-/* The same for a new stream of batches, which begins with the thread's own list. */
-void running_restart(struct decoder *decoder, struct thread *thread, u64 time);
+/* The same before its first event, which its own list leads. */
+void running_hear_list(struct decoder *decoder, struct thread *thread);
+/* The same for a new stream of batches. */
+void running_restart(struct decoder *decoder, struct thread *thread);
 /* For an entry from the thread. Returns whether that call was drawn ahead; else ends those that
  * were. */
 bool running_confirm(struct thread *thread, const struct symbol *symbol, u64 time);

@@ -103,7 +103,8 @@ void tasks_reset_process(struct process *process)
 	process->python = (struct python_process){ 0 };
 	process->listed = process->area_nonce = process->runtime = 0;
 	process->watch = WATCH_NONE;
-	process->hooked = process->called = process->midway = false;
+	process->hooked = 0;
+	process->called = process->midway = false;
 }
 
 void tasks_remove_process(struct tasks *tasks, struct process *process)

@@ -82,7 +82,7 @@ struct process {
 	u64 runtime;
 	struct layout layout;
 	enum watch watch;
-	bool hooked;
+	u64 hooked;  /* when the bridge began to report calls; 0 until then */
 	bool called; /* we have seen a stack grow, from outside */
 
 	/* Its entry in the outcome; or its parent's, until a fork has made a call of its own. */
