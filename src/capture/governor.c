@@ -32,7 +32,7 @@
 #define PAUSE_COST_NS 2e6
 #define TRAP_NS 2500
 
-/* In nanoseconds an event, rounded up from docs/performance.md. */
+/* In nanoseconds an event, from the slowest machines that we have measured. */
 struct cost {
 	double each, muting_saves;
 };
