@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from attaching import semaphores
-from harness import trace_command, write
+from harness import trace_command, wait_until, write
 from perfetto import group, outline, query
 from rig import PROGRAMS, PYTHONS, sources, three_sources
 from scenes import either_way, play, scene
@@ -129,6 +129,7 @@ def test_a_trace_too_large_for_the_ui_gets_a_warning():
     assert result.message().startswith("warning: a file has 10,100,000 slices, and the Perfetto UI")
 
 
+OPEN_GAPS = "select 1 from slice where category = 'gap' and dur < 0"
 BUSY = """
     def rare(): repeat(1)
     def busy():
@@ -136,7 +137,8 @@ BUSY = """
     def main():
         end = time.monotonic() + 1
         while time.monotonic() < end: busy()
-        time.sleep(2)
+        time.sleep(0.6)
+        wait()
         rare()
     main()
 """
@@ -168,7 +170,13 @@ def test_max_overhead_leaves_out_the_hottest_tiny_function(source, how):
 @pytest.mark.parametrize("how", ["launch", "attach"])
 def test_max_overhead_pauses_where_that_would_not_do(source, how):
     # Enough for the interpreter to start in, and few enough calls to read quickly.
-    result = play(source, how, BUSY, "--max-overhead", "3" if source.probes == "native" else "1")
+    percent = "3" if source.probes == "native" else "1"
+    with scene(source, how, BUSY, "--max-overhead", percent) as running:
+        running.go_on()
+        running.until_waiting()
+        wait_until(lambda: query("t.pftrace", OPEN_GAPS, unended=True) == [[]])
+        running.go_on()
+        result = running.finish()
     gaps = [s for s in result.parts[0] if s.category == "gap"]
     assert [s.name for s in gaps] == ["paused by --max-overhead"] * result.summary["pauses"]
     assert gaps
