@@ -63,10 +63,10 @@ struct governor {
 };
 
 struct process {
-	u32 pid;
 	struct process_info *info;
 	u64 started;
-	u64 since;	/* when calls that were running already are taken to have begun */
+	u64 since; /* when calls that were running already are taken to have begun */
+	u32 pid;
 	bool described; /* it has had a thread */
 	bool named;	/* by the user */
 	u64 execed;
@@ -78,11 +78,11 @@ struct process {
 	struct window window;
 	struct governor governor;
 
-	bool midway; /* threads may have calls open that they have never reported */
 	u64 runtime;
 	struct layout layout;
 	enum watch watch;
 	u64 hooked;  /* when the bridge began to report calls; 0 until then */
+	bool midway; /* threads may have calls open that they have never reported */
 	bool called; /* we have seen a stack grow, from outside */
 
 	/* Its entry in the outcome; or its parent's, until a fork has made a call of its own. */
