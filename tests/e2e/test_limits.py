@@ -123,10 +123,12 @@ def test_a_part_that_cannot_be_made_ends_the_recording():
 def test_a_trace_too_large_for_the_ui_gets_a_warning():
     write(
         "x.py",
-        "import time\ndef f(): pass\nfor _ in range(101):\n for _ in range(100_000): f()\n time.sleep(0.02)",
+        "import time\ndef f(): pass\nfor _ in range(120):\n for _ in range(100_000): f()\n time.sleep(0.02)",
     )
     result = trace_command([PYTHONS["conda-3.13"].path, "x.py"], "-q", "-f", "func==f")
-    assert result.message().startswith("warning: a file has 10,100,000 slices, and the Perfetto UI")
+    assert result.summary["calls"] + result.summary["lost_events"] == 12_000_000
+
+    assert "slices, and the Perfetto UI can hold about 10 million" in result.stderr
 
 
 OPEN_GAPS = "select 1 from slice where category = 'gap' and dur < 0"

@@ -309,6 +309,17 @@ def test_a_process_that_cannot_be_woken_is_reported(source):
     assert "it couldn't be woken" in result.summary["processes"][0]["reason"]
 
 
+def play_rounds(source, body):
+    """Forty, with a wait() after each, so that a late recorder can't overflow the ring."""
+    with scene(source, "launch", body, "--start-stopped") as running:
+        for _ in range(40):
+            running.go_on()
+            running.until_waiting()
+            running.stop()  # its answer comes through the ring
+        running.go_on()
+        return running.finish()
+
+
 @sources("conda-3.11-bridge", "conda-3.13-bridge", "conda-3.14t-bridge")
 def test_other_threads_lose_nothing_when_a_process_wakes(source):
     body = f"""
@@ -324,9 +335,10 @@ def test_other_threads_lose_nothing_when_a_process_wakes(source):
             {START}
             requests.put(10); replies.get()
             {STOP}
+            wait()
         requests.put(0)
     """
-    result = play(source, "launch", body, "--start-stopped")
+    result = play_rounds(source, body)
     assert outlines(result.slices) == {
         ("worker [cut both]\n  repeat\n" + "    leaf\n" * 10) * 40: 1
     }
@@ -352,7 +364,8 @@ def test_without_the_gil_no_thread_disables_code_after_a_wake(source):
             busy.clear(); time.sleep(0.01)
             check()
             {STOP}
+            wait()
     """
-    result = play(source, "launch", body, "--start-stopped")
+    result = play_rounds(source, body)
     window = "check\n" + "".join(f"  f{n}\n" for n in range(300))
     assert outline(s for s in result.slices if s.tid == s.pid) == window * 40
