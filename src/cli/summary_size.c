@@ -29,18 +29,10 @@ static void warn_of_rules(const struct summary *summary)
 	}
 }
 
-static char *name_of(const struct symbol *symbol)
-{
-	char *name = must_format("%s (%s)", symbol->name, symbol->module);
-
-	utf8_disarm(name, false);
-	return name;
-}
-
 static void warn_of_overhead(const struct outcome *outcome)
 {
 	for (size_t i = 0; i < outcome->muted_count; i++) {
-		AUTO_FREE char *name = name_of(outcome->muted[i]);
+		AUTO_FREE char *name = symbol_line(outcome->muted[i]);
 
 		say("warning: to keep within --max-overhead, %s was left out from the point that the trace marks",
 		    name);
@@ -94,7 +86,7 @@ void summary_print_hottest(const struct summary *summary)
 	    summary->outcome->write_error)
 		return;
 	for (size_t i = 0; i < hottest->count; i++) {
-		AUTO_FREE char *name = name_of(hottest->functions[i].symbol);
+		AUTO_FREE char *name = symbol_line(hottest->functions[i].symbol);
 
 		say("%s %2u%% %s, %s",
 		    i ? "           " : "most calls:", percent(hottest->functions[i].calls, calls),

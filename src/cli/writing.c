@@ -7,7 +7,7 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "base/system.h"
-#include "base/utf8.h"
+
 #include "cli/units.h"
 #include "target/user.h"
 #include "trace/perfetto.h"
@@ -70,10 +70,8 @@ static void on_dump(void *context, const struct flight_dump *dump)
 
 	writing->fired += dump->triggers;
 	if (dump->triggers && !writing->options->quiet) {
-		AUTO_FREE char *name =
-			must_format("%s (%s)", dump->slowest->name, dump->slowest->module);
+		AUTO_FREE char *name = symbol_line(dump->slowest);
 
-		utf8_disarm(name, false);
 		say("wrote %s for %s: %s took %s", path,
 		    units_count(dump->triggers, "trigger", "triggers").text, name,
 		    units_duration(dump->duration).text);

@@ -5,6 +5,7 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "base/utf8.h"
 
 struct symbol_entry {
 	struct symbol symbol;
@@ -18,6 +19,14 @@ const char *category_name(u32 category)
 	return category < ORIGIN_COUNT	 ? origin_name(category) :
 	       category == CATEGORY_MARK ? "mark" :
 					   "gap";
+}
+
+char *symbol_line(const struct symbol *symbol)
+{
+	char *name = must_format("%s (%s)", symbol->name, symbol->module);
+
+	utf8_disarm(name, false);
+	return name;
 }
 
 static struct symbol_entry *entry_new(const struct symbol *wanted)

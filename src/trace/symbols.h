@@ -7,7 +7,6 @@
 enum category {
 	CATEGORY_MARK = ORIGIN_COUNT, /* a span that the program named */
 	CATEGORY_GAP,		      /* what was left out on purpose */
-	CATEGORY_COUNT,
 };
 
 struct symbol {
@@ -25,6 +24,8 @@ static inline bool symbol_is_call(const struct symbol *symbol)
 }
 
 const char *category_name(u32 category);
+/* "NAME (MODULE)", safe for one line of a terminal. The caller frees it. */
+char *symbol_line(const struct symbol *symbol);
 
 struct symbols {
 	struct symbol_entry *entries;
