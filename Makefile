@@ -34,7 +34,7 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
-UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(wildcard src/base/*.c src/filter/*.c src/trace/*.c src/perfetto/*.c) \
+UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(wildcard src/base/*.c src/filter/*.c src/trace/*.c src/flight/*.c src/perfetto/*.c) \
 	$(filter src/elf/%,$(SOURCES)) src/profile/histogram.c src/cpython/interpreter.c src/cpython/offsets.c)
 # Linking these without libbpf or src/proc shows that the decoder reaches those only through its host.
 DECODE_UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(filter src/decode/%,$(SOURCES)) \

@@ -13,7 +13,7 @@
 #include "capture/live_host.h"
 #include "decode/decoder.h"
 #include "decode/kinds/table.h"
-#include "trace/flight.h"
+#include "flight/flight.h"
 
 #define TICK_MS 250
 #define IDLE_TICK_MS 1000

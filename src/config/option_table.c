@@ -5,7 +5,7 @@
 #include "base/system.h"
 #include "config/options.h"
 #include "config/values.h"
-#include "trace/event_history.h"
+#include "flight/event_history.h"
 
 /* clang-format off */
 /* Fails to compile if the field has another type than its parser stores. */

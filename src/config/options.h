@@ -7,12 +7,12 @@
 #include "capture/capture.h"
 #include "config/settings.h"
 #include "filter/filter.h"
+#include "flight/flight.h"
 #include "formats/formats.h"
 #include "report/replay.h"
 #include "report/report.h"
 #include "report/view.h"
 #include "trace/file_rotation.h"
-#include "trace/flight.h"
 
 #define PROGRAM_VERSION "0.1.0"
 #define EXIT_USAGE 2

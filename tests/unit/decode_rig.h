@@ -17,8 +17,8 @@
 #include <string.h>
 
 #include "decode/decoder.h"
+#include "flight/flight.h"
 #include "trace/file_rotation.h"
-#include "trace/flight.h"
 #include "unit.h"
 
 #define MS 1000000ULL

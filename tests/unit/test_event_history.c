@@ -2,9 +2,9 @@
 #include <semaphore.h>
 #include <stdlib.h>
 
+#include "flight/flight.h"
+#include "flight/history_snapshot.h"
 #include "trace/file_rotation.h"
-#include "trace/flight.h"
-#include "trace/history_snapshot.h"
 #include "unit.h"
 
 /* A sink that checks the stream's promises, and counts. */

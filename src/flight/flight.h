@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/system.h"
-#include "trace/triggers.h"
+#include "flight/triggers.h"
 
 /* A trigger that has matched nothing for this long is worth a warning. */
 #define FLIGHT_PATIENCE_NS (10 * NS_PER_S)

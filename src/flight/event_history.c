@@ -3,13 +3,13 @@
  * the oldest chunk is dropped, its events are applied to each track's `oldest` state, so the calls
  * that are open at the start of the history stay known.
  */
-#include "trace/event_history.h"
+#include "flight/event_history.h"
 
 #include <utlist.h>
 
 #include "base/cleanup.h"
 #include "base/protobuf.h"
-#include "trace/event_log.h"
+#include "flight/event_log.h"
 
 #define LONGEST_EVENT (64 + 3 * TEXT_SIZE + MAX_ARGUMENT_BYTES)
 #define CLOSED_TRACK_BYTES 1024 /* the memory charged for one, with its names and stacks */

@@ -2,12 +2,12 @@
  * A slice's arguments come with its end, which may be past the range or yet to come. So a track's
  * slices aren't cut until its later events have been searched for those ends.
  */
-#include "trace/history_snapshot.h"
+#include "flight/history_snapshot.h"
 
 #include <uthash.h>
 
 #include "base/cleanup.h"
-#include "trace/event_log.h"
+#include "flight/event_log.h"
 #include "trace/slice_builder.h"
 
 #define NO_KEY (~0ULL) /* a call's key is its slot */

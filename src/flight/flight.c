@@ -7,14 +7,14 @@
  * snapshot may wait for it. That bounds the memory: a third file stays pending, and if its events
  * are dropped by the time that its turn comes, it is reported as short.
  */
-#include "trace/flight.h"
+#include "flight/flight.h"
 
 #include <pthread.h>
 #include <utlist.h>
 
 #include "base/cleanup.h"
+#include "flight/history_snapshot.h"
 #include "trace/file_rotation.h"
-#include "trace/history_snapshot.h"
 
 #define NO_TIME (~0ULL)
 /* The thread that drains the ring must get a CPU first. */

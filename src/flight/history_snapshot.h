@@ -1,7 +1,7 @@
 /* An event history as it was at one moment, which another thread can replay while it goes on. */
 #pragma once
 
-#include "trace/event_history.h"
+#include "flight/event_history.h"
 
 struct history_snapshot;
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "trace/event_history.h"
+#include "flight/event_history.h"
 
 #define CHUNK_BYTES (64 << 10)
 

@@ -1,4 +1,4 @@
-#include "trace/triggers.h"
+#include "flight/triggers.h"
 
 #include "base/cleanup.h"
 #include "base/system.h"
