@@ -20,7 +20,7 @@ ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 WARNINGS := -std=gnu11 -Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers $(WERROR)
 INCLUDES := -D_GNU_SOURCE -Iinclude -Isrc -isystem $(BUILD)
 HARDENING := -fPIE -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
-LIBRARIES := -lbpf -lcap -lelf -ldeflate -ljson-c -linih -lz -lncursesw -ltinfo -pthread
+LIBRARIES := -lbpf -lcap -ldw -lelf -liberty -ldeflate -ljson-c -linih -lz -lncursesw -ltinfo -pthread
 
 BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g $(WARNINGS) -Iinclude \
 	-idirafter /usr/include/$(shell $(CLANG) -print-multiarch 2>/dev/null || $(CC) -print-multiarch 2>/dev/null)
@@ -35,7 +35,8 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(wildcard src/base/*.c src/filter/*.c src/trace/*.c src/flight/*.c src/perfetto/*.c) \
-	$(filter src/elf/%,$(SOURCES)) src/profile/histogram.c src/cpython/interpreter.c src/cpython/offsets.c)
+	$(filter src/elf/%,$(SOURCES)) src/profile/histogram.c src/cpython/interpreter.c src/cpython/offsets.c \
+	src/cpython/lines.c src/unwind/native_stack.c src/unwind/demangle.c)
 # Linking these without libbpf or src/proc shows that the decoder reaches those only through its host.
 DECODE_UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(filter src/decode/%,$(SOURCES)) \
 	src/kernel/syscalls.c $(wildcard tests/unit/decode_*.c))
@@ -100,7 +101,7 @@ $(BUILD)/unit/%.o: %.c
 	$(CC) $(WARNINGS) $(INCLUDES) $(SANITIZERS) -MD -MP -c -o $@ $<
 
 $(UNIT_TESTS) $(BUILD)/unit/layout_of: $(BUILD)/unit/%: $(BUILD)/unit/tests/unit/%.o $(UNIT_OBJECTS)
-	$(CC) $(SANITIZERS) -o $@ $^ -lcap -lelf -ldeflate -ljson-c -lz -lcmocka -pthread
+	$(CC) $(SANITIZERS) -o $@ $^ -lcap -lelf -liberty -ldeflate -ljson-c -lz -lcmocka -pthread
 $(filter $(BUILD)/unit/test_decode%,$(UNIT_TESTS)): $(DECODE_UNIT_OBJECTS)
 
 unit: $(UNIT_TESTS)

@@ -102,16 +102,38 @@ INLINE void receive_batch(struct thread_state *thread, struct scratch *scratch, 
 	thread->gap.position = header->first + header->count;
 }
 
+/*
+ * The bridge says that its hooks are in while it has the GIL, and before it records a call. So with
+ * one store, each call is either the native probes' or the bridge's. Returns whether it took over.
+ */
+__noinline int take_over(u64 message)
+{
+	struct process_state *process = entry_of(&processes, visible_pid(current_task()));
+
+	if (message != MESSAGE_HOOKED || !process || process->source != SOURCE_NATIVE ||
+	    !process->awaits_bridge || process->has_switched)
+		return false;
+	process->source = SOURCE_BRIDGE;
+	process->paused = false;
+	return true;
+}
+
 SEC("uprobe.s")
 int on_bridge_probe(void *ctx)
 {
 	const struct site *site = site_of(ctx);
 	struct thread_state *thread = traced_thread(SOURCE_BRIDGE);
 
-	if (!site || !thread)
+	if (!site)
 		return 0;
 
 	u64 message = site_argument(ctx, site, 0), value = site_argument(ctx, site, 1);
+
+	if (!thread && take_over(message))
+		thread = traced_thread(SOURCE_BRIDGE);
+	if (!thread)
+		return 0;
+
 	struct scratch *scratch = scratch_claim();
 
 	if (!scratch) {

@@ -50,6 +50,10 @@ static long unwind_step(u32 index, void *context)
 
 INLINE void leave_stack(struct thread_state *thread)
 {
+	struct process_state *process = entry_of(&processes, thread->pid);
+
+	if (process)
+		process->has_switched = true;
 	release_held(thread, true);
 	clear_call_filter(thread);
 	repeat(thread->depth, unwind_step, &thread);

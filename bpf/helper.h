@@ -15,12 +15,29 @@ INLINE void request_inspection(u32 pid, u64 exec_time)
 		.type = REQUEST_INSPECT, .pid = pid, .exec_time = exec_time });
 }
 
+/* The bridge takes over later, in take_over(). */
+INLINE long apply_hand_over(struct attach_report_record *out, struct process_state *process)
+{
+	if (process->exec_time != out->exec_time || process->source != SOURCE_NATIVE)
+		return POST_STALE;
+	out->record.time = bpf_ktime_get_boot_ns();
+	if (out->source == SOURCE_SAMPLE) {
+		process->sampled = out->record.time;
+		process->source = SOURCE_SAMPLE;
+	}
+	process->awaits_bridge |= out->source == SOURCE_BRIDGE;
+	ring_send_or_count(out, sizeof(*out), SEND_NOW);
+	return POST_TAKEN;
+}
+
 INLINE long apply_attach_report(struct attach_report_record *out)
 {
 	struct process_state *process = bpf_map_lookup_elem(&processes, &out->record.pid);
 
 	if (!process)
 		return POST_GONE;
+	if (out->hands_over)
+		return apply_hand_over(out, process);
 	process->was_native |= out->source == SOURCE_NATIVE;
 	/* Only a reload, a failure of the bridge or a retry that works replaces a report. */
 	if (process->exec_time != out->exec_time ||
@@ -28,7 +45,7 @@ INLINE long apply_attach_report(struct attach_report_record *out)
 	     !(out->source ? scope == SCOPE_WIDE && !process->source :
 			     process->source == SOURCE_BRIDGE)))
 		return POST_STALE;
-	if (kinds & KINDS_OF_SCHEDULER)
+	if (kinds & KINDS_OF_SCHEDULER || sample_period)
 		bpf_map_update_elem(&images, &(u64){ out->exec_time }, &out->image, BPF_ANY);
 	if (out->image.greenlets && out->source == SOURCE_NATIVE)
 		greenlets = true;
@@ -48,6 +65,8 @@ INLINE void apply_record(struct record *out)
 	out->time = bpf_ktime_get_boot_ns();
 	if (process && out->type == RECORD_AWAIT)
 		process->entered = out->value == AWAITED_BEGAN ? ~0ULL : out->time;
+	if (process && out->type == RECORD_ASLEEP && process->source != SOURCE_NATIVE)
+		return;
 	if (process && out->type == RECORD_ASLEEP)
 		process->paused = true;
 	ring_send_or_count(out, sizeof(*out), SEND_NOW);

@@ -88,8 +88,7 @@ int on_mapping(struct bpf_raw_tracepoint_args *ctx)
 	request.exec_time = process ? process->exec_time : 0;
 	if (!may_be_new_interpreter(process, &request.file))
 		return 0;
-	if (scope == SCOPE_WIDE || BPF_CORE_READ(task, ptrace) ||
-	    entry_of(&held_execs, request.pid))
+	if (!holds || BPF_CORE_READ(task, ptrace) || entry_of(&held_execs, request.pid))
 		pass_unheld(&request);
 	else
 		hold(&request, registers, call.return_address);

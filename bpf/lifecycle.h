@@ -14,15 +14,17 @@ INLINE bool fork_needs_inspection(const struct process_state *parent, bool midwa
 	return parent->source == SOURCE_NONE && (scope != SCOPE_LAUNCH || midway);
 }
 
-/* A thread is added at its first call. If only waits are recorded, it must be added now. */
+/* A thread is added at its first call. If its waits count without one, it must be added now. */
 INLINE int add_thread_early(struct task_struct *task)
 {
-	if (kinds & KIND_PYTHON || !(kinds & KINDS_OF_SCHEDULER))
+	if ((kinds & KIND_PYTHON && !sample_period) || !(kinds & KINDS_OF_SCHEDULER))
 		return 0;
 
 	const struct process_state *process = entry_of(&processes, visible_pid(task));
 
-	return process && process->source ? thread_add((u64)task, process) : 0;
+	if (!process || !process->source || (kinds & KIND_PYTHON && !is_sampled(process)))
+		return 0;
+	return thread_add((u64)task, process);
 }
 
 /* Not inline, so that its stack is not added to that of thread_add(). */
@@ -47,6 +49,8 @@ static __noinline bool follow_fork(struct task_struct *parent, struct task_struc
 	/* The child continues its parent's open calls, so it must walk its frames. */
 	state.resumed = out.record.time;
 	state.paused = from->paused;
+	state.awaits_bridge = from->awaits_bridge;
+	state.has_switched = from->has_switched;
 	state.entered = MIN(from->entered, out.record.time);
 	/* A vfork has its parent's memory, so it is left alone until it calls exec. */
 	state.reported = vfork ? out.record.time : state.source ? from->reported : 0;
@@ -103,10 +107,11 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
 	bpf_map_delete_elem(&threads, &old_key);
 	process->launched = process->midway = process->paused = 0;
 	process->reported = process->resumed = 0;
+	process->awaits_bridge = process->has_switched = 0;
 	process->exec_time = out.record.time;
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
-	if (scope == SCOPE_WIDE)
+	if (!holds)
 		pass_unheld(&request);
 	else if (!bpf_map_lookup_elem(&known_files, &request.file))
 		hold(&request, 0, 0);

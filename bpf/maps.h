@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bridge.h"
-#include "records.h"
+#include "samples.h"
 
 /* Fixed before loading, so that the verifier drops what a capture doesn't use. */
 const volatile u32 max_depth = FILTER_NO_DEPTH;
@@ -18,6 +18,9 @@ const volatile s32 mmap_call;	/* its number */
 const volatile u32 ring_bytes;
 const volatile u32 kinds; /* of event */
 const volatile struct syscalls syscalls;
+const volatile bool holds;	  /* processes, at exec and as they map an interpreter */
+const volatile u64 sample_period; /* 0 if no process will be sampled */
+const volatile u32 sp_register;
 
 struct filter filter;
 bool ended;	/* the recording is over, though probes may still be armed */
@@ -54,6 +57,14 @@ struct {
 	__type(key, u32);
 	__type(value, struct call_filter);
 } call_filters SEC(".maps");
+/* For sampled threads, likewise. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_THREADS);
+	__type(key, u32);
+	__type(value, struct sample_record);
+} last_stacks SEC(".maps");
 MAP(images, LRU_HASH, u64, struct image, MAX_PROCESSES);
 /* The helper's enum file_verdict on each program or library that was held. */
 MAP(known_files, LRU_HASH, struct file_key, u32, 4096);
@@ -84,6 +95,12 @@ INLINE struct image *image_of(const struct thread_state *thread)
 	u64 key = thread->exec_time;
 
 	return bpf_map_lookup_elem(&images, &key);
+}
+
+INLINE bool is_sampled(const struct process_state *process)
+{
+	return sample_period && process &&
+	       (process->source == SOURCE_SAMPLE || (process->source && kinds & KIND_SAMPLES));
 }
 
 INLINE void *only_entry(void *map)

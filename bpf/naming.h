@@ -53,7 +53,10 @@ __noinline int check_bundle(const struct site *site, struct scratch *scratch)
 	function->bundled = function->bundle_root = 0;
 	if (!path_may_be_relative(&function->texts[TEXT_FILE]))
 		return false;
-	read_module_file((struct reader){ &site->layout }, &scratch->work, scratch->frame);
+
+	struct reader reader = { &site->layout };
+
+	read_module_file(reader, &scratch->work, frame_globals(reader, scratch->frame));
 	return path_needs_folder(function, &scratch->work.text);
 }
 
@@ -118,8 +121,11 @@ __noinline int find_module(const struct site *site, struct scratch *scratch)
 {
 	if (!site || !scratch)
 		return 0;
-	read_package((struct reader){ &site->layout }, &scratch->work, &scratch->found.function,
-		     scratch->frame);
+
+	struct reader reader = { &site->layout };
+
+	read_package(reader, &scratch->work, &scratch->found.function,
+		     frame_globals(reader, scratch->frame));
 	function_place(&scratch->found.function);
 	return 0;
 }

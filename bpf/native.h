@@ -18,7 +18,7 @@
 #include "notes.h"
 #include "short_names.h"
 
-#define HEARTBEAT_HITS 512
+#define HEARTBEAT_HITS (limits_overhead ? 512U : 4096U)
 #define NO_EVENT UNKNOWN
 
 /* Sets the scratch's `frame`. Returns whether that is a call. */
@@ -94,20 +94,26 @@ INLINE void count_hit(void)
 		totals->native_hits++;
 }
 
-/* For --max-overhead: reports the hit's cost. Returns whether the process is paused. */
-__noinline int is_paused(struct thread_state *thread)
+enum hit_use {
+	HIT_RECORDED,
+	HIT_PAUSED,
+	HIT_IGNORED, /* another source has taken over, and the probes are about to go */
+};
+
+/* Reports the hit's cost. Returns an enum hit_use. */
+__noinline int charge_hit(struct thread_state *thread)
 {
 	struct process_state *process = thread ? entry_of(&processes, thread->pid) : NULL;
 
-	if (!thread || !process)
-		return false;
+	if (!thread || !process || process->source != SOURCE_NATIVE)
+		return HIT_IGNORED;
 	if (__sync_fetch_and_add(&process->hits, 1) % HEARTBEAT_HITS == HEARTBEAT_HITS - 1)
 		thread_send(thread, RECORD_HEARTBEAT, HEARTBEAT_HITS);
 	if (thread->since < process->resumed) {
 		thread->since = process->resumed;
 		thread->unwalked = WALK_LATE;
 	}
-	return process->paused;
+	return process->paused ? HIT_PAUSED : HIT_RECORDED;
 }
 
 /* Returns whether the audit event is a script's command. */
@@ -125,13 +131,17 @@ int on_native_probe(void *ctx)
 	if (!hit.site || !hit.thread)
 		return 0;
 	count_hit();
+
+	u32 use = charge_hit(hit.thread);
+
+	if (use == HIT_IGNORED)
+		return 0;
 	if (hit.site->kind >= SITE_GC) {
 		note_of_probe(ctx, hit.site, hit.thread);
 		return 0;
 	}
 
-	bool paused = limits_overhead && is_paused(hit.thread),
-	     audit = hit.site->kind == SITE_AUDIT;
+	bool paused = use == HIT_PAUSED, audit = hit.site->kind == SITE_AUDIT;
 	enum call_edge edge = hit.site->kind == SITE_RETURN ? CALL_RETURN : CALL_ENTRY;
 
 	if (paused && !audit)

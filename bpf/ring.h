@@ -83,18 +83,21 @@ INLINE void wait_send(struct thread_state *thread, u64 end)
 }
 
 /*
- * Ends the wait of a running thread whose switch-in was missed, as a kernel may skip a program. Its
- * CPU time shows when that was, to within a tick.
+ * The end of the wait of a running thread whose switch-in was missed, as a kernel may skip a
+ * program. Its CPU time shows when that was, to within a tick.
  */
-__noinline int wait_send_late(struct thread_state *thread)
+INLINE u64 missed_wait_end(const struct thread_state *thread)
 {
-	if (!thread)
-		return 0;
-
 	struct task_struct *task = bpf_get_current_task_btf();
 	u64 end = bpf_ktime_get_boot_ns() - (task->se.sum_exec_runtime - thread->cpu_time);
 
-	wait_send(thread, MAX(end, thread->wait.start));
+	return MAX(end, thread->wait.start);
+}
+
+__noinline int wait_send_late(struct thread_state *thread)
+{
+	if (thread)
+		wait_send(thread, missed_wait_end(thread));
 	return 0;
 }
 
@@ -134,7 +137,8 @@ __noinline int thread_send(struct thread_state *thread, u32 type, u32 value)
 
 	/* Without --max-overhead a heartbeat is only a hint, so its loss isn't counted. */
 	if (type == RECORD_HEARTBEAT && !limits_overhead)
-		ring_send(&out, sizeof(out), SEND_EVENTS);
+		ring_send(&out, sizeof(out),
+			  thread->source == SOURCE_NATIVE ? SEND_NOW : SEND_EVENTS);
 	else
 		ring_send_or_count(&out, sizeof(out),
 				   type == RECORD_SETTLE ? SEND_QUIETLY : SEND_NOW);
@@ -159,6 +163,13 @@ INLINE u64 own_root(void)
 			(u64)BPF_CORE_READ(files, root.dentry));
 }
 
+INLINE void read_owner(struct owner *owner)
+{
+	owner->uid = bpf_get_current_uid_gid();
+	owner->gid = bpf_get_current_uid_gid() >> 32;
+	owner->shares_root = own_root() == tracer_root;
+}
+
 INLINE bool function_send(const struct thread_state *thread, struct scratch *scratch, u32 type)
 {
 	const struct function *function = &scratch->found.function;
@@ -166,9 +177,7 @@ INLINE bool function_send(const struct thread_state *thread, struct scratch *scr
 	u32 size = 0;
 
 	out->record = record_of(thread, type, scratch->found.id);
-	out->owner.uid = bpf_get_current_uid_gid();
-	out->owner.gid = bpf_get_current_uid_gid() >> 32;
-	out->owner.shares_root = own_root() == tracer_root;
+	read_owner(&out->owner);
 	out->matches = function->matches;
 	out->shown = !!(function->roles & ROLE_SHOWN);
 	out->line = function->line;

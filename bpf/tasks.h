@@ -6,6 +6,8 @@
 #include "calls.h"
 #include "kernel.h"
 
+#define PF_EXITING 0x4
+
 INLINE struct upid *upid_at(struct pid *pid, u32 level)
 {
 	return (void *)pid + bpf_core_field_offset(struct pid, numbers) +
@@ -96,13 +98,17 @@ INLINE struct thread_state *traced_thread(u32 source)
 
 	if (ended)
 		return NULL;
-	if (thread)
-		return thread->source == source ? thread : NULL;
+	if (thread && thread->source == source)
+		return thread;
 
 	struct process_state *process = entry_of(&processes, visible_pid(current_task()));
 
 	if (!process || process->source != source)
 		return NULL;
+	if (thread) { /* its process has been handed over */
+		thread->source = source;
+		return thread;
+	}
 	thread_add((u64)current_task(), process);
 	return bpf_map_lookup_elem(&threads, &key);
 }
@@ -115,6 +121,8 @@ INLINE void thread_flush(struct thread_state *thread)
 		release_overdue(thread);
 	}
 	forget_call_filter(thread);
+	if (sample_period)
+		bpf_map_delete_elem(&last_stacks, &(u32){ thread->tid });
 	gap_send(thread, SEND_QUIETLY);
 }
 
@@ -133,7 +141,7 @@ INLINE void thread_end(u32 key)
 
 	bpf_get_current_comm(out.comm, sizeof(out.comm));
 	/* The recorder may know an unannounced thread from /proc, or from its waits. */
-	if (thread->announced || kinds & KINDS_OF_SCHEDULER)
+	if (thread->announced || kinds & KINDS_OF_SCHEDULER || sample_period)
 		ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
 	bpf_map_delete_elem(&threads, &key);
 }

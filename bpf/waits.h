@@ -7,12 +7,12 @@
 
 #include "gil.h"
 #include "greenlets.h"
+#include "sampler.h"
 #include "site.h"
 #include "tasks.h"
 
 #define TASK_STOPPED_OR_TRACED (0x4 | 0x8)
 #define TASK_UNINTERRUPTIBLE 0x2
-#define PF_EXITING 0x4
 #define FILE_TYPE(mode) ((mode) >> 12)
 
 enum {
@@ -112,24 +112,45 @@ __noinline int find_cause(struct thread_state *thread, u64 address, u64 register
 		       FOR_LOCK;
 }
 
+/* The thread's own `source` follows a hand-over only at its next event. */
+INLINE bool is_on_native_probes(const struct thread_state *thread)
+{
+	const struct process_state *process = entry_of(&processes, thread->pid);
+
+	return process && process->source == SOURCE_NATIVE;
+}
+
 INLINE void switch_out(struct thread_state *thread, bool preempted)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	u32 what = FOR_CPU;
 
+	sample_catch_up(thread);
 	wait_catch_up(thread);
 	thread->wait.syscall = -1;
 	if (!preempted && BPF_CORE_READ(task, __state))
 		what = find_cause(thread, (u64)current_task(),
 				  pointer_to_number(bpf_task_pt_regs(task)));
 	/* A lock may be the GIL, which is waited for even as a frame is half pushed. */
-	if (greenlets && thread->wait.syscall >= 0 && what != FOR_LOCK && what != FOR_GIL &&
-	    stack_is_left(image_of(thread), thread))
+	if (greenlets && is_on_native_probes(thread) && thread->wait.syscall >= 0 &&
+	    what != FOR_LOCK && what != FOR_GIL && stack_is_left(image_of(thread), thread))
 		leave_stack(thread);
 	thread->wait.what = what;
 	thread->wait.cut = false;
 	thread->cpu_time = task->se.sum_exec_runtime;
 	thread->wait.start = kinds & KIND_IDLE || what == FOR_GIL ? bpf_ktime_get_boot_ns() : 0;
+	if (sample_period && thread->wait.start)
+		sample_wait_begin(thread);
+}
+
+INLINE void switch_in(struct thread_state *thread)
+{
+	u64 now = bpf_ktime_get_boot_ns();
+
+	if (sample_period && sample_wait_end(thread, now))
+		thread->wait.start = 0;
+	else
+		wait_send(thread, now);
 }
 
 /* With BTF, so that reading a tid takes no call. */
@@ -143,7 +164,7 @@ int on_switch(u64 *arguments)
 		switch_out(thread, (u8)arguments[0]);
 	thread = thread_if_any(next->pid);
 	if (thread && !ended && thread->wait.start)
-		wait_send(thread, bpf_ktime_get_boot_ns());
+		switch_in(thread);
 	return 0;
 }
 
@@ -176,7 +197,7 @@ int add_existing_thread(struct bpf_iter__task *ctx)
 					       pointer_to_number(bpf_task_pt_regs(task)));
 		thread->wait.cut = true;
 		thread->cpu_time = BPF_CORE_READ(task, se.sum_exec_runtime);
-		thread->wait.start = process->reported;
+		thread->wait.start = MAX(process->reported, process->sampled);
 		if (!BPF_CORE_READ(task, __state))
 			thread->wait.start = 0;
 	}

@@ -130,11 +130,17 @@ enum offer_state {
 	OFFER_REFUSED,
 };
 
+enum arrival {
+	ARRIVAL_AT_START,
+	ARRIVAL_MIDWAY,	     /* calls are running already */
+	ARRIVAL_TAKING_OVER, /* and native probes have recorded their entries */
+};
+
 /* What a capture asks of the bridge. The tracer writes `state` last, once the port is there. */
 struct offer {
 	u8 state;
 	u8 cycle_counter;  /* ticks come from it; else they are nanoseconds of CLOCK_BOOTTIME */
-	u8 midway;	   /* calls are running already */
+	u8 arrival;	   /* an enum arrival */
 	u8 wake_requested; /* the tracer wants a session that is asleep to wake */
 	u8 dormant;   /* set by the bridge: no call may reach it, so it can't see the tracer go */
 	u32 only_pid; /* if forks aren't wanted; as the process itself sees it */

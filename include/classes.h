@@ -176,16 +176,15 @@ static inline long class_search_step(u32 index, void *context)
 	return STEP_AGAIN;
 }
 
-/* Sets the workspace's `found` to the frame's function or 0, and its search's `owner`. */
+/* Sets the workspace's `found` to the code's function or 0, and its search's `owner`. */
 INLINE void find_function(struct reader reader, struct workspace *work,
-			  const struct function *function, u64 frame)
+			  const struct function *function, u64 frame, u64 globals)
 {
 	const struct text *name = &function->texts[TEXT_NAME];
 	struct class_context context = { reader, work };
 	struct class_search *search = &work->search;
 	u64 self = first_argument(reader, work, frame), class = class_of(reader, self);
 
-	search->code = frame_code(reader, frame);
 	search->name = read_word(reader, search->code + reader.layout->code_name);
 	search->mro = class ? read_word(reader, class + TYPE_MRO) : 0;
 	search->metaclass_mro =
@@ -199,7 +198,7 @@ INLINE void find_function(struct reader reader, struct workspace *work,
 	search->base = search->taken = search->added = 0;
 	search->global_entries.left = work->entries.left = 0;
 	if (!(read_int(reader, search->code + reader.layout->code_flags) & CO_NESTED))
-		entries_begin(reader, &search->global_entries, frame_globals(reader, frame));
+		entries_begin(reader, &search->global_entries, globals);
 	work->found = 0;
 	repeat(CLASS_SEARCH_STEPS, class_search_step, &context);
 }
@@ -251,12 +250,22 @@ INLINE bool function_may_have_class(const struct function *function)
 					function_may_be_generated(function));
 }
 
-INLINE void read_class(struct reader reader, struct workspace *work, struct function *function,
-		       u64 frame)
+/* `frame` is 0 if the code no longer has one. Then only a class among the globals is found. */
+INLINE void read_class_of_code(struct reader reader, struct workspace *work,
+			       struct function *function, u64 frame, u64 code, u64 globals)
 {
 	if (!function_may_have_class(function))
 		return;
-	find_function(reader, work, function, frame);
+	work->search.code = code;
+	find_function(reader, work, function, frame, globals);
 	if (work->found)
 		name_found_function(reader, work, function);
+}
+
+INLINE void read_class(struct reader reader, struct workspace *work, struct function *function,
+		       u64 frame)
+{
+	if (function_may_have_class(function))
+		read_class_of_code(reader, work, function, frame, frame_code(reader, frame),
+				   frame_globals(reader, frame));
 }

@@ -13,6 +13,8 @@
 /* Outer calls past this many aren't shown as running. */
 #define MAX_RUNNING_FRAMES 65536
 
+#define BYTES_CONTENTS 16 /* past the header of a bytes object: its size and hash come first */
+
 #define TYPE_IS_HEAP (1UL << 9)
 #define TYPE_HAS_VECTORCALL (1UL << 11)
 #define TYPE_IS_INT (1UL << 24)
@@ -123,6 +125,36 @@ INLINE bool frame_is_call(struct reader reader, u64 frame)
 	u64 file = read_word(reader, code + layout->code_file);
 
 	return !file || file != read_word(reader, code + layout->code_name);
+}
+
+/* False too for a thread that runs without one. */
+INLINE bool thread_holds_gil(struct reader reader, u64 runtime, u64 thread)
+{
+	const struct layout *layout = reader.layout;
+
+	if (layout->runtime_current_thread)
+		return thread &&
+		       read_word(reader, runtime + layout->runtime_current_thread) == thread;
+	return read_int(reader, thread + layout->thread_gil) & layout->thread_gil_mask;
+}
+
+/*
+ * The index of a frame's current instruction, or -1 before its first. `field` is the word at the
+ * layout's `frame_instruction`.
+ */
+INLINE s64 frame_position(struct reader reader, u64 frame, u64 code, u64 field)
+{
+	const struct layout *layout = reader.layout;
+
+	if (layout->minor < 11)
+		return layout->minor == 10 ? (s32)field : (s32)field >> 1;
+
+	u32 copy = layout->frame_copy ? read_int(reader, frame + layout->frame_copy) : 0;
+	u64 first = copy ? read_word(reader, read_word(reader, code + layout->code_copies) + 8 +
+						     8ULL * copy) :
+			   code + layout->code_instructions;
+
+	return (s64)(field - first) >> 1;
 }
 
 /* From 3.11. */

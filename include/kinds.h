@@ -8,7 +8,8 @@
 #define EACH_KIND(X) \
 	X(KIND_IDLE, "idle") X(KIND_GIL, "gil") X(KIND_C, "c") X(KIND_GC, "gc") \
 	X(KIND_IMPORT, "import") X(KIND_AUDIT, "audit") X(KIND_ASYNC, "async") \
-	X(KIND_VALUES, "values") X(KIND_COUNTERS, "counters")
+	X(KIND_VALUES, "values") X(KIND_COUNTERS, "counters") \
+	X(KIND_SAMPLES, "samples") X(KIND_NATIVE, "native")
 
 #define KIND_INDEX(kind, name) kind##_INDEX,
 #define KIND_BIT(kind, name) kind = 1 << kind##_INDEX,
@@ -19,7 +20,8 @@ enum event_kind { KIND_PYTHON = 1, EACH_KIND(KIND_BIT) KIND_MARK = 1 << KIND_MAR
 /* clang-format on */
 
 #define KINDS_DEFAULT (KIND_PYTHON | KIND_IDLE | KIND_GC | KIND_IMPORT | KIND_COUNTERS)
-#define KINDS_OF_CALLS KIND_VALUES /* these need KIND_PYTHON */
+#define KINDS_OF_CALLS KIND_VALUES		    /* these need KIND_PYTHON */
+#define KINDS_OF_TIMER (KIND_SAMPLES | KIND_NATIVE) /* every source has these */
 #define KINDS_OF_SCHEDULER (KIND_IDLE | KIND_GIL)
 
 /* A note has a number and a text. The comments give their meanings, with - for unused. */

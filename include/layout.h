@@ -22,7 +22,7 @@ struct layout {
 	u32 thread_profile;    /* c_profilefunc; c_tracefunc follows it */
 	u32 thread_overflowed; /* before 3.10 */
 	u32 thread_tracing;    /* use_tracing, or from 3.10 the cframe that begins with it */
-	u32 frame_data;	       /* 3.11: from the frame object to the frame proper */
+	u32 frame_data;	       /* from 3.11: from the frame object to the frame proper */
 	u32 frame_previous, frame_code, frame_globals, frame_owner;
 	u32 frame_instruction; /* a pointer, or before 3.11 an index into `code_bytes` */
 	/* The link to the outer exception state. From 3.11 it is this far before the frame. */
@@ -33,9 +33,19 @@ struct layout {
 	u32 cfunction_vectorcall;
 	u32 object_header; /* its type comes last */
 	u32 type_repr, type_call, type_flags, type_methods, type_base, type_init;
-	/* Before 3.12. On 3.11 the state is the generator's, this far before the frame. */
-	u32 frame_locals, frame_state;
-	u32 frame_function; /* from 3.11 */
+	u32 frame_locals;
+	u32 frame_state;     /* from 3.11 it is the generator's, this far before the frame */
+	u32 frame_stack;     /* its top: a pointer, or from 3.10 to 3.13 a count */
+	u32 frame_entry;     /* 3.11: whether C called it */
+	u32 generator_frame; /* a pointer, or from 3.11 the frame itself */
+	u32 code_lines, code_local_names;
+	u32 code_instructions; /* from 3.11 */
+	/* Without the GIL, from 3.14: threads' own copies of those, and which one a frame runs. */
+	u32 code_copies, frame_copy;
+	u32 tuple_items, type_cached_keys;
+	u32 runtime_current_thread;	 /* before 3.12: the one that has the GIL */
+	u32 thread_gil, thread_gil_mask; /* from 3.12: whether it has it */
+	u32 frame_function;		 /* from 3.11 */
 	u32 function_qualname;
 	u32 function_code, function_closure, type_qualname; /* before 3.11 */
 

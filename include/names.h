@@ -231,17 +231,16 @@ INLINE void read_if_str(struct reader reader, struct workspace *work, struct tex
 		read_str(reader, &work->characters, text, object);
 }
 
-/* Leaves the frame's __package__ as the function's module, for function_place(). */
+/* Leaves __package__ as the function's module, for function_place(). */
 INLINE void read_package(struct reader reader, struct workspace *work, struct function *function,
-			 u64 frame)
+			 u64 globals)
 {
 	read_if_str(reader, work, &function->texts[TEXT_MODULE],
-		    read_member(reader, work, frame_globals(reader, frame), "__package__"));
+		    read_member(reader, work, globals, "__package__"));
 }
 
-/* Leaves the frame's __file__ as the workspace's text. */
-INLINE void read_module_file(struct reader reader, struct workspace *work, u64 frame)
+/* Leaves __file__ as the workspace's text. */
+INLINE void read_module_file(struct reader reader, struct workspace *work, u64 globals)
 {
-	read_if_str(reader, work, &work->text,
-		    read_member(reader, work, frame_globals(reader, frame), "__file__"));
+	read_if_str(reader, work, &work->text, read_member(reader, work, globals, "__file__"));
 }

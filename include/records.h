@@ -22,6 +22,7 @@ enum source {
 	SOURCE_NONE,
 	SOURCE_NATIVE,
 	SOURCE_BRIDGE,
+	SOURCE_SAMPLE,
 };
 
 /* How a capture selects its processes. */
@@ -62,6 +63,11 @@ enum record_type {
 
 	RECORD_AWAIT, /* from the helper, of a process that it can't enter at once */
 	RECORD_MARK,  /* from the recorder, to learn when it has read all that came before */
+
+	/* See samples.h. */
+	RECORD_SAMPLE,
+	RECORD_CODE,
+	RECORD_NATIVE_SAMPLE,
 };
 
 enum await_status {
@@ -205,12 +211,14 @@ struct image {
 /* The helper's decision on a process that runs a Python. */
 struct attach_report_record {
 	struct record record;
-	u32 source;    /* SOURCE_NONE: not traced, for the reason given */
-	u32 ended;     /* it was the launched command, and was ended before it ran */
-	u32 midway;    /* it was running already */
-	u32 reloaded;  /* it has unloaded the interpreter of an earlier report, and loaded it again
-			*/
-	u64 exec_time; /* the process_state's, when the attempt began */
+	u32 source;	/* SOURCE_NONE: not traced, for the reason given */
+	u32 ended;	/* it was the launched command, and was ended before it ran */
+	u32 midway;	/* it was running already */
+	u32 reloaded;	/* it has unloaded the interpreter of an earlier report, and loaded it again
+			 */
+	u64 exec_time;	/* the process_state's, when the attempt began */
+	u32 hands_over; /* it is on native probes, which cost it too much. With no source, it stays
+			 */
 	u32 native_kinds;
 	u32 files_held; /* open, by the helper */
 	u32 missing;	/* kinds of event that were asked for, and that it can't give */
@@ -267,10 +275,14 @@ struct process_state {
 	u64 exec_time; /* or when we began to follow it; a fork has its parent's */
 	u64 reported;  /* when the helper decided on this program; 0 until then */
 	u64 entered;   /* the same, or later if it was awaited; ~0 while it is */
-	/* Native, for --max-overhead. */
+	/* Native. */
 	u64 resumed;
 	u32 paused;
 	u32 hits;
+	u32 awaits_bridge; /* which takes over once its hooks are in */
+	u32 has_switched;  /* between greenlets */
+	u64 sampled;	   /* when it was handed over to the sampler */
+	u64 walked_until;  /* the time by which it has earned back what sampling its waits cost */
 };
 
 /* Why a thread may have calls open that we haven't seen. */
@@ -345,6 +357,7 @@ struct counters {
 	u64 lost_details; /* waits, notes and C calls */
 	u64 lost_records; /* of other types, or for want of a map entry */
 	u64 unreadable_names;
+	u64 lost_samples;
 };
 
 /* The `shared` map, which user space maps into its memory. */
@@ -354,6 +367,7 @@ struct shared {
 	u32 helper_pid;
 	u32 watcher_cpus[2];
 	u32 switches_refused; /* the helper couldn't attach on_switch */
+	u32 timers_refused;   /* the errno with which it couldn't start a timer */
 	u32 recorder_asleep;
 	struct batch tail; /* in and out, for the filter_tail program */
 };

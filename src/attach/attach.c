@@ -159,9 +159,9 @@ static enum attach_result pause_or_wake(struct target *target, struct helper_com
 			target->awaited->command = command;
 			target->awaited->announced = false;
 		}
-		return wake(target, attempt);
+		return target->source->wake ? wake(target, attempt) : ATTACH_DONE;
 	} else if (target->source->pause) {
-		target->source->pause(target);
+		target->source->pause(target, command.sleep);
 	}
 	return ATTACH_DONE;
 }
@@ -178,6 +178,41 @@ static enum attach_result release(struct target *target)
 	return result == -EAGAIN || result > 0 ? ATTACH_NOT_YET : ATTACH_DONE;
 }
 
+/* The process is being recorded meanwhile, so no thread is awaited, and a refusal loses nothing. */
+static enum attach_result hand_over(struct target *target, enum attempt attempt)
+{
+	struct attacher *attacher = target->attacher;
+	enum probes probes = attacher->options->probes;
+	struct error error;
+
+	if (attempt == ATTEMPT_ABANDONED || !read_state(target) ||
+	    target->state.source != SOURCE_NATIVE ||
+	    process_view_open(&target->process, &attacher->objects, target->pid,
+			      sources_may_enter(probes)) < 0 ||
+	    !target->process.python)
+		return ATTACH_DONE;
+	target_describe(target, target->state.exec_time);
+	target->report.hands_over = true;
+	target->source = source_find(sources_hand_over(probes).to);
+
+	int result = target->source->take_over(target, &error);
+
+	if (result == CONNECT_BUSY && attempt != ATTEMPT_OVERDUE)
+		return ATTACH_BUSY;
+	if (result == -EAGAIN && attempt == ATTEMPT_FIRST)
+		return ATTACH_NOT_YET;
+	if (result)
+		target_post(target, NULL, &error);
+	return ATTACH_DONE;
+}
+
+static enum attach_result disarm(struct target *target)
+{
+	if (read_state(target) && target->state.source != SOURCE_NATIVE)
+		native_disarm(target->attacher->native, target->pid);
+	return ATTACH_DONE;
+}
+
 enum attach_result attach_run(struct attacher *attacher, struct helper_command command,
 			      const struct attach_cause *cause, enum attempt attempt)
 {
@@ -185,6 +220,10 @@ enum attach_result attach_run(struct attacher *attacher, struct helper_command c
 
 	if (command.kind == HELPER_RELEASE)
 		return attempt == ATTEMPT_ABANDONED ? ATTACH_DONE : release(&target);
+	if (command.kind == HELPER_HAND_OVER)
+		return hand_over(&target, attempt);
+	if (command.kind == HELPER_DISARM)
+		return disarm(&target);
 
 	struct awaited *awaited = target.awaited = awaited_take(attacher, command);
 

@@ -3,7 +3,7 @@
 #include <bpf/bpf.h>
 #include <string.h>
 
-#include "kernel/switch_link.h"
+#include "kernel/host_links.h"
 
 void target_describe(struct target *target, u64 exec_time)
 {
@@ -34,10 +34,13 @@ enum post_result target_post(struct target *target, const struct source_ops *sou
 	const struct attacher *attacher = target->attacher;
 	struct attach_report_record *report = &target->report;
 
-	if (attacher->native && report->native_kinds && !(source && source->arms_cpython_probes))
+	if (attacher->native && report->native_kinds && !report->hands_over &&
+	    !(source && source->arms_cpython_probes))
 		native_disarm_inherited(attacher->native, report);
 	if (source) {
-		switch_link_need(attacher->bpf->switch_link);
+		host_links_need(attacher->bpf->host_links,
+				source->traits.gives_samples ||
+					attacher->options->filter->events & KIND_SAMPLES);
 		report->missing |= attacher_missing_kinds(attacher, source, report->native_kinds);
 	}
 	report->source = source ? source->id : SOURCE_NONE;
@@ -55,7 +58,7 @@ bool attacher_follows(const struct attacher *attacher, pid_t pid, struct process
 u32 attacher_missing_kinds(const struct attacher *attacher, const struct source_ops *source,
 			   u32 native_kinds)
 {
-	return attacher->options->filter->events &
+	return attacher->options->filter->events & ~KINDS_OF_TIMER &
 	       ~(source->arms_cpython_probes ? native_kinds : source->kinds);
 }
 

@@ -16,7 +16,7 @@ struct helper_options {
 	const struct filter *filter;
 	bool cycle_counter;
 	u64 min_duration; /* the filter's, in the bridge's ticks */
-	bool may_pause;
+	u64 sample_period;
 };
 
 struct attacher {
@@ -51,10 +51,13 @@ struct helper_command {
 		HELPER_ATTACH,
 		HELPER_PAUSE, /* native probes only; the bridge pauses itself */
 		HELPER_WAKE,
-		HELPER_RELEASE, /* it has left the selection, or the capture ends */
+		HELPER_HAND_OVER, /* from native probes to the next source that --probes allows */
+		HELPER_DISARM,	  /* its native probes, since the bridge has taken over */
+		HELPER_RELEASE,	  /* it has left the selection, or the capture ends */
 	} kind;
 	pid_t pid;
-	u32 sleep; /* for HELPER_WAKE: the number of the pause to end */
+	u32 sleep; /* for HELPER_WAKE, the number of the pause to end; for HELPER_PAUSE, an enum
+		      sleep */
 };
 
 /* One process, during one attempt to connect, pause, wake or release it. */

@@ -17,7 +17,7 @@
 #include "base/cleanup.h"
 #include "base/system.h"
 #include "inject/watchdog.h"
-#include "kernel/switch_link.h"
+#include "kernel/host_links.h"
 
 #define LONGEST_EXIT_MS 10000
 
@@ -33,7 +33,7 @@ static int start_threads(struct attacher *attacher, struct attach_queue **queue,
 		return -EIO;
 	/* Attached now, since at the first attach report a process would be waiting. */
 	if (attacher->selection->scope != SCOPE_WIDE)
-		switch_link_need(attacher->bpf->switch_link);
+		host_links_need(attacher->bpf->host_links, false);
 	*queue = watchdog_start() < 0 ? NULL : attach_queue_start(attacher);
 	if (!*queue || exec_watcher_start(attacher, *queue) < 0)
 		return error_set(
@@ -46,7 +46,8 @@ static _Noreturn void run_helper(int socket, struct bpf_handles *bpf,
 				 const struct helper_options *options)
 {
 	int needed[BPF_HANDLE_FDS + 1] = { socket };
-	struct switch_link switch_link = { bpf, PTHREAD_MUTEX_INITIALIZER, -1 };
+	struct host_links host_links = { bpf, options->sample_period, PTHREAD_MUTEX_INITIALIZER,
+					 -1 };
 	struct attacher attacher = { bpf,
 				     options,
 				     options->selection,
@@ -59,7 +60,7 @@ static _Noreturn void run_helper(int socket, struct bpf_handles *bpf,
 	sigset_t all;
 	struct helper_command command;
 
-	bpf->switch_link = &switch_link;
+	bpf->host_links = &host_links;
 	/* Signals aimed at the recorder, by process group or by name, must miss the helper. */
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, NULL);

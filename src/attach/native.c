@@ -58,7 +58,7 @@ struct native {
 	pthread_mutex_t lock;
 	const struct bpf_handles *bpf;
 	const struct filter *filter;
-	bool follow_forks, may_pause;
+	bool follow_forks;
 	int tracefs;
 	char group[64];
 	u32 sites;
@@ -67,7 +67,7 @@ struct native {
 };
 
 struct native *native_new(const struct bpf_handles *bpf, const struct filter *filter,
-			  bool follow_forks, bool may_pause)
+			  bool follow_forks)
 {
 	struct native *native = must_allocate(sizeof(*native));
 
@@ -75,7 +75,6 @@ struct native *native_new(const struct bpf_handles *bpf, const struct filter *fi
 				   .bpf = bpf,
 				   .filter = filter,
 				   .follow_forks = follow_forks,
-				   .may_pause = may_pause,
 				   .tracefs = -1,
 				   .sites = BRIDGE_SITE + 1 };
 	return native;
@@ -162,16 +161,16 @@ static struct site site_of(const struct interpreter *python, size_t index)
 	return site;
 }
 
-static bool armed_in_pause(const struct native *native, const struct site *site)
+static bool armed_in_pause(const struct site *site)
 {
-	return native->may_pause && site->kind == SITE_AUDIT;
+	return site->kind == SITE_AUDIT;
 }
 
-static bool may_share(const struct native *native, const struct site *sites, u32 count)
+static bool may_share(const struct site *sites, u32 count)
 {
 	for (u32 i = 0; i < count; i++) {
 		if (sites[i].place == sites[count].place ||
-		    armed_in_pause(native, &sites[i]) != armed_in_pause(native, &sites[count]))
+		    armed_in_pause(&sites[i]) != armed_in_pause(&sites[count]))
 			return false;
 	}
 	return true;
@@ -187,7 +186,7 @@ static int name_event(struct native *native, struct binary *binary, u64 *left)
 
 	for (size_t i = 0; i < python->probe_count && count < SITES_PER_EVENT && id >= 0; i++) {
 		sites[count] = site_of(python, i);
-		if (!(*left >> i & 1) || !may_share(native, sites, count))
+		if (!(*left >> i & 1) || !may_share(sites, count))
 			continue;
 		if (++native->sites > MAX_SITES)
 			return -E2BIG;
@@ -203,8 +202,7 @@ static int name_event(struct native *native, struct binary *binary, u64 *left)
 
 	if (event < 0)
 		return event;
-	binary->named[binary->named_count++] =
-		(struct named_event){ id, armed_in_pause(native, sites) };
+	binary->named[binary->named_count++] = (struct named_event){ id, armed_in_pause(sites) };
 	return events_add(
 		&binary->attachments,
 		uprobe_link(native->bpf, native->bpf->on_native_probe, event, first, sites, count));

@@ -8,7 +8,7 @@
 struct native;
 
 struct native *native_new(const struct bpf_handles *bpf, const struct filter *filter,
-			  bool follow_forks, bool may_pause);
+			  bool follow_forks);
 
 /* Disarms everything. No call may follow, so the memory isn't freed. */
 void native_stop(struct native *native);

@@ -190,7 +190,7 @@ static int make_offer(struct injection *injection)
 
 	/* The bridge may be taking an earlier attempt's offer. Another would restart its session.
 	 */
-	if (target->state.source == SOURCE_BRIDGE &&
+	if ((target->state.source == SOURCE_BRIDGE || target->state.awaits_bridge) &&
 	    bridge_choose_port(&injection->bridge) > OFFER_NONE)
 		return 0;
 	reclaim_loans(target, &injection->thread.remote);
@@ -206,7 +206,9 @@ static int make_offer(struct injection *injection)
 	    target->state.source != SOURCE_BRIDGE)
 		result = -EAGAIN;
 	return result < 0 ? result :
-			    bridge_offer(&injection->bridge, target->process.threads.entries, true);
+			    bridge_offer(&injection->bridge, target->process.threads.entries,
+					 target->report.hands_over ? ARRIVAL_TAKING_OVER :
+								     ARRIVAL_MIDWAY);
 }
 
 static int install(struct injection *injection, struct error *error)
@@ -366,6 +368,41 @@ int bridge_source_connect_running(struct target *target, struct error *error)
 	if (!injection.bridge.base)
 		injection.setup.audit = (void *)sys_audit_find(&target->process);
 	return enter_or_await(&injection);
+}
+
+/*
+ * Without the GIL, calls go on as the hooks go in. A call filter's held entries are in the source.
+ * And the two sources know a greenlet by different keys.
+ */
+bool bridge_source_can_take_over(const struct target *target)
+{
+	return !target->process.python->layout.free_threaded &&
+	       !target->process.program.has_greenlet &&
+	       !filter_needs_call_filter(target->attacher->options->filter);
+}
+
+int bridge_source_take_over(struct target *target, struct error *error)
+{
+	if (target->state.has_switched)
+		return error_set(
+			error, -ENOTSUP,
+			"it has suspended greenlets, whose calls would be counted twice. Start with --probes bridge");
+	/* It would have started on the bridge, so that was refused, and can say why. */
+	if (target->process.python->layout.free_threaded ||
+	    filter_needs_call_filter(target->attacher->options->filter))
+		return check_process(target, error) < 0 ?
+			       -EPERM :
+			       error_set(
+				       error, -ENOTSUP,
+				       "the bridge was refused at first, and can't take over exactly. Start again");
+	return bridge_source_connect_running(target, error);
+}
+
+void bridge_source_add_remedy(struct error *error)
+{
+	struct error why = *error;
+
+	error_write(error, "%.440s. --probes sample needs no bridge", why.text);
 }
 
 static int open_python(struct target *target)

@@ -1,12 +1,11 @@
 #include "attach/source_native.h"
 
-#include "kernel/switch_link.h"
+#include "kernel/host_links.h"
 
 int native_source_start(struct attacher *attacher, struct error *error)
 {
-	attacher->native =
-		native_new(attacher->bpf, attacher->options->filter,
-			   !attacher->selection->no_children, attacher->options->may_pause);
+	attacher->native = native_new(attacher->bpf, attacher->options->filter,
+				      !attacher->selection->no_children);
 	return 0;
 }
 
@@ -51,16 +50,16 @@ int native_source_connect_running(struct target *target, struct error *error)
 	if (result < 0)
 		return result;
 	/* Slow, so it comes before the process begins to pay for probes that report nothing. */
-	switch_link_need(target->attacher->bpf->switch_link);
+	host_links_need(target->attacher->bpf->host_links, false);
 	result = arm(target, error);
 	if (result >= 0 && target_post(target, target->source, NULL) == POST_GONE)
 		native_exited(target->attacher->native, target->pid);
 	return result;
 }
 
-void native_source_pause(struct target *target)
+void native_source_pause(struct target *target, enum sleep why)
 {
-	attacher_send(target->attacher, RECORD_ASLEEP, target->pid, SLEEP_PAUSED);
+	attacher_send(target->attacher, RECORD_ASLEEP, target->pid, why);
 	native_pause(target->attacher->native, target->pid, true);
 }
 
@@ -74,17 +73,12 @@ void native_source_forget(struct attacher *attacher, pid_t pid)
 	native_disarm(attacher->native, pid);
 }
 
-int native_source_add_remedy(enum scope scope, struct error *error)
+void native_source_add_remedy(struct error *error)
 {
 	struct error why = *error;
 
-	if (scope == SCOPE_WIDE)
-		return error_set(
-			error, -ENOTSUP,
-			"%.300s. Add --probes auto to include it, which loads the bridge into it",
-			why.text);
-	return error_set(
-		error, -ENOTSUP,
-		"--probes native can't work here: %.300s. Use --probes auto or --probes bridge",
+	error_write(
+		error,
+		"--probes native can't work here: %.300s. Use --probes sample, or --probes auto, which loads the bridge into it",
 		why.text);
 }

@@ -3,6 +3,7 @@
 
 #include "attach/source_bridge.h"
 #include "attach/source_native.h"
+#include "attach/source_sample.h"
 
 #define TRAP_NS 2500
 
@@ -42,7 +43,18 @@ static const struct source_ops sources[] = {
 		.connect_at_exec = bridge_source_connect_at_exec,
 		.connect_running = bridge_source_connect_running,
 		.wake = bridge_source_wake,
+		.take_over = bridge_source_take_over,
 		.release = bridge_source_release,
+	},
+	[SOURCE_SAMPLE] = {
+		.id = SOURCE_SAMPLE,
+		.traits = { "sample", "samples", .pause = PAUSE_NEVER, .gives_samples = true },
+		/* Nobody has asked for the default kinds that it lacks, so they get no warning. */
+		.kinds = KINDS_DEFAULT | KINDS_OF_SCHEDULER,
+		.check = sample_source_check,
+		.connect_at_exec = sample_source_check,
+		.connect_running = sample_source_connect,
+		.take_over = sample_source_take_over,
 	},
 };
 
@@ -50,11 +62,17 @@ static const struct source_ops sources[] = {
 static const struct plan {
 	size_t count;
 	enum source order[ARRAY_SIZE(sources)];
-	int (*add_remedy)(enum scope scope, struct error *error);
+	void (*add_remedy)(struct error *error);
+	struct hand_over hand_over;
 } plans[] = {
-	[PROBES_AUTO] = { 2, { SOURCE_NATIVE, SOURCE_BRIDGE } },
+	[PROBES_AUTO] = { 2,
+			  { SOURCE_NATIVE, SOURCE_BRIDGE },
+			  bridge_source_add_remedy,
+			  { SOURCE_BRIDGE, 0.1 } },
 	[PROBES_NATIVE] = { 1, { SOURCE_NATIVE }, native_source_add_remedy },
-	[PROBES_BRIDGE] = { 1, { SOURCE_BRIDGE } },
+	[PROBES_BRIDGE] = { 1, { SOURCE_BRIDGE }, bridge_source_add_remedy },
+	[PROBES_SAMPLE] = { 1, { SOURCE_SAMPLE } },
+	[PROBES_PASSIVE] = { 2, { SOURCE_NATIVE, SOURCE_SAMPLE }, NULL, { SOURCE_SAMPLE, 0.05 } },
 };
 
 const struct source_ops *source_find(enum source id)
@@ -72,15 +90,23 @@ int sources_start(struct attacher *attacher, struct error *error)
 	const struct plan *plan = &plans[attacher->options->probes];
 	int result = 0;
 
-	while (result >= 0 && attacher->sources_started < plan->count)
-		result = sources[plan->order[attacher->sources_started++]].start(attacher, error);
+	while (result >= 0 && attacher->sources_started < plan->count) {
+		const struct source_ops *source =
+			&sources[plan->order[attacher->sources_started++]];
+
+		result = source->start ? source->start(attacher, error) : 0;
+	}
 	return result;
 }
 
 void sources_stop(struct attacher *attacher)
 {
-	for (size_t i = 0; i < attacher->sources_started; i++)
-		sources[plans[attacher->options->probes].order[i]].stop(attacher);
+	const struct plan *plan = &plans[attacher->options->probes];
+
+	for (size_t i = 0; i < attacher->sources_started; i++) {
+		if (sources[plan->order[i]].stop)
+			sources[plan->order[i]].stop(attacher);
+	}
 }
 
 void sources_forget(struct attacher *attacher, pid_t pid)
@@ -102,10 +128,30 @@ bool sources_may_enter(enum probes probes)
 	return enters;
 }
 
-/* The index of the first source that gives every kind of event asked for, or else 0. */
+bool sources_allow(enum probes probes, enum source source)
+{
+	bool allowed = false;
+
+	for (size_t i = 0; i < plans[probes].count; i++)
+		allowed |= plans[probes].order[i] == source;
+	return allowed;
+}
+
+struct hand_over sources_hand_over(enum probes probes)
+{
+	return plans[probes].hand_over;
+}
+
+/*
+ * The index of the first source that gives every kind of event asked for, or else 0. A process
+ * that couldn't be handed over to the bridge exactly starts there.
+ */
 static size_t first_choice(const struct plan *plan, const struct target *target)
 {
-	for (size_t i = 0; i < plan->count; i++) {
+	bool skips_native =
+		plan->hand_over.to == SOURCE_BRIDGE && !bridge_source_can_take_over(target);
+
+	for (size_t i = skips_native; i < plan->count; i++) {
 		if (!attacher_missing_kinds(target->attacher, &sources[plan->order[i]],
 					    target->process.python->native_kinds))
 			return i;
@@ -124,10 +170,8 @@ static int try_sources(const struct plan *plan, size_t first, struct target *tar
 	struct error ignored;
 	int result = -ENOTSUP;
 
-	if (!target->process.python->supported)
-		return error_set(
-			error, result,
-			"only CPython 3.8 to 3.15 can be traced. Run the program on one of those");
+	if (interpreter_check(target->process.python, error) < 0)
+		return result;
 	for (size_t i = first; i < end; i++) {
 		const struct source_ops *source = &sources[plan->order[i % plan->count]];
 		source_step *step = !target->attacher ? source->check :
@@ -136,13 +180,14 @@ static int try_sources(const struct plan *plan, size_t first, struct target *tar
 
 		target->source = source;
 		result = step(target, i == plan->count - 1 ? error : &ignored);
-		if (result >= 0)
+		if (result >= 0 && result != CONNECT_BUSY && result != CONNECT_UNWATCHED)
 			return result;
+		if (result > 0) /* it becomes a refusal if it lasts */
+			break;
 	}
-	if (!plan->add_remedy)
-		return result;
-	return plan->add_remedy(target->attacher ? target->attacher->selection->scope : SCOPE_PIDS,
-				error);
+	if (plan->add_remedy)
+		plan->add_remedy(error);
+	return result;
 }
 
 int sources_check(const struct process_view *process, enum probes probes, struct error *error)

@@ -8,6 +8,8 @@ enum probes {
 	PROBES_AUTO,
 	PROBES_NATIVE,
 	PROBES_BRIDGE,
+	PROBES_SAMPLE,
+	PROBES_PASSIVE,
 };
 
 /* What connect_running() and wake() may return when no thread can be stopped now. */
@@ -30,7 +32,7 @@ struct source_ops {
 	u32 kinds;		     /* of event that it gives otherwise */
 	bool enters_process;	     /* it writes to the process's memory */
 
-	/* Once in the helper. stop() follows even a start() that failed. */
+	/* Once in the helper, unless NULL. stop() follows even a start() that failed. */
 	int (*start)(struct attacher *attacher, struct error *error);
 	void (*stop)(struct attacher *attacher);
 
@@ -38,11 +40,12 @@ struct source_ops {
 	source_step *check;
 	source_step *connect_at_exec; /* the caller posts the attach report */
 	source_step *connect_running; /* posts the report itself, just before events can come */
-	source_step *wake;	      /* ends a pause */
 
 	/* These may be NULL. */
-	void (*pause)(struct target *target);
-	source_step *release; /* undoes the changes to a process, while BPF still follows it */
+	void (*pause)(struct target *target, enum sleep why);
+	source_step *wake;
+	source_step *take_over; /* from native probes; as connect_running() otherwise */
+	source_step *release;	/* undoes the changes to a process, while BPF still follows it */
 	void (*forget)(struct attacher *attacher, pid_t pid); /* after BPF has dropped it */
 };
 
@@ -56,6 +59,9 @@ int sources_start(struct attacher *attacher, struct error *error);
 void sources_stop(struct attacher *attacher);
 void sources_forget(struct attacher *attacher, pid_t pid);
 bool sources_may_enter(enum probes probes);
+
+bool sources_allow(enum probes probes, enum source source);
+struct hand_over sources_hand_over(enum probes probes);
 
 /* Returns the id of the source that a running Python would be traced on. Changes nothing. */
 int sources_check(const struct process_view *process, enum probes probes, struct error *error);

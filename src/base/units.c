@@ -46,6 +46,19 @@ struct amount units_time(u64 ns)
 	return amount;
 }
 
+struct amount units_events(u64 calls, u64 samples)
+{
+	struct amount both;
+
+	if (!samples || !calls)
+		return samples ? units_count(samples, "sample", "samples") :
+				 units_count(calls, "call", "calls");
+	snprintf(both.text, sizeof(both.text), "%.21s and %.21s",
+		 units_count(calls, "call", "calls").text,
+		 units_count(samples, "sample", "samples").text);
+	return both;
+}
+
 struct amount units_bytes(u64 bytes)
 {
 	static const char *const units[] = { "bytes", "kB", "MB", "GB", "TB" };

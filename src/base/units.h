@@ -10,6 +10,8 @@ struct amount {
 struct amount units_number(u64 number);
 /* "1,234 calls", or "1 call" */
 struct amount units_count(u64 count, const char *one, const char *many);
+/* "22 calls", "99 samples", or both. */
+struct amount units_events(u64 calls, u64 samples);
 struct amount units_bytes(u64 bytes);
 struct amount units_duration(u64 ns);
 /* To three figures, for a table: "812 ns", "1.25 ms", "3,600 s" */

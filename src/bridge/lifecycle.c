@@ -35,7 +35,7 @@ static void forget_last_capture(struct session *session)
 	session->matched = 0;
 	session->asleep = SLEEP_NONE;
 	session->filters_calls = filter_needs_call_filter(&session->offer->filter);
-	session->midway = session->offer->midway;
+	session->midway = session->offer->arrival != ARRIVAL_AT_START;
 	session->since = session->offer->since;
 	clock_start(session);
 	for (u32 i = 0; i < RECENT_FUNCTIONS; i++)
@@ -159,7 +159,7 @@ void lifecycle_start(void)
 	if (python.minor < 12)
 		eval_hook_renew();
 	FOR_EACH_SESSION(session, offered) {
-		if (session->offer->midway)
+		if (session->offer->arrival != ARRIVAL_AT_START)
 			session->send(MESSAGE_HOOKED, 0);
 	}
 	thread_names_send_all();

@@ -14,6 +14,7 @@
  * sets up its import system, so we wrap that.
  */
 #include "bridge/lifecycle.h"
+#include "steps.h"
 
 /* Another tool's hook, if the trigger has taken the place of one in the main interpreter. */
 static eval_fn other_hook;
@@ -114,6 +115,38 @@ static void take_trigger_out(void)
 		other_hook = NULL;
 }
 
+static bool any_coroutine_is_running(void)
+{
+	FOR_EACH_THREAD_STATE(state, current_interpreter()) {
+		for (u64 frame = top_frame(OWN_MEMORY, (u64)state); frame;
+		     frame = calling_frame(OWN_MEMORY, frame)) {
+			if (code_flags(OWN_MEMORY, frame_code(OWN_MEMORY, frame)) & CO_AWAITS)
+				return true;
+		}
+	}
+	return false;
+}
+
+/*
+ * To take over from native probes exactly, we need a moment when one GIL stops every thread. Before
+ * 3.12 no coroutine may be running either, since we wouldn't see it suspend.
+ */
+static bool waits_to_take_over(void)
+{
+	struct session *session;
+	bool waits = sessions_offered() && !active_ports;
+
+	FOR_EACH_SESSION(session, sessions_offered())
+		waits &= session->offer->arrival == ARRIVAL_TAKING_OVER && *session->semaphore;
+	if (!waits || has_subinterpreters())
+		return waits;
+	if (python.minor >= 12 || !interpreters_lock())
+		return false;
+	waits = any_coroutine_is_running();
+	interpreters_unlock();
+	return waits;
+}
+
 /* Takes the offers, and wakes or ends the sessions, that are waiting. */
 static void start_pending(void)
 {
@@ -123,7 +156,7 @@ static void start_pending(void)
 		return;
 	}
 	/* A call that went on while another thread installs the hooks would be missed. */
-	if (!sessions_lock())
+	if (waits_to_take_over() || !sessions_lock())
 		return;
 
 	void *type, *value, *traceback;

@@ -94,6 +94,8 @@ static void flush(struct capture *capture, bool last)
 		outcome->write_error =
 			capture->options->deliver(capture->options->context, deadline_of(capture));
 	outcome->calls = sink->totals.calls;
+	outcome->samples = sink->totals.samples;
+	outcome->no_timers = (int)capture->kernel.handles.shared->timers_refused;
 	outcome->bytes = sink->totals.bytes;
 	outcome->limit = sink->totals.limit;
 	outcome->duration = now_ns() - capture->started;
@@ -356,7 +358,8 @@ static void drop_privileges(struct capture *capture, bool has_helper)
 		needed |= PRIVILEGE(CAP_SYS_ADMIN) | PRIVILEGE(CAP_SYS_NICE);
 	if (!privileges_held(PRIVILEGE(CAP_CHECKPOINT_RESTORE)))
 		needed |= PRIVILEGE(CAP_SYS_ADMIN);
-	if (options->decoding.embed_source || options->acts_as_others)
+	if (options->decoding.embed_source || options->acts_as_others ||
+	    options->filter->filter.events & KIND_NATIVE)
 		needed |= PRIVILEGE(CAP_SETUID) | PRIVILEGE(CAP_SETGID);
 	capture->outcome->kept_privileges |= !privileges_keep(needed);
 }
@@ -364,12 +367,16 @@ static void drop_privileges(struct capture *capture, bool has_helper)
 static int prepare(struct capture *capture, struct error *error)
 {
 	const struct capture_options *options = capture->options;
-	struct kernel_options kernel = {
-		&options->filter->filter,	    options->probes != PROBES_BRIDGE,
-		options->probes != PROBES_NATIVE,   options->verbose,
-		options->selection->scope,	    options->selection->no_children,
-		options->decoding.max_overhead > 0, options->ring_bytes
-	};
+	u64 rate = options->decoding.rate;
+	struct kernel_options kernel = { &options->filter->filter,
+					 sources_allow(options->probes, SOURCE_NATIVE),
+					 sources_allow(options->probes, SOURCE_BRIDGE),
+					 options->verbose,
+					 options->selection->scope,
+					 options->selection->no_children,
+					 options->decoding.max_overhead > 0,
+					 options->ring_bytes,
+					 rate ? NS_PER_S / rate : 0 };
 	struct rlimit files;
 
 	/* Each traced process costs a few descriptors. */
@@ -393,7 +400,7 @@ static int prepare(struct capture *capture, struct error *error)
 					 kernel.filter,
 					 capture->ticks.cycle_counter,
 					 ticks_in(&capture->ticks, kernel.filter->min_duration),
-					 kernel.limits_overhead };
+					 kernel.sample_period };
 
 	selection_begin(options->selection, &capture->kernel.handles);
 	drop_privileges(capture, false);
@@ -425,7 +432,7 @@ static void run(struct capture *capture)
 		&host.operations, event_decoders, source_traits_of, &capture->ticks,
 		options->filter, options->symbols, options->sink, capture->outcome,
 		options->selection->pids, .launched = capture->launched,
-		.settings = options->decoding });
+		.settings = options->decoding, sources_hand_over(options->probes) });
 	capture->started = now_ns();
 	if (capture->launched)
 		write_all(options->gate, "", 1); /* if the command has died, `control` says so */

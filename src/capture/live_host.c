@@ -116,7 +116,9 @@ static bool ask_helper(struct decoder_host *host, enum helper_request what, u32 
 {
 	static const enum helper_command_kind kinds[] = { [ASK_TO_ATTACH] = HELPER_ATTACH,
 							  [ASK_TO_PAUSE] = HELPER_PAUSE,
-							  [ASK_TO_WAKE] = HELPER_WAKE };
+							  [ASK_TO_WAKE] = HELPER_WAKE,
+							  [ASK_TO_HAND_OVER] = HELPER_HAND_OVER,
+							  [ASK_TO_DISARM] = HELPER_DISARM };
 
 	return helper_send(((struct live_host *)host)->helper,
 			   (struct helper_command){ kinds[what], (pid_t)pid, sleep });
@@ -169,6 +171,27 @@ static int read_source(struct decoder_host *host, u32 pid, u64 program, const st
 	return impersonate_read(&credentials, path, excerpt_read, text);
 }
 
+static bool read_last_stack(struct decoder_host *host, u32 tid, struct sample_record *sample)
+{
+	return bpf_map_lookup_elem(KERNEL(host)->last_stacks, &tid, sample) >= 0;
+}
+
+static void forget_code(struct decoder_host *host, u64 id)
+{
+	bpf_map_delete_elem(KERNEL(host)->known_codes, &id);
+}
+
+static void unwind(struct decoder_host *host, u32 pid, const struct native_stack_copy *copy,
+		   struct native_stack *stack)
+{
+	unwinder_run(&((struct live_host *)host)->unwinder, (pid_t)pid, copy, true, stack);
+}
+
+static void forget_mappings(struct decoder_host *host, u32 pid)
+{
+	unwinder_forget(&((struct live_host *)host)->unwinder, (pid_t)pid);
+}
+
 struct live_host live_host(const struct kernel *kernel, const struct helper *helper)
 {
 	struct decoder_host operations = {
@@ -198,6 +221,14 @@ struct live_host live_host(const struct kernel *kernel, const struct helper *hel
 		.cgroup_container = cgroup_container_of,
 		.read_usage = read_usage,
 		.read_source = read_source,
+		.place = stacks_place,
+		.position = stacks_position,
+		.read_lines = stacks_read_lines,
+		.holds_gil = thread_holds_gil,
+		.read_last_stack = read_last_stack,
+		.forget_code = forget_code,
+		.unwind = unwind,
+		.forget_mappings = forget_mappings,
 	};
 
 	return (struct live_host){ operations, kernel, helper };

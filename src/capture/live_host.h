@@ -4,11 +4,13 @@
 #include "attach/helper.h"
 #include "decode/host.h"
 #include "kernel/kernel.h"
+#include "unwind/unwinder.h"
 
 struct live_host {
 	struct decoder_host operations;
 	const struct kernel *kernel;
 	const struct helper *helper;
+	struct unwinder unwinder;
 };
 
 /* The kernel's programs must be loaded. */

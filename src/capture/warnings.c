@@ -1,11 +1,15 @@
 #include "capture/warnings.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 #include "base/units.h"
+#include "samples.h"
 #include "trace/excerpt.h"
 #include "trace/slice_builder.h"
 
 #define CALLS(number) units_count(number, "call", "calls").text
+#define SAMPLES(number) units_count(number, "sample", "samples").text
 
 /* X(name, when, format, ...). The names are a promise to users. */
 /* clang-format off */
@@ -19,6 +23,21 @@
 	X(lost_details, outcome->kernel.lost_details, \
 	  "%s of other kinds were lost because the recorder fell behind. Record less with --filter or --events", \
 	  units_count(outcome->kernel.lost_details, "event", "events").text) \
+	X(lost_samples, outcome->kernel.lost_samples, \
+	  "%s were lost because the recorder fell behind. Lower --rate, or raise --ring-size", \
+	  SAMPLES(outcome->kernel.lost_samples)) \
+	X(unreadable_samples, outcome->unreadable_samples > outcome->samples / 100, \
+	  "%s have frames that couldn't be read, which are shown as <unreadable>. Check for swapping, and for native code without unwinding tables", \
+	  SAMPLES(outcome->unreadable_samples)) \
+	X(deep_samples, outcome->deep_samples, \
+	  "%s had over %d Python frames, and have the innermost under <outer frames>. Record calls, with --probes bridge, to see the rest", \
+	  SAMPLES(outcome->deep_samples), SAMPLE_FRAMES) \
+	X(skipped_samples, outcome->skipped_samples > outcome->samples / 100, \
+	  "%s of short waits are shown as <not sampled>, since copying every wait's stack would have slowed the process. --events -idle leaves them out", \
+	  SAMPLES(outcome->skipped_samples)) \
+	X(no_timers, outcome->no_timers, \
+	  "time on some CPUs has no samples, because the kernel refused a timer (%s). Check the limit on files, and that perf_event_open is allowed", \
+	  strerror(outcome->no_timers)) \
 	X(skipped_events, outcome->skipped_events, \
 	  "the kernel didn't tell us of %s on this host, so a process may be missing. Boot with preempt=none, or start fewer processes at once", \
 	  units_count(outcome->skipped_events, "fork, exec or exit", "forks, execs or exits").text) \

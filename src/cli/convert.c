@@ -54,8 +54,8 @@ static void remove_later_parts(const struct conversion *conversion)
 static int write_files(struct conversion *conversion, struct error *error)
 {
 	const struct options *options = conversion->playback.options;
-	u64 calls = 0;
-	int result = playback_run(&conversion->playback, open_next, conversion, &calls);
+	struct sink_totals totals = { 0 };
+	int result = playback_run(&conversion->playback, open_next, conversion, &totals);
 
 	if (result >= 0)
 		result = atomic_file_commit(&conversion->file);
@@ -72,7 +72,7 @@ static int write_files(struct conversion *conversion, struct error *error)
 	if (options->limits.split && !options_prints(options))
 		remove_later_parts(conversion);
 	if (!options->quiet && !options_prints(options))
-		say("wrote %s from %s to %s%s%s", units_count(calls, "call", "calls").text,
+		say("wrote %s from %s to %s%s%s", units_events(totals.calls, totals.samples).text,
 		    units_count(conversion->playback.inputs.count, "trace", "traces").text,
 		    options->output, conversion->files > 1 ? " and on to " : "",
 		    conversion->files > 1 ? conversion->path : "");

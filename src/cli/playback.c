@@ -52,7 +52,7 @@ void playback_run_into(struct playback *playback, struct sink *sink)
 }
 
 int playback_run(struct playback *playback, int (*open)(void *context, struct sink **sink),
-		 void *context, u64 *calls)
+		 void *context, struct sink_totals *totals)
 {
 	struct file_rotation_options rotation = { { .split = playback->options->limits.split },
 						  open,
@@ -65,7 +65,7 @@ int playback_run(struct playback *playback, int (*open)(void *context, struct si
 		return result;
 	playback_run_into(playback, sink);
 	result = sink->finish(sink);
-	*calls = sink->totals.calls;
+	*totals = sink->totals;
 	return result;
 }
 

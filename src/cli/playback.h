@@ -13,7 +13,7 @@ int playback_open(struct playback *playback, const struct options *options, char
 		  struct error *error);
 /* Into one sink, or with --split into several. `open` makes each, and this finishes it. */
 int playback_run(struct playback *playback, int (*open)(void *context, struct sink **sink),
-		 void *context, u64 *calls);
+		 void *context, struct sink_totals *totals);
 /* Into a sink that the caller finishes. */
 void playback_run_into(struct playback *playback, struct sink *sink);
 void playback_close(struct playback *playback);

@@ -105,8 +105,9 @@ int report_main(struct options *options, struct error *error)
 				   options->operand_count, error);
 
 	if (result >= 0)
-		result = explain_write_error(
-			playback_run(&report.playback, open_part, &report, &(u64){ 0 }), error);
+		result = explain_write_error(playback_run(&report.playback, open_part, &report,
+							  &(struct sink_totals){ 0 }),
+					     error);
 	playback_close(&report.playback);
 	return result;
 }

@@ -111,6 +111,10 @@ static const char *missing_for(const struct options *options, const struct optio
 		return "top before it";
 	if (!strcmp(option->name, "min-wait") && !(filter->events & KINDS_OF_SCHEDULER))
 		return "idle or gil in --events";
+	if (!strcmp(option->name, "rate") && !options->decoding.rate)
+		return "--probes sample, or samples in --events";
+	if (!strcmp(option->name, "by") && options->by == BY_LINE && !options->decoding.rate)
+		return "--probes sample, or samples in --events, since only samples have lines";
 	if (!strcmp(option->name, "buffer") && !options->flight.last)
 		return "--last or --trigger";
 	if (!strcmp(option->name, "cooldown") && !filter->kinds[RULE_TRIGGER])
@@ -150,7 +154,7 @@ static int finish_capture(struct options *options, struct error *error)
 	/* By default nothing is loaded into a process that nobody named. */
 	if (options->selection.scope == SCOPE_WIDE &&
 	    !setting_is_on(settings_find(settings, "probes")))
-		options->probes = PROBES_NATIVE;
+		options->probes = PROBES_PASSIVE;
 	if (options->top)
 		options->limits.max_bytes = 0;
 	if (options_complete(options, error) < 0)

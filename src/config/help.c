@@ -138,7 +138,7 @@ static void print_service_page(void)
 	print_groups(IN_DAEMON_SECTION | IN_RULE);
 	print_shared(IN_RULE, "More keys of [rule NAME], as for a capture:");
 	puts("\nlast or trigger makes a rule a flight recorder. By default split is 5M, max-overhead\n"
-	     "is 5 and probes is native; auto allows the bridge.");
+	     "is 5 and probes is passive; auto allows the bridge.");
 }
 
 void help_print(u32 places)

@@ -48,11 +48,16 @@ const struct option_info option_table[] = {
 	{ "no-children", 0, NULL, IN_CAPTURE | IN_ANY_FILE, SWITCH(selection.no_children),
 	  "leave descendants alone" },
 	{ "probes", 0, "KIND", IN_CAPTURE | IN_OWN_FILE | IN_RULE,
-	  CUSTOM(value_probes, "auto, native or bridge"),
+	  CUSTOM(value_probes, "auto, passive, native, bridge or sample"),
 	  "native: CPython's own, and nothing enters the process\n"
 	  "bridge: a small library of ours; works everywhere, faster\n"
-	  "auto: native where they work, else the bridge\n"
-	  "(default: auto; native for --cgroup, --unit and --all)" },
+	  "sample: stacks with lines, on a timer; nothing enters\n"
+	  "auto: native while it costs under 10%, else the bridge\n"
+	  "passive: native while it costs under 5%, else sample\n"
+	  "(default: auto; passive for --cgroup, --unit and --all)" },
+	{ "rate", 0, "N", IN_CAPTURE | IN_ANY_FILE | IN_RULE,
+	  CUSTOM(value_rate, "a number of samples a second, from 1 to 1000"),
+	  "samples a second (default: 99)" },
 	{ "summary", 0, "FILE", IN_CAPTURE | IN_OWN_FILE, TEXT(summary),
 	  "also write the closing summary as JSON" },
 	{ "config", 0, "FILE", IN_CAPTURE, NO_FIELD,
@@ -74,7 +79,8 @@ const struct option_info option_table[] = {
 	{ "events", 0, "LIST", IN_CAPTURE | IN_OWN_FILE | IN_REPLAYS | IN_RULE | REPEATS,
 	  CUSTOM(value_events, NULL),
 	  "python,idle,gc,import,counters by default; +c or -idle changes\n"
-	  "that. The other kinds are gil, c, audit, async and values" },
+	  "that. The other kinds are gil, c, audit, async, values,\n"
+	  "samples (beside calls) and native (frames in samples)" },
 	{ "min-wait", 0, "TIME", IN_CAPTURE | IN_ANY_FILE | IN_RULE,
 	  TIME(decoding.min_wait, 0, "a time such as 0, 100us or 5ms"),
 	  "shorter waits are summed, not drawn (default: 100us)" },
@@ -130,9 +136,9 @@ const struct option_info option_table[] = {
 
 	HEADING(IN_REPORT, "report:"),
 	{ "by", 0, "WHAT", IN_REPORT | IN_TOP, CUSTOM(value_grouping, NULL),
-	  "function (default), module, thread or process" },
+	  "function (default), module, thread or process; or line, of samples" },
 	{ "sort", 0, "COLUMN", IN_REPORT | IN_TOP, CUSTOM(value_column, NULL),
-	  "self (default), total, await, calls, cpu, self-cpu, p50, p99 or max" },
+	  "self (default), total, await, calls, cpu, self-cpu, p50, p99,\nmax, samples or gil" },
 	{ "idle", 0, NULL, IN_REPORT | IN_TOP, SWITCH(style.ranking.idle),
 	  "rank self and total with their time off the CPU" },
 	{ "limit", 'n', "N", IN_REPORT, COUNT(line_limit, 0, "a number of lines, or 0 for all"),

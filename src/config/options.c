@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "config/values.h"
+#include "samples.h"
 
 void options_init(struct options *options)
 {
@@ -12,6 +13,7 @@ void options_init(struct options *options)
 		.format = format_of(".pftrace"),
 		.limits.max_bytes = 1ULL << 30,
 		.decoding.min_wait = NS_PER_MS / 10,
+		.decoding.rate = DEFAULT_RATE,
 		.ring_bytes = DEFAULT_RING_BYTES,
 		.flight = { .bytes = 32 << 20, .cooldown = NS_PER_S },
 		.style.ranking = DEFAULT_RANKING,
@@ -50,6 +52,10 @@ static int complete_events(struct options *options, struct error *error)
 
 	filter->events |= (options->decoding.audit_patterns ? KIND_AUDIT : 0) |
 			  (filter->kinds[RULE_VALUES] ? KIND_VALUES : 0);
+	if (filter->events & KIND_NATIVE)
+		filter->events |= KIND_SAMPLES;
+	if (!(filter->events & KIND_SAMPLES) && !sources_allow(options->probes, SOURCE_SAMPLE))
+		options->decoding.rate = 0;
 	if (!filter->events)
 		return error_set(error, -EINVAL,
 				 "--events leaves nothing to record. Name a kind, such as python");

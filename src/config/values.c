@@ -11,6 +11,7 @@
 #include "base/parse.h"
 #include "config/options.h"
 #include "filter/kinds.h"
+#include "samples.h"
 
 #define CGROUP_FOLDER "/sys/fs/cgroup"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-."
@@ -140,9 +141,11 @@ int value_output(const struct option_value *value, struct error *error)
 
 int value_probes(const struct option_value *value, struct error *error)
 {
-	static const char *const names[] = {
-		[PROBES_AUTO] = "auto", [PROBES_NATIVE] = "native", [PROBES_BRIDGE] = "bridge"
-	};
+	static const char *const names[] = { [PROBES_AUTO] = "auto",
+					     [PROBES_NATIVE] = "native",
+					     [PROBES_BRIDGE] = "bridge",
+					     [PROBES_SAMPLE] = "sample",
+					     [PROBES_PASSIVE] = "passive" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		if (!strcasecmp(value->text, names[i])) {
@@ -151,6 +154,13 @@ int value_probes(const struct option_value *value, struct error *error)
 		}
 	}
 	return -EINVAL;
+}
+
+int value_rate(const struct option_value *value, struct error *error)
+{
+	u64 *rate = &value->options->decoding.rate;
+
+	return parse_count(value->text, rate) < 0 || !*rate || *rate > MOST_RATE ? -EINVAL : 0;
 }
 
 int value_events(const struct option_value *value, struct error *error)

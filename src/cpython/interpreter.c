@@ -1,17 +1,14 @@
 #include "cpython/interpreter.h"
 
 #include <ctype.h>
-#include <pthread.h>
 #include <string.h>
 
-#include "cpython/current_thread.h"
 #include "cpython/offsets.h"
 #include "elf/arch.h"
 #include "elf/guards.h"
 #include "elf/machine_code.h"
 
 #define EVAL_FUNCTION "_PyEval_EvalFrameDefault"
-#define MUSL_MUTEX_SIZE 40
 
 _Static_assert(MAX_GUARDS <= PROBE_SITES, "each guard is a site");
 
@@ -50,11 +47,11 @@ static void find_version_string(struct elf_file *file, u32 minor, char *version,
 }
 
 /* Returns the minor version, or 0 for anything but CPython 3.8 and later. */
-static u32 find_version(struct elf_file *file, char *version, size_t size)
+static u32 find_version(struct elf_file *file, u64 hex, char *version, size_t size)
 {
-	u64 address = elf_file_symbol(file, "Py_Version"), hex;
+	u64 address = elf_file_symbol(file, "Py_Version");
 
-	if (address && !elf_file_read(file, address, &hex, sizeof(hex))) {
+	if (hex || (address && !elf_file_read(file, address, &hex, sizeof(hex)))) {
 		u8 major = hex >> 24, minor = hex >> 16, micro = hex >> 8;
 
 		snprintf(version, size, "%u.%u.%u", major, minor, micro);
@@ -141,11 +138,7 @@ static bool add_guard(struct elf_file *file, struct interpreter *python, enum si
 	const char *name = guard->argument;
 
 	if (kind < SITE_AUDIT) {
-		bool glibc = elf_file_section(file, ".gnu.version_r", NULL);
-		u64 current =
-			python->runtime +
-			CURRENT_THREAD_OFFSET(python->layout.minor,
-					      glibc ? sizeof(pthread_mutex_t) : MUSL_MUTEX_SIZE);
+		u64 current = python->runtime + python->layout.runtime_current_thread;
 
 		probe.arguments[0] =
 			(struct site_argument){ arch_ip_register(), .indirect = true,
@@ -213,10 +206,22 @@ bool interpreter_inspect(struct elf_file *file, struct interpreter *python)
 		snprintf(python->version, sizeof(python->version), "PyPy");
 		return true;
 	}
-	if (!elf_file_symbol(file, "Py_GetVersion") || !elf_file_symbol(file, "PyImport_Inittab"))
-		return false;
 
-	u32 minor = find_version(file, python->version, sizeof(python->version));
+	bool has_symbols =
+		elf_file_symbol(file, "Py_GetVersion") && elf_file_symbol(file, "PyImport_Inittab");
+	u64 section = 0;
+	/* A static program that is stripped has no symbols, but from 3.13 it describes itself. */
+	Elf_Data *runtime = has_symbols ? NULL : elf_file_section(file, ".PyRuntime", &section);
+	u32 published = runtime ? offsets_published_version(file, section, &(bool){ false }) : 0;
+
+	if (!has_symbols && !runtime)
+		return false;
+	if (runtime && !published) {
+		snprintf(python->version, sizeof(python->version), "3.12 or older, stripped");
+		return true;
+	}
+
+	u32 minor = find_version(file, published, python->version, sizeof(python->version));
 
 	/* Up to 3.12, --with-trace-refs moves every field of every object. */
 	if (minor && minor <= 12 && elf_file_symbol(file, "PyModule_Create2TraceRefs")) {
@@ -226,8 +231,8 @@ bool interpreter_inspect(struct elf_file *file, struct interpreter *python)
 	python->supported = minor >= OLDEST_MINOR && minor <= NEWEST_MINOR;
 	if (!python->supported)
 		return true;
-	python->runtime = elf_file_symbol(file, "_PyRuntime");
-	python->runtime_size = elf_file_symbol_size(file, "_PyRuntime");
+	python->runtime = runtime ? section : elf_file_symbol(file, "_PyRuntime");
+	python->runtime_size = runtime ? runtime->d_size : elf_file_symbol_size(file, "_PyRuntime");
 
 	/* Only src/bridge/getitem.c needs it. */
 	Elf_Data *data = minor == 11 ? elf_file_section(file, ".data", &python->data) : NULL;
@@ -236,4 +241,25 @@ bool interpreter_inspect(struct elf_file *file, struct interpreter *python)
 	offsets_find(file, minor, python->runtime, &python->layout);
 	python->no_native = find_native_probes(file, python);
 	return true;
+}
+
+int interpreter_check(const struct interpreter *python, struct error *error)
+{
+	if (python->supported)
+		return 0;
+	if (strstr(python->version, "stripped"))
+		return error_set(
+			error, -ENOTSUP,
+			"it has no symbols, and before 3.13 nothing else gives its version. Use a build that isn't stripped");
+	return error_set(error, -ENOTSUP,
+			 "only CPython 3.8 to 3.15 can be traced. Run the program on one of those");
+}
+
+int interpreter_check_layout(const struct interpreter *python, struct error *error)
+{
+	if (python->supported && !python->layout.runtime_interpreters)
+		return error_set(
+			error, -ENOTSUP,
+			"this build's internals aren't laid out in a way that is known, so its stacks can't be read. Use a final release of CPython");
+	return interpreter_check(python, error);
 }

@@ -1,6 +1,7 @@
 /* What an ELF file says of the Python in it. */
 #pragma once
 
+#include "base/error.h"
 #include "elf/usdt.h"
 
 #define PROBE_SITES 7 /* of one name */
@@ -24,3 +25,6 @@ struct interpreter {
 
 /* Returns false if the file has no Python in it. */
 bool interpreter_inspect(struct elf_file *file, struct interpreter *interpreter);
+/* Whether it is supported; and whether its threads and frames can be read from outside too. */
+int interpreter_check(const struct interpreter *python, struct error *error);
+int interpreter_check_layout(const struct interpreter *python, struct error *error);

@@ -83,7 +83,7 @@ static int add_object(struct objects *objects, const struct mappings *mappings,
 	if (!first)
 		return 0;
 
-	int fd = mapping_open(mappings->pid, code->start, code->end, O_RDONLY);
+	int fd = mapping_open_file(mappings->pid, code);
 	int result = objects_find(objects, fd, &loaded.object);
 
 	if (result < 0) /* a running process may have unmapped it since; or it is a device */

@@ -1,9 +1,12 @@
 /* The tests compare every number here with the headers of real interpreters. */
 #include "cpython/offsets.h"
 
+#include <pthread.h>
 #include <string.h>
 
 #include "elf/machine_code.h"
+
+#define MUSL_MUTEX_SIZE 40
 
 #ifdef __x86_64__
 static const u32 pthread_tids[2] = { 48, 720 };
@@ -32,6 +35,9 @@ static const struct layout before_3_11 = {
 	.code_line = 40,
 	.code_flags = 36,
 	.code_bytes = 48,
+	.code_lines = 120,
+	.code_local_names = 72,
+	.generator_frame = 16,
 	.str_ascii_size = 48,
 	.str_compact_size = 72,
 };
@@ -49,14 +55,12 @@ static const struct layout in_3_11 = {
 	.thread_profile = 64,
 	.thread_recursion = 32,
 	.thread_in_tracer = 44,
-	.frame_data = 24,
 	.frame_previous = 48,
 	.frame_code = 32,
 	.frame_globals = 8,
 	.frame_owner = 69,
 	.frame_instruction = 56,
-	.frame_locals = 72,
-	.frame_state = 5,
+	.frame_entry = 68,
 	.code_file = 112,
 	.code_name = 120,
 	.code_qualname = 128,
@@ -79,6 +83,8 @@ static const struct layout in_3_12 = {
 	.frame_function = 16,
 	.frame_globals = 24,
 	.frame_owner = 70,
+	.thread_gil = 24,
+	.thread_gil_mask = 0x10, /* `active` */
 	.frame_instruction = 56,
 	.code_file = 112,
 	.code_name = 120,
@@ -178,6 +184,12 @@ static void set_object_offsets(struct layout *layout, u32 wider_header)
 	layout->type_methods = 232 + wider_header;
 	layout->type_base = 256 + wider_header;
 	layout->type_init = 296 + wider_header;
+	layout->type_cached_keys = (layout->minor == 9 ? 864 :
+				    layout->minor < 12 ? 872 :
+				    layout->minor < 15 ? 880 :
+							 888) +
+				   wider_header;
+	layout->tuple_items = (layout->minor < 14 ? 24 : 32) + wider_header;
 	layout->function_qualname = layout->minor < 10 ? 104 : 40 + wider_header;
 	if (layout->minor < 11) {
 		layout->function_code = layout->minor < 10 ? 16 : 48;
@@ -186,11 +198,62 @@ static void set_object_offsets(struct layout *layout, u32 wider_header)
 	}
 }
 
+static void set_offsets_from_3_11(struct layout *layout, u32 wider_header)
+{
+	static const u32 code_instructions[NEWEST_MINOR - 11 + 1] = { 184, 192, 200, 208, 208 };
+	u32 minor = layout->minor;
+
+	layout->keys_header = 32;
+	layout->generator_link = 24;
+	layout->generator_frame = (minor == 11 ? 80 : 72) + wider_header;
+	layout->frame_data = 24 + wider_header;
+	layout->frame_locals = minor < 14 ? 72 : 80;
+	layout->frame_state = 5;
+	layout->frame_stack = 64;
+	layout->code_lines = 136 + wider_header;
+	layout->code_local_names = 96 + wider_header;
+	layout->code_instructions = code_instructions[minor - 11] + wider_header;
+	if (minor >= 13) {
+		layout->thread_gil = minor == 13 ? 32 : 36;
+		layout->thread_gil_mask = minor == 13 ? 0x20 : 1;
+	}
+	if (minor >= 14 && layout->free_threaded) {
+		layout->code_copies = layout->code_instructions;
+		layout->code_instructions += sizeof(u64);
+		layout->frame_copy = 72;
+	}
+}
+
+/* The GIL's two mutexes lie before it. */
+static u32 find_current_thread(struct elf_file *file, u32 minor)
+{
+	bool glibc = elf_file_section(file, ".gnu.version_r", NULL);
+
+	return (minor == 8  ? 1288 :
+		minor == 11 ? 496 :
+			      488) +
+	       2 * (glibc ? sizeof(pthread_mutex_t) : MUSL_MUTEX_SIZE);
+}
+
+u32 offsets_published_version(struct elf_file *file, u64 runtime, bool *free_threaded)
+{
+	u64 words[3];
+
+	if (!runtime || elf_file_read(file, runtime, words, sizeof(words)) < 0 ||
+	    memcmp(words, "xdebugpy", 8) != 0)
+		return 0;
+	*free_threaded = words[2];
+	return words[1];
+}
+
 void offsets_find(struct elf_file *file, u32 minor, u64 runtime, struct layout *layout)
 {
 	static const u32 code_extra[NEWEST_MINOR - OLDEST_MINOR + 1] = { 144, 144, 144, 176,
 									 184, 192, 200, 200 };
 	bool free_threaded = elf_file_symbol(file, "_Py_DecRefShared");
+
+	offsets_published_version(file, runtime, &free_threaded);
+
 	u32 wider_header = free_threaded ? 16 : 0;
 
 	*layout = minor < 11  ? before_3_11 :
@@ -207,17 +270,19 @@ void offsets_find(struct elf_file *file, u32 minor, u64 runtime, struct layout *
 	layout->str_kind_shift = free_threaded && minor >= 14 ? 8 : 2;
 	memcpy(layout->pthread_tids, pthread_tids, sizeof(layout->pthread_tids));
 	if (minor >= 11) {
-		layout->keys_header = 32;
-		layout->generator_link = 24;
+		set_offsets_from_3_11(layout, wider_header);
 		layout->interp_eval_frame = find_eval_frame(file);
 	} else {
 		layout->frame_locals = minor == 10 ? 352 : 360;
 		layout->frame_instruction = minor == 10 ? 96 : 104;
 		layout->frame_state = minor == 10 ? 108 : 72;
+		layout->frame_stack = minor == 10 ? 80 : 72;
 		layout->frame_generator = minor == 10 ? 88 : 96;
 		layout->generator_link = minor == 10 ? 80 : 88;
 		layout->thread_overflowed = minor == 10 ? 0 : 36;
 	}
+	if (minor < 12)
+		layout->runtime_current_thread = find_current_thread(file, minor);
 	set_object_offsets(layout, wider_header);
 	if (!runtime)
 		layout->runtime_interpreters = 0;

@@ -9,3 +9,5 @@
 
 /* `runtime` is _PyRuntime's address, or 0. The offsets that a launch needs are always found. */
 void offsets_find(struct elf_file *file, u32 minor, u64 runtime, struct layout *layout);
+/* From 3.13: PY_VERSION_HEX, as _PyRuntime has it. Else 0, with `free_threaded` left alone. */
+u32 offsets_published_version(struct elf_file *file, u64 runtime, bool *free_threaded);

@@ -11,6 +11,7 @@
 #include "records.h"
 
 #define READ_ATTEMPTS 4
+#define LONGEST_LINE_TABLE (16 << 20)
 
 static int compare_own_tids(const void *a, const void *b)
 {
@@ -70,10 +71,9 @@ void python_threads_clear(struct python_threads *found)
 	*found = (struct python_threads){ 0 };
 }
 
-static void walk(struct reader reader, u64 state, u64 deadline, struct stack *stack)
+void stacks_walk(struct reader reader, u64 frame, u64 state, u64 deadline, struct stack *stack)
 {
-	u64 frame = stack->top = top_frame(reader, state);
-
+	stack->top = frame;
 	stack->count = 0;
 	for (u32 i = 0; frame && i < MAX_RUNNING_FRAMES && now_ns() < deadline;
 	     i++, frame = calling_frame(reader, frame)) {
@@ -90,8 +90,8 @@ bool stacks_read(struct reader reader, u64 state, u64 deadline, struct stack *st
 	CLEANUP(stack_clear) struct stack again = { 0 };
 
 	for (int i = 0; i < READ_ATTEMPTS; i++) {
-		walk(reader, state, deadline, stack);
-		walk(reader, state, deadline, &again);
+		stacks_walk(reader, top_frame(reader, state), state, deadline, stack);
+		stacks_walk(reader, top_frame(reader, state), state, deadline, &again);
 		if (now_ns() >= deadline)
 			break;
 		if (again.count == stack->count &&
@@ -149,7 +149,7 @@ static void locate(struct reader reader, struct workspace *work, struct function
 
 	function->bundled = function->bundle_root = 0;
 	if (needs_folder) {
-		read_module_file(reader, work, frame->address);
+		read_module_file(reader, work, frame->globals);
 		needs_folder = path_needs_folder(function, &work->text);
 	}
 	text_clear(&work->text);
@@ -163,16 +163,49 @@ static void locate(struct reader reader, struct workspace *work, struct function
 			main_script_folders(reader, work, frame->address, frame->state));
 }
 
+void stacks_place(struct reader reader, const struct stack_frame *frame, struct function *function)
+{
+	struct workspace work = { 0 };
+	struct stack_frame known = *frame;
+
+	if (frame_code(reader, known.address) != known.code)
+		known.address = 0;
+	read_class_of_code(reader, &work, function, known.address, known.code, known.globals);
+	locate(reader, &work, function, &known);
+	read_package(reader, &work, function, known.globals);
+	function_place(function);
+}
+
 bool stacks_describe(struct reader reader, const struct stack_frame *frame,
 		     struct function *function)
 {
 	struct workspace work = { 0 };
+	struct stack_frame whole = *frame;
 
 	if (!read_names(reader, &work, function, frame->address, frame->code))
 		return false;
-	read_class(reader, &work, function, frame->address);
-	locate(reader, &work, function, frame);
-	read_package(reader, &work, function, frame->address);
-	function_place(function);
+	whole.globals = frame->globals ? frame->globals : frame_globals(reader, frame->address);
+	stacks_place(reader, &whole, function);
+	return true;
+}
+
+s64 stacks_position(struct reader reader, const struct stack_frame *frame)
+{
+	return frame_position(reader, frame->address, frame->code,
+			      read_word(reader, frame->address + reader.layout->frame_instruction));
+}
+
+bool stacks_read_lines(struct reader reader, u64 code, struct line_table *table)
+{
+	const struct layout *layout = reader.layout;
+	u64 bytes = read_word(reader, code + layout->code_lines);
+	u64 size = read_word(reader, bytes + layout->object_header);
+	AUTO_FREE u8 *copy = bytes && size <= LONGEST_LINE_TABLE ? must_allocate(size + 1) : NULL;
+
+	if (!copy ||
+	    !read_memory(reader, copy, size, bytes + layout->object_header + BYTES_CONTENTS))
+		return false;
+	line_table_decode(table, layout->minor, read_int(reader, code + layout->code_line), copy,
+			  size);
 	return true;
 }

@@ -1,6 +1,7 @@
 /* Reads the stacks of a Python's threads from outside, without stopping it. */
 #pragma once
 
+#include "cpython/lines.h"
 #include "function.h"
 #include "proc/memory.h"
 #include "proc/procfs.h"
@@ -21,16 +22,25 @@ void python_threads_clear(struct python_threads *found);
 struct stack {
 	struct stack_frame {
 		u64 address, code;
-		u64 state; /* its thread's, or 0 if that isn't known */
-	} * frames;	   /* the calls, innermost first */
+		u64 state;   /* its thread's, or 0 if that isn't known */
+		u64 globals; /* 0 unless the frame may be gone */
+	} * frames;	     /* the calls, innermost first */
 	size_t count, capacity;
 	u64 top; /* top_frame() as it was */
 };
 
 /* False if the thread is too busy to be read twice with the same result by the deadline. */
 bool stacks_read(struct reader reader, u64 state, u64 deadline, struct stack *stack);
+/* Reads once, from `frame` outwards. For frames that can't change, as a suspended greenlet's. */
+void stacks_walk(struct reader reader, u64 frame, u64 state, u64 deadline, struct stack *stack);
 void stack_clear(struct stack *stack);
 
 /* Finds the names, module and origin of a frame's function. */
 bool stacks_describe(struct reader reader, const struct stack_frame *frame,
 		     struct function *function);
+/* The rest of that, for a function that has its names. This needs the frame's `globals`. */
+void stacks_place(struct reader reader, const struct stack_frame *frame, struct function *function);
+
+/* As frame_position(). */
+s64 stacks_position(struct reader reader, const struct stack_frame *frame);
+bool stacks_read_lines(struct reader reader, u64 code, struct line_table *table);

@@ -83,11 +83,13 @@ void attach_reports_take(struct decoder *decoder, struct process *process,
 	process->awaited = 0;
 	process->runtime = report->image.runtime;
 	process->layout = report->image.layout;
-	if (report->source && (report->midway || decoder->aux_rules.anywhere))
+	if (report->source && (report->midway || decoder->aux_rules.anywhere ||
+			       decoder->filter->events & KIND_SAMPLES))
 		decoder->host->register_threads(decoder->host, process->pid);
 	if (report->midway && report->source) {
 		process->started = process->since = record->time;
 		initial_stacks_read(decoder, process);
+		CALL_KINDS(decoder, attach, decoder, process);
 	}
 	if (report->ended) {
 		outcome->started = false;

@@ -35,6 +35,21 @@ static void take_thread_name(const struct decoded_note *note)
 	thread_set_python_name(note->thread->process, note->number, note->text);
 }
 
+static void take_attach_report(struct decoder *decoder, struct process *process,
+			       const struct record *record)
+{
+	bool hands_over = ((const struct attach_report_record *)record)->hands_over;
+
+	(hands_over ? hand_over_take_report : attach_reports_take)(decoder, process, record);
+}
+
+static void take_heartbeat(struct decoder *decoder, struct process *process,
+			   const struct record *record)
+{
+	hand_over_charge(decoder, process, record);
+	overhead_limit_heartbeat(decoder, process, record);
+}
+
 /* What every capture needs, whichever kinds of event it has. */
 static const struct event_decoder common = {
 	.records = {
@@ -47,7 +62,7 @@ static const struct event_decoder common = {
 		[RECORD_FORK].plain = lifecycle_take_fork,
 		[RECORD_EXEC].process = lifecycle_take_exec,
 		[RECORD_EXIT].process = lifecycle_take_exit,
-		[RECORD_ATTACH_REPORT].process = attach_reports_take,
+		[RECORD_ATTACH_REPORT].process = take_attach_report,
 		[RECORD_TROUBLE].process = attach_reports_trouble,
 		[RECORD_AWAIT].process = attach_reports_entry,
 		[RECORD_READY].plain = take_ready,
@@ -55,8 +70,8 @@ static const struct event_decoder common = {
 		[RECORD_SWITCH].thread = windows_take_switch,
 		[RECORD_ASLEEP].known_process = windows_take_asleep,
 		[RECORD_AWAKE].known_process = windows_take_awake,
-		[RECORD_HOOKED].known_process = windows_take_awake,
-		[RECORD_HEARTBEAT].known_process = overhead_limit_heartbeat,
+		[RECORD_HOOKED].known_process = hand_over_take_hooked,
+		[RECORD_HEARTBEAT].known_process = take_heartbeat,
 		[RECORD_MUTED].known_process = overhead_limit_muted,
 	},
 	.notes[NOTE_THREAD_NAME] = { take_thread_name },
@@ -112,6 +127,7 @@ struct decoder *decoder_new(const struct decoder_options *options)
 
 void decoder_free(struct decoder *decoder)
 {
+	CALL_KINDS(decoder, destroy, decoder);
 	sink_destroy(&decoder->duration_filter);
 	excerpts_clear(&decoder->excerpts);
 	free(decoder->shared_functions.entries);

@@ -20,6 +20,7 @@ struct decoder_options {
 	struct pids named; /* by the user */
 	bool launched;	   /* the first of those is a command that we started */
 	struct decoder_settings settings;
+	struct hand_over hand_over;
 };
 
 struct decoder_status {

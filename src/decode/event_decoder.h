@@ -37,6 +37,8 @@ struct event_decoder {
 	struct note_handler notes[NOTE_COUNT];
 	void (*c_call)(struct decoder *decoder, struct thread *thread, u32 id, u64 time);
 
+	/* A process that was running already has got a source. */
+	void (*attach)(struct decoder *decoder, struct process *process);
 	/* Before tracks are settled, to add events that are still under way. */
 	void (*poll)(struct decoder *decoder);
 	/* As decoder_sample(), which starts *next at ~0. */
@@ -47,8 +49,11 @@ struct event_decoder {
 	void (*settle)(struct process *process, u64 time);
 	/* What the process was doing is over or unknown: at exec, after a sleep, and at exit. */
 	void (*reset)(struct process *process, u64 time);
-	/* At exit, after reset(). */
+	/* At exec and at exit, after reset(). */
+	void (*forget_program)(struct decoder *decoder, struct process *process);
+	/* At exit, after that. */
 	void (*close)(struct decoder *decoder, struct process *process);
+	void (*destroy)(struct decoder *decoder);
 };
 
 #define CALL_KINDS(decoder, hook, ...)                                   \

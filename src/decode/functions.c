@@ -51,7 +51,7 @@ void functions_embed_source(struct decoder *decoder, const struct process *proce
 	struct outcome *outcome = decoder->outcome;
 
 	if (!decoder->options.settings.embed_source || outcome->sources_timed_out ||
-	    symbol->source || !symbol_is_call(symbol) || *symbol->file == '<')
+	    symbol->source || !symbol_is_python(symbol) || *symbol->file == '<')
 		return;
 	if (excerpts_are_full(&decoder->excerpts)) {
 		outcome->sources_over_limit++;

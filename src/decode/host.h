@@ -2,7 +2,8 @@
 #pragma once
 
 #include "cpython/stacks.h"
-#include "records.h"
+#include "samples.h"
+#include "unwind/native_stack.h"
 
 struct decoder;
 
@@ -12,6 +13,8 @@ enum helper_request {
 	ASK_TO_ATTACH,
 	ASK_TO_PAUSE,
 	ASK_TO_WAKE,
+	ASK_TO_HAND_OVER,
+	ASK_TO_DISARM,
 };
 
 typedef void (*thread_visitor)(struct decoder *decoder, const struct thread_state *state);
@@ -30,7 +33,8 @@ struct decoder_host {
 	int (*filter_unsent)(struct decoder_host *host, bool last);
 	struct batch *unsent;
 
-	/* The helper process. `sleep` is the number of the sleep to end. False if it is busy. */
+	/* The helper process. `sleep` is the number of the sleep to end, or the kind to begin.
+	 * False if it is busy. */
 	bool (*ask_helper)(struct decoder_host *host, enum helper_request what, u32 pid, u32 sleep);
 	bool can_wake;
 
@@ -59,4 +63,17 @@ struct decoder_host {
 	/* With the rights of `owner`, or if that is NULL of the process. May give -ETIMEDOUT. */
 	int (*read_source)(struct decoder_host *host, u32 pid, u64 program,
 			   const struct owner *owner, const char *path, char **text);
+
+	/* For samples. The first three are as in cpython/stacks.h, and the last two as in
+	 * unwind/unwinder.h. */
+	void (*place)(struct reader reader, const struct stack_frame *frame,
+		      struct function *function);
+	s64 (*position)(struct reader reader, const struct stack_frame *frame);
+	bool (*read_lines)(struct reader reader, u64 code, struct line_table *table);
+	bool (*holds_gil)(struct reader reader, u64 runtime, u64 state);
+	bool (*read_last_stack)(struct decoder_host *host, u32 tid, struct sample_record *sample);
+	void (*forget_code)(struct decoder_host *host, u64 id); /* so that BPF sends it again */
+	void (*unwind)(struct decoder_host *host, u32 pid, const struct native_stack_copy *copy,
+		       struct native_stack *stack);
+	void (*forget_mappings)(struct decoder_host *host, u32 pid);
 };

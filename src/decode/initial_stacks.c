@@ -101,6 +101,12 @@ void initial_stacks_forget(struct thread *thread, u64 time)
 	thread->unconfirmed = thread->stale = 0;
 }
 
+void initial_stacks_expect_list(struct thread *thread)
+{
+	thread->outside.has_events = false;
+	expect_list(thread, CUT_NONE);
+}
+
 void initial_stacks_restart(struct decoder *decoder, struct thread *thread)
 {
 	if (thread->stale)
@@ -297,6 +303,8 @@ static bool has_unreported_returns(const struct process *process)
 void initial_stacks_read(struct decoder *decoder, struct process *process)
 {
 	process->midway = true;
+	if (process->source->gives_samples)
+		return;
 	scan_process(decoder, process, false);
 	process->recheck = has_unreported_returns(process) ? RECHECK_MOVED : RECHECK_NONE;
 }

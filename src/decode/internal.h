@@ -101,6 +101,8 @@ void initial_stacks_draw(struct decoder *decoder, struct thread *thread, u64 tim
 void initial_stacks_hand_over(struct decoder *decoder, struct thread *thread, u64 time);
 /* Call this before the first batch of a new stream. */
 void initial_stacks_restart(struct decoder *decoder, struct thread *thread);
+/* For a thread whose next source will list its open calls again. */
+void initial_stacks_expect_list(struct thread *thread);
 /* Whether an entry is of the next unconfirmed call. If not, all unconfirmed calls end. */
 bool initial_stacks_confirm(struct thread *thread, const struct symbol *symbol, u64 time);
 void initial_stacks_end_unconfirmed(struct thread *thread, u64 time);
@@ -150,7 +152,13 @@ void windows_update(struct decoder *decoder, struct process *process, u64 time);
 void windows_catch_up(struct decoder *decoder, struct thread *thread, u64 time);
 record_fn windows_take_signal;
 thread_record_fn windows_take_switch;
+/* A sample shows a call that the last one didn't. */
+void windows_take_sampled_call(struct decoder *decoder, const struct process *process,
+			       const struct symbol *symbol, u64 time);
 process_record_fn windows_take_asleep, windows_take_awake;
+
+/* hand_over.c. The first takes each heartbeat. */
+process_record_fn hand_over_charge, hand_over_take_report, hand_over_take_hooked;
 
 /* lifecycle.c. These two add the record's process or thread if it is new. */
 struct process *lifecycle_process(struct decoder *decoder, const struct record *record);

@@ -27,6 +27,7 @@ void lifecycle_take_exit(struct decoder *decoder, struct process *process, const
 		end_thread(decoder, process->threads, end->time);
 	process_tracks_close(process, end->time);
 	CALL_KINDS(decoder, reset, process, end->time);
+	CALL_KINDS(decoder, forget_program, decoder, process);
 	CALL_KINDS(decoder, close, decoder, process);
 	process_remove(decoder, process);
 }
@@ -95,7 +96,8 @@ void lifecycle_take_fork(struct decoder *decoder, const struct record *record)
 	if (!parent)
 		return;
 	process_inherit(decoder, child, parent);
-	if (child->midway && !(forker && forker->outside.has_events))
+	if (child->midway && !child->source->gives_samples &&
+	    !(forker && forker->outside.has_events))
 		child->recheck = RECHECK_ALL;
 	windows_update(decoder, child, record->time);
 }
@@ -118,6 +120,7 @@ void lifecycle_take_exec(struct decoder *decoder, struct process *process,
 	process->execed = process->since = record->time;
 	process_tracks_close(process, record->time);
 	CALL_KINDS(decoder, reset, process, record->time);
+	CALL_KINDS(decoder, forget_program, decoder, process);
 	process_forget_program(decoder, process);
 	windows_update(decoder, process, record->time);
 	if (!process->had_thread)

@@ -11,7 +11,8 @@ static bool same_text(const char *a, const char *b)
 bool outcome_alike(const struct python_process *a, const struct python_process *b)
 {
 	return a->source == b->source && a->missing == b->missing &&
-	       same_text(a->executable, b->executable) && same_text(a->reason, b->reason);
+	       same_text(a->executable, b->executable) && same_text(a->reason, b->reason) &&
+	       a->handed_over == b->handed_over && same_text(a->stayed, b->stayed);
 }
 
 size_t outcome_traced(const struct outcome *outcome)
@@ -29,6 +30,7 @@ void outcome_clear(struct outcome *outcome)
 		free(outcome->pythons[i].version);
 		free(outcome->pythons[i].executable);
 		free(outcome->pythons[i].reason);
+		free(outcome->pythons[i].stayed);
 	}
 	for (size_t i = 0; i < outcome->running_count; i++)
 		free(outcome->running[i].name);

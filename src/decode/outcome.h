@@ -16,6 +16,8 @@ struct python_process {
 	char *reason;	  /* why it wasn't traced, or wasn't wholly; or NULL */
 	u32 missing;	  /* kinds of event that it couldn't give */
 	bool plain_names; /* its functions came without their classes */
+	bool handed_over; /* from native probes */
+	char *stayed;	  /* why it wasn't, though they cost it too much; or NULL */
 };
 
 struct running_process {
@@ -37,6 +39,10 @@ struct outcome {
 	u64 duration;
 
 	u64 calls, bytes, too_deep, unnamed_calls;
+	/* All that were written; and of all that were taken, those that lack frames, for each
+	 * cause. */
+	u64 samples, unreadable_samples, deep_samples, skipped_samples;
+	int no_timers;	 /* the errno with which the kernel refused them */
 	u32 files_held;	 /* open, by the helper */
 	u32 followed;	 /* Pythons being traced now */
 	u64 ring_events; /* entries and returns that reached the recorder */

@@ -39,6 +39,9 @@ static bool can_sleep(const struct decoder *decoder, const struct process *proce
 {
 	const struct layout *layout = &process->layout;
 
+	/* With its probes disarmed, it couldn't see the function that --start-on names. */
+	if (process->source->pause == PAUSE_BY_HELPER)
+		return !decoder->filter->kinds[RULE_START];
 	return process->buffers >= 0 && layout->runtime_interpreters &&
 	       (layout->minor < 11 || layout->interp_eval_frame) && decoder->host->can_wake;
 }
@@ -211,8 +214,8 @@ static void mute_or_pause(struct decoder *decoder, struct process *process, u64 
 	struct overhead_limit *limit = &process->limit;
 
 	if (process->source->pause == PAUSE_BY_HELPER) {
-		limit->waiting =
-			decoder->host->ask_helper(decoder->host, ASK_TO_PAUSE, process->pid, 0);
+		limit->waiting = decoder->host->ask_helper(decoder->host, ASK_TO_PAUSE,
+							   process->pid, SLEEP_PAUSED);
 	} else if (decoder->filter->kinds[RULE_TRIGGER]) {
 		mute_around_triggers(decoder, process, time);
 	} else if (process->buffers >= 0 && try_muting(decoder, process, time, &before_pausing)) {
@@ -242,7 +245,11 @@ void overhead_limit_heartbeat(struct decoder *decoder, struct process *process,
 	limit->idle_events = may_sleep ? limit->idle_events + events : 0;
 	if (limit->idle_events >= IDLE_EVENTS && ticket)
 		order_sleep(decoder, process, ticket);
-	if (!decoder->options.settings.max_overhead)
+	if (limit->idle_events >= IDLE_EVENTS && process->source->pause == PAUSE_BY_HELPER &&
+	    !limit->asleep && !limit->waiting)
+		limit->waiting = decoder->host->ask_helper(decoder->host, ASK_TO_PAUSE,
+							   process->pid, SLEEP_STOPPED);
+	if (!decoder->options.settings.max_overhead || process->source->pause == PAUSE_NEVER)
 		return;
 
 	struct thread *thread = thread_find(decoder, heartbeat->tid);
@@ -255,7 +262,8 @@ void overhead_limit_heartbeat(struct decoder *decoder, struct process *process,
 		overhead_limit_restart_count(process, heartbeat->time);
 	limit->spent += events * cost_of(process).each;
 	decoder->outcome->overhead += (u64)(events * cost_of(process).each);
-	if (limit->spent > most_credit(decoder) && !limit->asleep && !limit->waiting && !may_sleep)
+	if (limit->spent > most_credit(decoder) && !limit->asleep && !limit->waiting &&
+	    (!may_sleep || process->source->pause == PAUSE_BY_HELPER))
 		mute_or_pause(decoder, process, heartbeat->time);
 }
 

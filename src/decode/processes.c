@@ -94,6 +94,7 @@ void process_inherit(struct decoder *decoder, struct process *child, const struc
 	set_name(&child->info->name, parent->info->name);
 	process_info_set_labels(child->info, parent->info->labels);
 	child->python = parent->python;
+	child->python.stayed = NULL;
 	process_set_source(decoder, child, parent->python.source);
 	child->own_functions = copy_table(decoder, parent->own_functions);
 	child->window.open = parent->window.open;
@@ -134,6 +135,7 @@ void process_list_in_outcome(struct decoder *decoder, struct process *process)
 	python->version = must_copy(python->version);
 	python->executable = must_copy(python->executable);
 	python->reason = python->reason ? must_copy(python->reason) : NULL;
+	python->stayed = python->stayed ? must_copy(python->stayed) : NULL;
 	GROW(outcome->pythons, outcome->python_capacity, outcome->python_count + 1);
 	outcome->pythons[outcome->python_count++] = *python;
 	process->listed = outcome->python_count;
@@ -147,6 +149,7 @@ void process_forget_program(struct decoder *decoder, struct process *process)
 	free(process->own_functions.entries);
 	decoder->function_entries -= process->own_functions.capacity;
 	process->limit = (struct overhead_limit){ 0 };
+	process->native_cost = (struct native_cost){ 0 };
 	decoder->host->close(&process->buffers);
 	process->own_functions = (struct function_table){ 0 };
 	process->python = (struct python_process){ 0 };
@@ -261,6 +264,7 @@ void thread_remove(struct decoder *decoder, struct thread *thread, u64 time)
 	decoder->latest_thread = NULL;
 	free(thread->outside.snapshot.symbols);
 	free(thread->payload.words);
+	free(thread->sampled.frames);
 	arguments_clear(&thread->holder.arguments);
 	free((char *)thread->info.name);
 	free(thread);

@@ -9,4 +9,5 @@ struct decoder_settings {
 	u64 min_wait;		     /* shorter waits are summed */
 	const char **audit_patterns; /* ends with NULL; or NULL for every event */
 	char *labels;		     /* KEY=VALUE lines, as a process_info has them; or NULL */
+	u64 rate;		     /* of samples, a second; 0 if no process will be sampled */
 };

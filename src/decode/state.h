@@ -56,6 +56,12 @@ struct overhead_limit {
 	u64 callers[CALLER_BITS / 64];
 };
 
+/* What native probes cost a process, until it is handed over. */
+struct native_cost {
+	u64 earned_by; /* the time by which it will have earned that back */
+	bool asked;
+};
+
 struct process {
 	struct process_info *info;
 	u32 pid;
@@ -80,6 +86,7 @@ struct process {
 	bool tracks_hidden;
 	struct window window;
 	struct overhead_limit limit;
+	struct native_cost native_cost;
 
 	u64 runtime; /* the address of _PyRuntime */
 	struct layout layout;
@@ -176,6 +183,19 @@ struct thread {
 		const struct symbol *symbol;
 		struct arguments arguments;
 	} holder;
+	/* For kinds/samples.c. */
+	struct sampled_thread {
+		u64 time;	 /* until when its slices are known to have lasted */
+		u64 counted;	 /* its waits are, until then */
+		u64 wants_stack; /* the start of a wait that BPF has none for */
+		u64 wait_start;	 /* of the wait that the rest is about, or 0 */
+		u64 read_at; /* if its stack is from outside, and may be of a later moment than the
+				wait */
+		bool holds_gil, unreadable, drawn;
+		enum stack_state state;
+		struct sample_frame *frames;
+		size_t depth, capacity;
+	} sampled;
 
 	UT_hash_handle hh;
 };
@@ -200,6 +220,7 @@ struct decoder {
 	size_t function_entries; /* in all tables */
 	const struct symbol *unnamed, *wait_symbols[FOR_COUNT][MAX_SYSCALLS + 1];
 	struct excerpts excerpts;
+	struct sampler *sampler; /* for kinds/samples.c, from its first use */
 	u32 span_names, event_names;
 	u64 serials, flows;
 	/* Events that BPF counted as lost, but that we had read from their shared buffer. */

@@ -88,27 +88,39 @@ void windows_take_signal(struct decoder *decoder, const struct record *record)
 	decoder->signalled = record->time;
 }
 
-/* The thread is about to enter a function that --start-on or --stop-on names. */
-void windows_take_switch(struct decoder *decoder, struct thread *thread,
-			 const struct record *record)
+/* `counts` is false for a call that can't be numbered, or has been already. */
+static void switch_on_call(struct decoder *decoder, const struct process *process,
+			   const struct symbol *symbol, bool counts, u64 time)
 {
-	const struct symbol *symbol =
-		functions_symbol(thread->process, record->value & EVENT_ID_MASK);
-	bool resumes = record->value & EVENT_RUNNING;
 	bool acts[RULE_KINDS] = { false };
 
 	for (u64 left = symbol ? symbol->matches : 0; left; left &= left - 1) {
 		u32 index = __builtin_ctzll(left);
 		const struct rule *rule = &decoder->options.filter->rules[index];
-		u64 calls = decoder->outcome->rule_calls[index] += !resumes;
+		u64 calls = decoder->outcome->rule_calls[index] += counts;
 
-		acts[rule->kind] |= !rule->only_call || (!resumes && calls == rule->only_call);
+		acts[rule->kind] |= !rule->only_call || (counts && calls == rule->only_call);
 	}
-	if (acts[RULE_START] && !(acts[RULE_STOP] && thread->process->window.open))
-		switch_all(decoder, true, record->time);
+	if (acts[RULE_START] && !(acts[RULE_STOP] && process->window.open))
+		switch_all(decoder, true, time);
 	else if (acts[RULE_STOP])
-		switch_all(decoder, false, record->time);
+		switch_all(decoder, false, time);
+}
+
+/* The thread is about to enter a function that --start-on or --stop-on names. */
+void windows_take_switch(struct decoder *decoder, struct thread *thread,
+			 const struct record *record)
+{
+	switch_on_call(decoder, thread->process,
+		       functions_symbol(thread->process, record->value & EVENT_ID_MASK),
+		       !(record->value & EVENT_RUNNING), record->time);
 	windows_catch_up(decoder, thread, record->time);
+}
+
+void windows_take_sampled_call(struct decoder *decoder, const struct process *process,
+			       const struct symbol *symbol, u64 time)
+{
+	switch_on_call(decoder, process, symbol, false, time);
 }
 
 /* The bridge's clock and the kernel's may differ by a little, so order counts and not time. */

@@ -8,6 +8,9 @@
 /* For a register in a USDT operand. -ENOENT if the name isn't one. */
 int arch_register_offset(const char *name, size_t size);
 u16 arch_ip_register(void);
+u16 arch_sp_register(void);
+/* Those that unwinding needs, by their numbers in DWARF. Returns how many there are. */
+size_t arch_dwarf_registers(const u16 **offsets);
 
 /* At a function's entry: its first arguments. */
 extern const u16 arch_argument_registers[SITE_ARGUMENTS];

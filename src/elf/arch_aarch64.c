@@ -26,3 +26,18 @@ u16 arch_ip_register(void)
 {
 	return offsetof(struct user_regs_struct, pc);
 }
+
+u16 arch_sp_register(void)
+{
+	return offsetof(struct user_regs_struct, sp);
+}
+
+size_t arch_dwarf_registers(const u16 **offsets)
+{
+	static const u16 all[] = { 0,	8,   16,  24,  32,  40,	 48,  56,  64,	72,  80,
+				   88,	96,  104, 112, 120, 128, 136, 144, 152, 160, 168,
+				   176, 184, 192, 200, 208, 216, 224, 232, 240, 248 };
+
+	*offsets = all;
+	return ARRAY_SIZE(all);
+}

@@ -39,3 +39,18 @@ u16 arch_ip_register(void)
 {
 	return REG(rip);
 }
+
+u16 arch_sp_register(void)
+{
+	return REG(rsp);
+}
+
+size_t arch_dwarf_registers(const u16 **offsets)
+{
+	static const u16 all[] = { REG(rax), REG(rdx), REG(rcx), REG(rbx), REG(rsi), REG(rdi),
+				   REG(rbp), REG(rsp), REG(r8),	 REG(r9),  REG(r10), REG(r11),
+				   REG(r12), REG(r13), REG(r14), REG(r15) };
+
+	*offsets = all;
+	return ARRAY_SIZE(all);
+}

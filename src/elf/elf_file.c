@@ -157,6 +157,11 @@ u64 elf_file_symbol_size(struct elf_file *file, const char *name)
 	return symbol ? symbol->st_size : 0;
 }
 
+Elf *elf_file_handle(const struct elf_file *file)
+{
+	return file->elf;
+}
+
 u64 elf_file_bytes(const struct elf_file *file)
 {
 	return file->bytes;

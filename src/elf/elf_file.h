@@ -13,6 +13,8 @@ int elf_file_open(int fd, struct elf_file **file);
 void elf_file_close(struct elf_file *file);
 DEFINE_CLEANUP(struct elf_file, elf_file_close)
 
+Elf *elf_file_handle(const struct elf_file *file);
+
 /* The address of a symbol that the file defines, or 0. */
 u64 elf_file_symbol(struct elf_file *file, const char *name);
 u64 elf_file_symbol_size(struct elf_file *file, const char *name);

@@ -11,7 +11,7 @@
 #include "base/protobuf.h"
 #include "flight/event_log.h"
 
-#define LONGEST_EVENT (64 + 3 * TEXT_SIZE + MAX_ARGUMENT_BYTES)
+#define LONGEST_EVENT MAX(64 + 3 * TEXT_SIZE + MAX_ARGUMENT_BYTES, 128 + 10 * SAMPLE_DEEPEST)
 #define CLOSED_TRACK_BYTES 1024 /* the memory charged for one, with its names and stacks */
 
 static u8 *put_arguments(u8 *out, struct arguments arguments)
@@ -137,15 +137,20 @@ void event_history_close(struct event_history *history, struct event_history_tra
 	history->used += CLOSED_TRACK_BYTES;
 }
 
+INLINE u8 *put_symbol(struct event_history *history, u8 *out, const struct symbol *symbol)
+{
+	if (symbol->index >= history->symbol_capacity)
+		GROW(history->symbols, history->symbol_capacity, symbol->index + 1);
+	history->symbols[symbol->index] = symbol;
+	return pb_varint(out, symbol->index);
+}
+
 void event_history_begin(struct event_history *history, struct event_history_track *track, u64 time,
 			 const struct symbol *symbol, enum cut cut)
 {
 	u8 *out = start_event(history, track, LOG_BEGIN, cut, time);
 
-	history->newest->end = pb_varint(out, symbol->index);
-	if (symbol->index >= history->symbol_capacity)
-		GROW(history->symbols, history->symbol_capacity, symbol->index + 1);
-	history->symbols[symbol->index] = symbol;
+	history->newest->end = put_symbol(history, out, symbol);
 	track_state_push(&track->now, symbol, cut);
 }
 
@@ -213,6 +218,18 @@ void event_history_count(struct event_history *history, struct event_history_tra
 	u8 *out = pb_varint(start_event(history, track, LOG_COUNT, CUT_NONE, time), time);
 
 	history->newest->end = mempcpy(out, &value, sizeof(value));
+}
+
+void event_history_sample(struct event_history *history, struct event_history_track *track,
+			  const struct sample *sample)
+{
+	u8 *out = mempcpy(start_event(history, track, LOG_SAMPLE, CUT_NONE, sample->time), sample,
+			  sizeof(*sample));
+
+	for (size_t i = 0; i < sample->depth; i++)
+		out = pb_varint(put_symbol(history, out, sample->frames[i].symbol),
+				sample->frames[i].line);
+	history->newest->end = out;
 }
 
 void event_history_forget(struct event_history *history, u64 time)

@@ -49,6 +49,8 @@ void event_history_mark(struct event_history *history, struct event_history_trac
 			const struct instant *instant);
 void event_history_count(struct event_history *history, struct event_history_track *track, u64 time,
 			 double value);
+void event_history_sample(struct event_history *history, struct event_history_track *track,
+			  const struct sample *sample);
 
 /* Frees the chunks that hold only events from before `time`. */
 void event_history_forget(struct event_history *history, u64 time);

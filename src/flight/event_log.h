@@ -18,6 +18,7 @@ enum kind {
 	LOG_CLOSE,
 	LOG_TRACK,		 /* the address of the track that the next events are on */
 	LOG_STEP = LOG_LOST + 8, /* only a slice's event has a cut, so others can use those bits */
+	LOG_SAMPLE = LOG_MARK + 8,
 };
 
 #define STEP_ACT_BITS 3
@@ -62,6 +63,8 @@ struct event {
 	struct arguments arguments;
 	double value;
 	struct step step;
+	struct sample sample; /* without its frames, which are still encoded */
+	const u8 *frames;
 };
 
 static inline const u8 *log_read_varint(const u8 *in, u64 *value)
@@ -89,6 +92,20 @@ static inline const u8 *log_read_arguments(const u8 *in, struct arguments *argum
 	return in + size;
 }
 
+/* `frames` may be NULL to skip them. */
+static inline const u8 *log_read_frames(const struct symbol *const *symbols, const u8 *in,
+					size_t depth, struct sample_frame *frames)
+{
+	for (size_t i = 0; i < depth; i++) {
+		u64 index, line;
+
+		in = log_read_varint(log_read_varint(in, &index), &line);
+		if (frames)
+			frames[i] = (struct sample_frame){ symbols[index], line };
+	}
+	return in;
+}
+
 /* On entry `event` holds the previous event, whose track carries over. */
 INLINE const u8 *log_read_event(const struct symbol *const *symbols, const u8 *in,
 				struct event *event)
@@ -98,7 +115,7 @@ INLINE const u8 *log_read_event(const struct symbol *const *symbols, const u8 *i
 	in = log_read_varint(in, &word);
 	if (word == LOG_TRACK)
 		in = log_read_varint(log_read_bytes(in, &event->track, sizeof(void *)), &word);
-	event->kind = word == LOG_STEP ? word : word & ((1 << KIND_BITS) - 1);
+	event->kind = word == LOG_STEP || word == LOG_SAMPLE ? word : word & ((1 << KIND_BITS) - 1);
 	event->cut = word >> KIND_BITS & CUT_BOTH;
 	event->delta = word >> (KIND_BITS + CUT_BITS);
 	event->arguments = NO_ARGUMENTS;
@@ -115,6 +132,9 @@ INLINE const u8 *log_read_event(const struct symbol *const *symbols, const u8 *i
 		event->step =
 			(struct step){ word & ((1 << STEP_ACT_BITS) - 1), word >> STEP_ACT_BITS };
 		return event->step.act < STEP_JOINS ? in : log_read_varint(in, &event->step.time);
+	case LOG_SAMPLE:
+		event->frames = log_read_bytes(in, &event->sample, sizeof(event->sample));
+		return log_read_frames(symbols, event->frames, event->sample.depth, NULL);
 	case LOG_LOST:
 		return log_read_bytes(in, &event->loss, sizeof(event->loss));
 	case LOG_MARK:

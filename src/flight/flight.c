@@ -346,6 +346,11 @@ static void count(struct sink *sink, struct track *track, u64 time, double value
 	event_history_count(flight_of(sink)->history, track->history, time, value);
 }
 
+static void sample(struct sink *sink, struct track *track, const struct sample *sample)
+{
+	event_history_sample(flight_of(sink)->history, track->history, sample);
+}
+
 static void settle(struct sink *sink, struct track *track, u64 time)
 {
 	track->history->settled = time;
@@ -387,7 +392,7 @@ struct sink *flight_new(const struct flight_options *options)
 
 	*flight = (struct flight){
 		{ open_track, describe_track, close_track, begin, end, lost, mark, count, settle,
-		  flush, flush, destroy, step, annotate },
+		  flush, flush, destroy, step, annotate, sample },
 		*options,
 		event_history_new(options->limits.bytes, before_dropping, flight),
 		.triggers = { options->triggers, options->trigger_count },

@@ -229,6 +229,19 @@ static void play_event(struct replay *replay, const struct event *event, const s
 	}
 }
 
+static void play_sample(const struct history_snapshot *snapshot, const struct replay *replay,
+			const struct event *event, const struct range *range)
+{
+	struct sample_frame frames[SAMPLE_DEEPEST];
+	struct sample sample = event->sample;
+
+	if (!sample_clip(&sample, range->from, range->to))
+		return;
+	sample.frames = frames;
+	log_read_frames(snapshot->symbols, event->frames, sample.depth, frames);
+	range->sink->sample(range->sink, replay->slices.track, &sample);
+}
+
 static void play_chunk(const struct history_snapshot *snapshot, struct held_chunk held,
 		       const struct range *range)
 {
@@ -242,7 +255,10 @@ static void play_chunk(const struct history_snapshot *snapshot, struct held_chun
 			replay = must_have(replay); /* a track outlives its events */
 			start_replay(replay, range);
 		}
-		play_event(replay, &event, range);
+		if (event.kind == LOG_SAMPLE)
+			play_sample(snapshot, replay, &event, range);
+		else
+			play_event(replay, &event, range);
 	}
 }
 

@@ -20,7 +20,7 @@ static size_t count_callers(const struct track_state *state)
 	size_t calls = 0;
 
 	for (size_t i = 0; i + 1 < state->depth; i++)
-		calls += symbol_is_call(state->slices[i].symbol);
+		calls += symbol_is_python(state->slices[i].symbol);
 	return calls;
 }
 

@@ -118,8 +118,12 @@ void chrome_free(struct chrome *chrome)
 	HASH_CLEAR(hh, chrome->processes);
 	HASH_CLEAR(hh, chrome->tracks);
 	while (track) {
-		while (track->count)
-			arguments_clear(&track->events[--track->count].arguments);
+		while (track->count) {
+			struct chrome_event *event = &track->events[--track->count];
+
+			arguments_clear(&event->arguments);
+			free(event->kind == CHROME_SAMPLE ? event->sample : NULL);
+		}
 		free(track->events);
 		free((char *)track->info.name);
 		free(track->key);
@@ -130,6 +134,7 @@ void chrome_free(struct chrome *chrome)
 		free(process->key);
 		free(TAKE(process, process->hh.next));
 	}
+	free(chrome->sampled);
 	free(chrome->bad_time);
 	free(chrome);
 }

@@ -20,6 +20,7 @@ enum chrome_kind {
 	CHROME_LOSS,
 	CHROME_CUT_CALL, /* a suspended call is cut at `end`; `time` is only its place in the order
 			  */
+	CHROME_SAMPLE,
 	/* These exist only until chrome_arrange() pairs them into slices. */
 	CHROME_BEGIN,
 	CHROME_END,
@@ -32,7 +33,8 @@ struct chrome_event {
 	union {
 		u64 flow;
 		double value;
-		u64 suspended_for; /* if it joins */
+		struct sample *sample; /* owned; its frames follow it */
+		u64 suspended_for;     /* if it joins */
 	};
 	u32 order; /* in the file */
 	u8 kind, step, cut;
@@ -67,6 +69,8 @@ struct chrome {
 	char *bad_time; /* the first of those, for a message */
 	bool ours;	/* we wrote it, so the header is set, but for `realtime` */
 	struct trace_header header;
+	const struct symbol **sampled; /* by the numbers that samples use */
+	size_t sampled_count, sampled_capacity;
 };
 
 /*
@@ -99,6 +103,9 @@ void chrome_take_track(struct track_info *info, json_object *event);
 /* Sets the symbol, unless it is another tool's. Removes the arguments that stood for other fields.
  */
 void chrome_take_own(struct chrome *chrome, json_object *event, struct chrome_event *parsed);
+void chrome_take_sampled_symbol(struct chrome *chrome, json_object *event);
+/* NULL if it is damaged. */
+struct sample *chrome_take_sample(struct chrome *chrome, json_object *event, s64 time);
 u32 chrome_slot(json_object *event, const char *key);
 
 /* Counts a member that should have been a time. */

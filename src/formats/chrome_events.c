@@ -213,6 +213,20 @@ static void set_name(const char **name, json_object *event)
 	free((char *)TAKE(*name, clean(chrome_text(chrome_arguments(event), "name"))));
 }
 
+static void add_sample(struct chrome *chrome, json_object *event)
+{
+	struct chrome_event parsed = { .kind = CHROME_SAMPLE };
+
+	if (!read_time(chrome, event, "at", &parsed.time))
+		return;
+	parsed.end = parsed.time;
+	parsed.sample = chrome_take_sample(chrome, event, parsed.time);
+	if (parsed.sample)
+		add_event(chrome, thread_of(chrome, event), parsed);
+	else
+		chrome->skipped++;
+}
+
 static void take_metadata(struct chrome *chrome, json_object *event)
 {
 	const char *what = chrome_text(event, "name");
@@ -230,6 +244,10 @@ static void take_metadata(struct chrome *chrome, json_object *event)
 			chrome_take_track(&thread_of(chrome, event)->info, event);
 	} else if (!strcmp(what, "producer")) {
 		chrome_take_producer(chrome, event);
+	} else if (chrome->ours && !strcmp(what, "sampled_name")) {
+		chrome_take_sampled_symbol(chrome, event);
+	} else if (chrome->ours && !strcmp(what, "sample")) {
+		add_sample(chrome, event);
 	} else if (chrome->ours && !strcmp(what, "cut_call") &&
 		   read_time(chrome, event, "after", &cut.time) &&
 		   read_time(chrome, event, "at", &cut.end)) {

@@ -55,10 +55,11 @@ u32 chrome_slot(json_object *event, const char *key)
 }
 
 /* The name is "NAME (MODULE)", and `module` is given only if it has such a bracket itself. */
-static const struct symbol *take_call(struct chrome *chrome, json_object *event, u32 origin)
+static const struct symbol *take_call(struct chrome *chrome, json_object *event, const char *title,
+				      u32 category)
 {
 	json_object *arguments = chrome_arguments(event);
-	const char *title = chrome_text(event, "name"), *path = chrome_text(arguments, "file");
+	const char *path = chrome_text(arguments, "file");
 	size_t given = strlen(chrome_text(event, "module"));
 	const char *bracket = NULL;
 
@@ -72,28 +73,33 @@ static const struct symbol *take_call(struct chrome *chrome, json_object *event,
 	AUTO_FREE char *file = utf8_clean_within(path, strlen(path), LONGEST_TEXT);
 	struct symbol call = { 0,
 			       number_of(arguments, "line"),
-			       origin,
+			       category,
 			       file,
 			       name,
 			       module,
 			       .qualified = !has(event, "plain"),
-			       .caller_only = has(event, "caller_only") };
+			       .caller_only = has(event, "caller_only"),
+			       .is_function = category == CATEGORY_SAMPLE,
+			       .origin = category == CATEGORY_SAMPLE ?
+						 number_of(event, "origin") % ORIGIN_COUNT :
+						 0 };
 
 	json_object_object_del(arguments, "file");
 	json_object_object_del(arguments, "line");
 	return symbols_intern(chrome->symbols, &call);
 }
 
-static const struct symbol *take_symbol(struct chrome *chrome, json_object *event, bool is_slice)
+static const struct symbol *take_symbol(struct chrome *chrome, json_object *event, const char *text,
+					bool may_be_function)
 {
-	const char *text = chrome_text(event, "name");
 	u32 category = has(event, "foreign") ? CATEGORY_FOREIGN : 0;
 
 	while (category < CATEGORY_FOREIGN &&
 	       strcmp(chrome_text(event, "cat"), category_name(category)) != 0)
 		category++;
-	if (category < ORIGIN_COUNT)
-		return is_slice ? take_call(chrome, event, category) : NULL;
+	if (category < ORIGIN_COUNT || category == CATEGORY_NATIVE ||
+	    (category == CATEGORY_SAMPLE && has(event, "origin")))
+		return may_be_function ? take_call(chrome, event, text, category) : NULL;
 
 	AUTO_FREE char *name = utf8_clean_within(text, strlen(text), LONGEST_TEXT);
 
@@ -113,7 +119,8 @@ static enum cut take_cut(json_object *arguments)
 
 void chrome_take_own(struct chrome *chrome, json_object *event, struct chrome_event *parsed)
 {
-	parsed->symbol = take_symbol(chrome, event, parsed->kind == CHROME_SLICE);
+	parsed->symbol = take_symbol(chrome, event, chrome_text(event, "name"),
+				     parsed->kind == CHROME_SLICE);
 	if (parsed->kind != CHROME_SLICE)
 		return;
 	if (!has(event, "foreign") && !strcmp(chrome_text(event, "cat"), LOSS_CATEGORY))
@@ -125,4 +132,56 @@ void chrome_take_own(struct chrome *chrome, json_object *event, struct chrome_ev
 	parsed->suspends = chrome_slot(event, "suspends");
 	parsed->joins = has(event, "suspended_ns");
 	parsed->suspended_for = number_of(event, "suspended_ns");
+}
+
+void chrome_take_sampled_symbol(struct chrome *chrome, json_object *event)
+{
+	GROW(chrome->sampled, chrome->sampled_capacity, chrome->sampled_count + 1);
+	chrome->sampled[chrome->sampled_count++] =
+		take_symbol(chrome, event, chrome_text(event, "title"), true);
+}
+
+static const struct symbol *sampled_symbol(const struct chrome *chrome, json_object *number)
+{
+	u64 index = json_object_get_int64(number);
+
+	return index < chrome->sampled_count ? chrome->sampled[index] : NULL;
+}
+
+struct sample *chrome_take_sample(struct chrome *chrome, json_object *event, s64 time)
+{
+	json_object *frames = json_object_object_get(event, "frames"),
+		    *wait = json_object_object_get(event, "wait");
+	size_t depth = json_object_is_type(frames, json_type_array) ?
+			       json_object_array_length(frames) / 2 :
+			       0;
+	u64 period = number_of(event, "period_ns"), count = number_of(event, "count");
+
+	if (!depth || depth > SAMPLE_DEEPEST || !sample_is_sound(time, period, count))
+		return NULL;
+
+	AUTO_FREE struct sample *sample =
+		must_allocate(sizeof(*sample) + depth * sizeof(struct sample_frame));
+
+	*sample = (struct sample){ time,
+				   period,
+				   count,
+				   wait ? sampled_symbol(chrome, wait) : NULL,
+				   has(event, "holds_gil"),
+				   has(event, "beside_calls"),
+				   depth,
+				   (void *)(sample + 1) };
+	for (size_t i = 0; i < depth; i++) {
+		const struct symbol *symbol =
+			sampled_symbol(chrome, json_object_array_get_idx(frames, 2 * i));
+
+		if (!symbol || symbol->caller_only ||
+		    !(symbol_is_call(symbol) || symbol_is_sampled(symbol)))
+			return NULL;
+		sample->frames[i] = (struct sample_frame){
+			symbol, json_object_get_int64(json_object_array_get_idx(frames, 2 * i + 1))
+		};
+	}
+	return !wait || (sample->wait && symbol_is_wait(sample->wait)) ? TAKE_POINTER(sample) :
+									 NULL;
 }

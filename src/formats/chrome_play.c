@@ -256,6 +256,10 @@ static void play(struct player *player, const struct chrome_event *event)
 		play_slice(player, event);
 	} else if (event->kind == CHROME_VALUE) {
 		sink->count(sink, row_at(player, 0, 0)->track, event->time, event->value);
+	} else if (event->kind == CHROME_SAMPLE) {
+		event->sample->time = event->time;
+		if (player->info.tid)
+			sink->sample(sink, row_at(player, 0, 0)->track, event->sample);
 	} else if (event->kind == CHROME_LOSS) {
 		play_loss(player, event);
 	} else if (event->kind == CHROME_CUT_CALL) {

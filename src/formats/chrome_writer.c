@@ -24,6 +24,8 @@ struct track {
 struct writer {
 	struct printer printer;
 	u32 synthetic_tids;
+	u32 *sampled, sampled_count; /* by symbol: 1 + the number that samples know it by, or 0 */
+	size_t sampled_capacity;
 	/* Flow points are printed last: each must follow its slice, and the first is marked. */
 	struct flow_point {
 		u64 flow, time;
@@ -192,23 +194,38 @@ static void open_slice(FILE *out, const struct track *track, const char *categor
 	print_time(out, "dur", end - start);
 }
 
-static void print_own_members(FILE *out, const struct open_slice *slice, struct step resumed,
-			      struct step suspended)
+static void print_symbol_members(FILE *out, const struct symbol *symbol)
 {
-	const struct symbol *symbol = slice->symbol;
-
 	if (symbol->category == CATEGORY_FOREIGN)
 		fputs(",\"foreign\":true", out);
 	if (symbol->caller_only)
 		fputs(",\"caller_only\":true", out);
-	if (!symbol_is_call(symbol))
+	if (!symbol_has_file(symbol))
 		return;
+	if (symbol->is_function)
+		fprintf(out, ",\"origin\":%u", symbol->origin);
 	if (!symbol->qualified)
 		fputs(",\"plain\":true", out);
 	if (strstr(symbol->module, " (")) {
 		fputs(",\"module\":", out);
 		print_json_string(out, symbol->module);
 	}
+}
+
+/* Opens the arguments. Returns what goes before the next. */
+static const char *print_place(FILE *out, const struct symbol *symbol)
+{
+	fputs(",\"args\":{", out);
+	if (!symbol_has_file(symbol))
+		return "";
+	fprintf(out, "\"line\":%u,\"file\":", symbol->line);
+	print_json_string(out, symbol->file);
+	return ",";
+}
+
+static void print_steps(FILE *out, const struct open_slice *slice, struct step resumed,
+			struct step suspended)
+{
 	if (resumed.act == STEP_RESUMES)
 		fprintf(out, ",\"resumes\":%u", resumed.slot);
 	else if (resumed.act)
@@ -239,19 +256,16 @@ static void end(struct sink *sink, struct track *track, u64 time, enum cut cut,
 	const struct symbol *symbol = slice->symbol;
 	AUTO_FREE char *title = symbol_title(symbol);
 	FILE *out = out_of(sink);
-	const char *comma = "";
 
 	printer_between_events((struct printer *)sink);
 	sink->totals.calls += symbol_is_call(symbol);
 	open_slice(out, track, symbol_category(symbol), title, slice->start, time);
-	print_own_members(out, slice, track->resumed[track->state.depth],
-			  TAKE(track->step, NO_STEP));
+	print_symbol_members(out, symbol);
+	print_steps(out, slice, track->resumed[track->state.depth], TAKE(track->step, NO_STEP));
 	track->state.time = time;
-	fputs(",\"args\":{", out);
-	if (symbol_is_call(symbol)) {
-		fprintf(out, "%s\"line\":%u,\"file\":", TAKE(comma, ","), symbol->line);
-		print_json_string(out, symbol->file);
-	}
+
+	const char *comma = print_place(out, symbol);
+
 	if (cut)
 		fprintf(out, "%s\"cut\":\"%s\"", TAKE(comma, ","), cut_name(cut));
 	close_event(sink, track, slice->start, arguments, comma);
@@ -308,6 +322,54 @@ static void count(struct sink *sink, struct track *track, u64 time, double value
 	fputs("}}", out);
 }
 
+/* The number that samples know a symbol by. The first time, it prints an event that gives it. */
+static u32 name_sampled(struct writer *writer, const struct track *track,
+			const struct symbol *symbol)
+{
+	FILE *out = writer->printer.out;
+	u32 *number =
+		&GROW(writer->sampled, writer->sampled_capacity, symbol->index + 1)[symbol->index];
+
+	if (!*number) {
+		AUTO_FREE char *title = symbol_title(symbol);
+
+		*number = ++writer->sampled_count;
+		open_event(out, 'M', track, symbol_category(symbol), "sampled_name");
+		fputs(",\"title\":", out);
+		print_json_string(out, title);
+		print_symbol_members(out, symbol);
+		print_place(out, symbol);
+		fputs("}}", out);
+	}
+	return *number - 1;
+}
+
+static void sample(struct sink *sink, struct track *track, const struct sample *sample)
+{
+	struct writer *writer = (struct writer *)sink;
+	FILE *out = out_of(sink);
+
+	printer_between_events(&writer->printer);
+	sink->totals.samples += sample->count;
+	for (size_t i = 0; i < sample->depth; i++)
+		name_sampled(writer, track, sample->frames[i].symbol);
+
+	u32 wait = sample->wait ? name_sampled(writer, track, sample->wait) : 0;
+
+	open_event(out, 'M', track, "__metadata", "sample");
+	print_time(out, "at", sample->time);
+	fprintf(out, ",\"period_ns\":%u,\"count\":%u%s%s", sample->period, sample->count,
+		sample->holds_gil ? ",\"holds_gil\":true" : "",
+		sample->beside_calls ? ",\"beside_calls\":true" : "");
+	if (sample->wait)
+		fprintf(out, ",\"wait\":%u", wait);
+	for (size_t i = 0; i < sample->depth; i++)
+		fprintf(out, "%s%u,%u", i ? "," : ",\"frames\":[",
+			name_sampled(writer, track, sample->frames[i].symbol),
+			sample->frames[i].line);
+	fputs("]}", out);
+}
+
 static int compare_points(const void *first, const void *second)
 {
 	const struct flow_point *a = first, *b = second;
@@ -345,6 +407,7 @@ static void clear(struct printer *printer)
 		free(writer->points[i].name);
 	}
 	free(writer->points);
+	free(writer->sampled);
 }
 
 static struct sink *writer_new(const struct destination *to)
@@ -354,7 +417,7 @@ static struct sink *writer_new(const struct destination *to)
 	AUTO_FREE char *host = utf8_clean(header->host, strlen(header->host));
 
 	*printer = (struct printer){ { open_track, describe_track, close_track, begin, end, lost,
-				       mark, count, .step = step },
+				       mark, count, .step = step, .sample = sample },
 				     .on_finish = print_flows_and_end,
 				     .on_destroy = clear,
 				     .streams = true };

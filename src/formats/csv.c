@@ -24,10 +24,11 @@ static void print(FILE *out, struct profile *profile)
 {
 	CLEANUP(table_clear)
 	struct table table = table_of(profile->rows, ranking_for(profile, DEFAULT_RANKING));
+	enum column columns = profile->sample_count ? COLUMNS : COLUMN_SAMPLES;
 
 	table_warn(profile);
 	fputs("name,module,category,file,line", out);
-	for (enum column column = 0; column < COLUMNS; column++)
+	for (enum column column = 0; column < columns; column++)
 		fprintf(out, ",%s", table_columns[column].field);
 	for (size_t i = 0; i < table.count; i++) {
 		const struct symbol *symbol = table.lines[i].row->symbol;
@@ -38,9 +39,10 @@ static void print(FILE *out, struct profile *profile)
 		print_cell(out, symbol_category(symbol));
 		print_cell(out, symbol->file);
 		fprintf(out, "%u", symbol->line);
-		for (enum column column = 0; column < COLUMNS; column++) {
+		for (enum column column = 0; column < columns; column++) {
 			fputc(',', out);
-			if (table.lines[i].values[column] != UNKNOWN_TIME)
+			if (table.lines[i].values[column] != UNKNOWN_TIME &&
+			    table_has_value(table.lines[i].values, column))
 				fprintf(out, "%llu", table.lines[i].values[column]);
 		}
 	}

@@ -22,13 +22,14 @@ struct canvas {
 static u32 hue_of(const struct symbol *symbol)
 {
 	static const u16 hues[CATEGORY_COUNT] = {
-		[ORIGIN_USER] = 15,	[ORIGIN_LIBRARY] = 42, [ORIGIN_STDLIB] = 85,
-		[ORIGIN_CORE] = 120,	[CATEGORY_C] = 160,    [CATEGORY_IDLE] = 200,
-		[CATEGORY_GIL] = 255,	[CATEGORY_GC] = 300,   [CATEGORY_FOREIGN] = 325,
-		[CATEGORY_IMPORT] = 60,
+		[ORIGIN_USER] = 15,	[ORIGIN_LIBRARY] = 42,	 [ORIGIN_STDLIB] = 85,
+		[ORIGIN_CORE] = 120,	[CATEGORY_C] = 160,	 [CATEGORY_IDLE] = 200,
+		[CATEGORY_GIL] = 255,	[CATEGORY_GC] = 300,	 [CATEGORY_FOREIGN] = 325,
+		[CATEGORY_IMPORT] = 60, [CATEGORY_NATIVE] = 160, [CATEGORY_SAMPLE] = 340,
 	};
 
-	return hues[symbol->category] + hash_string(symbol->name) % 20;
+	return hues[symbol->is_function ? symbol->origin : symbol->category] +
+	       hash_string(symbol->name) % 20;
 }
 
 static void print_frame(const struct canvas *canvas, const struct tree_node *node, u64 start,
@@ -52,7 +53,9 @@ static void print_frame(const struct canvas *canvas, const struct tree_node *nod
 	if (!node->cpu_unknown && !(symbol && symbol_is_wait(symbol)))
 		fprintf(out, ", %s on the CPU", units_time(node->cpu).text);
 	if (symbol)
-		fprintf(out, ", %s", units_count(node->calls, "time", "times").text);
+		fprintf(out, ", %s",
+			node->samples ? units_count(node->samples, "sample", "samples").text :
+					units_count(node->calls, "time", "times").text);
 	fprintf(out,
 		"</title><rect width=\"100%%\" height=\"100%%\" fill=\"hsl(%u,%u%%,75%%)\"/><text x=\"3\" y=\"13\">",
 		symbol ? hue_of(symbol) : 0, symbol ? 80 : 0);
@@ -92,6 +95,8 @@ void flame_print(FILE *out, struct profile *profile)
 		"<style>.frame,#search{cursor:pointer}.frame rect{stroke:#fff}.found rect{fill:#e6e}</style>\n"
 		"<text id=\"search\" x=\"3\" y=\"18\" fill=\"#05a\">Search</text><text id=\"status\" x=\"60\" y=\"18\">Wall time. Click to zoom. ",
 		TOP_PIXELS + (print_from(&canvas, TREE_ROOT, 0, 0) + 1) * ROW_PIXELS);
+	if (profile->sample_count)
+		fputs("Times from samples are estimates. ", out);
 	if (canvas.least)
 		fprintf(out, "Frames under %s aren't drawn. ", units_time(canvas.least).text);
 	print_xml(out, omissions);

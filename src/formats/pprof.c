@@ -85,7 +85,10 @@ static void put_sample(struct writer *writer, const struct profile *profile, u32
 	}
 	if (self.symbol->caller_only)
 		return;
-	out = pb_number(out, SAMPLE_VALUE, self.calls);
+	if (!table_is_sampled(profile))
+		out = pb_number(out, SAMPLE_VALUE, self.calls);
+	if (profile->sample_count)
+		out = pb_number(out, SAMPLE_VALUE, self.samples);
 	if (!profile->cpu_unknown)
 		out = pb_number(out, SAMPLE_VALUE, self.cpu);
 	put(writer, pb_close(sample, pb_number(out, SAMPLE_VALUE, self.total + self.await)));
@@ -99,7 +102,10 @@ static void print(FILE *out, struct profile *profile)
 	table_warn(profile);
 	tree_finish(&profile->tree, TREE_BY_NAME);
 	put_string(&writer, "");
-	put_type(&writer, "calls", "count");
+	if (!table_is_sampled(profile))
+		put_type(&writer, "calls", "count");
+	if (profile->sample_count)
+		put_type(&writer, "samples", "count");
 	if (!profile->cpu_unknown)
 		put_type(&writer, "cpu", "nanoseconds");
 	put_type(&writer, "wall", "nanoseconds"); /* the last is the default */

@@ -285,13 +285,13 @@ static u64 read_ticks(const struct bridge_image *image)
 }
 
 int bridge_offer(const struct mapped_bridge *bridge, const struct thread_status *leader,
-		 bool midway)
+		 enum arrival arrival)
 {
 	const struct bridge_image *image = bridge->image;
 	struct offer offer = {
 		.state = OFFER_NONE,
 		.cycle_counter = image->cycle_counter,
-		.midway = midway,
+		.arrival = arrival,
 		.only_pid = image->follow_forks ? 0 : leader->own_tid,
 		.capture = image->capture,
 		.since = read_ticks(image),

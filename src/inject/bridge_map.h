@@ -41,7 +41,7 @@ int bridge_map(struct mapped_bridge *bridge, struct remote *remote, pid_t pid,
 int bridge_unmap(struct mapped_bridge *bridge, struct remote *remote);
 
 int bridge_offer(const struct mapped_bridge *bridge, const struct thread_status *leader,
-		 bool midway);
+		 enum arrival arrival);
 
 /* Asks a paused session to wake. The request is pending until the bridge next runs. */
 int bridge_request_wake(const struct mapped_bridge *bridge);

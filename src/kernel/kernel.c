@@ -20,6 +20,19 @@ static int print_libbpf(enum libbpf_print_level level, const char *format, va_li
 	return level == LIBBPF_DEBUG ? 0 : vfprintf(stderr, format, arguments);
 }
 
+static void configure_sampler(struct tracer_bpf *skeleton, u64 period)
+{
+	skeleton->rodata->sample_period = period;
+	skeleton->rodata->sp_register = arch_sp_register();
+	bpf_program__set_autoload(skeleton->progs.on_tick, period);
+	bpf_map__set_max_entries(skeleton->maps.samplers,
+				 period ? MAX(libbpf_num_possible_cpus(), 1) : 1);
+	if (!period) {
+		bpf_map__set_max_entries(skeleton->maps.known_codes, 1);
+		bpf_map__set_max_entries(skeleton->maps.last_stacks, 1);
+	}
+}
+
 static void configure(struct tracer_bpf *skeleton, const struct kernel_options *options,
 		      bool scheduler)
 {
@@ -44,7 +57,12 @@ static void configure(struct tracer_bpf *skeleton, const struct kernel_options *
 	skeleton->rodata->follow_forks = !options->no_children;
 	skeleton->rodata->kinds = options->filter->events & ~(scheduler ? 0 : KINDS_OF_SCHEDULER);
 	skeleton->rodata->syscalls = syscalls_describe();
-	bpf_map__set_max_entries(skeleton->maps.images, scheduler ? MAX_PROCESSES : 1);
+	/* Samples don't begin with a first call, so there is nothing to hold a process for. */
+	skeleton->rodata->holds =
+		options->scope != SCOPE_WIDE && (options->native || options->bridge);
+	configure_sampler(skeleton, options->sample_period);
+	bpf_map__set_max_entries(skeleton->maps.images,
+				 scheduler || options->sample_period ? MAX_PROCESSES : 1);
 	bpf_program__set_autoload(skeleton->progs.on_switch, scheduler);
 	bpf_program__set_autoload(skeleton->progs.add_existing_thread, scheduler);
 	(void)!getrandom(&skeleton->rodata->hash_seed, sizeof(u64), GRND_NONBLOCK);
@@ -169,6 +187,7 @@ static int attach(struct kernel *kernel)
 		.check_hold = bpf_program__fd(skeleton->progs.check_hold),
 		.on_page_fault = bpf_program__fd(skeleton->progs.on_page_fault),
 		.on_switch = bpf_program__fd(skeleton->progs.on_switch),
+		.on_tick = bpf_program__fd(skeleton->progs.on_tick),
 		.post_record = bpf_program__fd(skeleton->progs.post_record),
 		.stop_requests = bpf_map__fd(skeleton->maps.stop_requests),
 		.awaited_threads = bpf_map__fd(skeleton->maps.awaited_threads),
@@ -181,6 +200,8 @@ static int attach(struct kernel *kernel)
 	};
 	kernel->ring = bpf_map__fd(skeleton->maps.ring);
 	kernel->call_filters = bpf_map__fd(skeleton->maps.call_filters);
+	kernel->last_stacks = bpf_map__fd(skeleton->maps.last_stacks);
+	kernel->known_codes = bpf_map__fd(skeleton->maps.known_codes);
 	kernel->filter_tail = bpf_program__fd(skeleton->progs.filter_tail);
 
 	int result = bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.save_tracer_namespace),

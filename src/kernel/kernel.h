@@ -8,7 +8,7 @@
 struct kernel {
 	struct tracer_bpf *skeleton;
 	struct bpf_handles handles;
-	int ring, call_filters, filter_tail;
+	int ring, call_filters, filter_tail, last_stacks, known_codes;
 };
 
 struct kernel_options {
@@ -18,7 +18,8 @@ struct kernel_options {
 	enum scope scope;
 	bool no_children;
 	bool limits_overhead;
-	u32 ring_bytes; /* a power of two */
+	u32 ring_bytes;	   /* a power of two */
+	u64 sample_period; /* 0 if no process will be sampled */
 };
 
 int kernel_load(struct kernel *kernel, const struct kernel_options *options, struct error *error);

@@ -14,10 +14,10 @@ struct bpf_handles {
 	/* Those of bpf/interrupt.h: two maps, and then programs. */
 	int stop_requests, awaited_threads;
 	int view_thread, on_call_exit, on_timer_cancel, on_user_sample, on_call_return;
-	int on_switch; /* negative if it isn't loaded */
+	int on_switch, on_tick; /* negative if they aren't loaded */
 	int end_of_fds[0];
 	struct shared *shared;
-	struct switch_link *switch_link; /* of on_switch; only the helper has one */
+	struct host_links *host_links; /* only the helper has them */
 };
 
 #define BPF_HANDLE_FDS (offsetof(struct bpf_handles, end_of_fds) / sizeof(int))

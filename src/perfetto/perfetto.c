@@ -11,6 +11,7 @@
 #include "base/protobuf.h"
 #include "perfetto/annotations.h"
 #include "perfetto/bundle_writer.h"
+#include "perfetto/samples.h"
 #include "perfetto/step_numbers.h"
 
 #define SHORT_DELTA_BYTES 3
@@ -41,7 +42,7 @@ struct track {
 	u8 *interned;	  /* a bit for each symbol */
 	size_t interned_size;
 	u64 process; /* a thread's, by serial */
-	u32 tid;
+	u32 pid, tid;
 	u64 thread_uuid; /* of the thread that it is drawn beside */
 	struct prefix ends[PREFIX_STEP + 1];
 	/* A field for the packet of its next begin or end, or 0. */
@@ -56,10 +57,10 @@ struct track {
 struct writer {
 	struct sink sink;
 	u32 sequences;
-	u64 buffered_calls;
+	u64 buffered_calls, buffered_samples;
 	struct track *threads;
-	bool *has_source; /* by symbol */
-	size_t has_source_size;
+	struct written_sources sources;
+	struct sample_writer samples;
 	u64 latest_begin; /* its offset in the stream */
 	struct bundle_writer file;
 	struct prefix prefixes[PREFIXES];
@@ -77,7 +78,8 @@ static int flush(struct sink *sink)
 
 	sink->totals.bytes = w->file.written;
 	sink->totals.calls += result ? 0 : w->buffered_calls;
-	w->buffered_calls = sink->totals.buffered = 0;
+	sink->totals.samples += result ? 0 : w->buffered_samples;
+	w->buffered_calls = w->buffered_samples = sink->totals.buffered = 0;
 	return result;
 }
 
@@ -169,6 +171,7 @@ static struct track *open_track(struct sink *sink, const struct track_info *info
 	if (info->kind == TRACK_OF_THREAD ||
 	    (info->kind == TRACK_BESIDE_THREAD && !track->thread_uuid)) {
 		track->process = info->process->serial;
+		track->pid = info->process->pid;
 		track->tid = info->tid;
 		DL_PREPEND(writer_of(sink)->threads, track);
 	}
@@ -241,32 +244,17 @@ INLINE u8 *open_event_packet(struct writer *w, struct track *track, u64 time, u8
 	return pb_number(out, PACKET_SEQUENCE_FLAGS, SEQUENCE_NEEDS_STATE);
 }
 
-static u8 *put_source(struct writer *w, u8 *out, const struct symbol *symbol)
-{
-	GROW(w->has_source, w->has_source_size, symbol->index + 1);
-	return TAKE(w->has_source[symbol->index], true) ?
-		       out :
-		       pb_string(out, LOCATION_SOURCE, symbol->source);
-}
-
 static u8 *intern(struct writer *w, u8 *out, struct track *track, const struct symbol *symbol)
 {
 	u8 *data = pb_open(out, PACKET_INTERNED_DATA);
 
-	if (symbol_is_call(symbol)) {
+	if (symbol_has_file(symbol)) {
 		AUTO_FREE char *name = symbol_title(symbol);
 		u8 *location = pb_open(put_entry(data, INTERNED_NAME, symbol->index + 1, name),
 				       INTERNED_LOCATION);
 
 		out = pb_number(location, ENTRY_IID, symbol->index + 1);
-		out = pb_string(out, LOCATION_FILE, symbol->file);
-		out = pb_string(out, LOCATION_FUNCTION, symbol->name);
-		out = pb_number(out, LOCATION_LINE, symbol->line);
-		if (!symbol->qualified)
-			out = pb_number(out, LOCATION_IS_PLAIN, true);
-		if (symbol->caller_only)
-			out = pb_number(out, LOCATION_IS_CALLER_ONLY, true);
-		out = pb_close(location, symbol->source ? put_source(w, out, symbol) : out);
+		out = pb_close(location, location_put(out, symbol, &w->sources));
 	} else {
 		u8 *entry = pb_open(data, INTERNED_NAME);
 
@@ -329,7 +317,8 @@ static u8 *put_slice_edge(u8 *event, const struct symbol *symbol)
 	else
 		out = pb_number(out, EVENT_CATEGORY_IID, symbol->category + 1);
 	out = pb_number(out, EVENT_NAME_IID, symbol->index + 1);
-	return symbol_is_call(symbol) ? pb_number(out, EVENT_LOCATION_IID, symbol->index + 1) : out;
+	return symbol_has_file(symbol) ? pb_number(out, EVENT_LOCATION_IID, symbol->index + 1) :
+					 out;
 }
 
 static bool is_interned(const struct track *track, u32 index)
@@ -526,10 +515,25 @@ static void count(struct sink *sink, struct track *track, u64 time, double value
 	commit(writer_of(sink), packet, pb_close(event, out));
 }
 
+static void sample(struct sink *sink, struct track *track, const struct sample *sample)
+{
+	struct writer *w = writer_of(sink);
+
+	if (!w->samples.sequence)
+		w->samples = (struct sample_writer){ ++w->sequences, &w->sources };
+	note_time(w, sample_first_tick(sample));
+	for (u8 *end; (end = sample_writer_prepare(&w->samples, w->file.end, sample));)
+		move_end(w, end);
+	w->buffered_samples += sample->count;
+	move_end(w, sample_writer_put(&w->samples, w->file.end, sample, track->sequence, track->pid,
+				      track->tid));
+}
+
 static void destroy(struct sink *sink)
 {
 	deflater_free(writer_of(sink)->file.deflater);
-	free(writer_of(sink)->has_source);
+	free(writer_of(sink)->sources.by_symbol);
+	sample_writer_clear(&writer_of(sink)->samples);
 	free(sink);
 }
 
@@ -537,10 +541,18 @@ struct sink *perfetto_writer_new(int fd, const struct trace_header *header)
 {
 	struct writer *w = must_allocate(sizeof(*w));
 
-	w->sink = (struct sink){
-		open_track, describe_track, close_track,	begin,	     end, lost, mark,
-		count,	    .flush = flush, .destroy = destroy, .step = step
-	};
+	w->sink = (struct sink){ open_track,
+				 describe_track,
+				 close_track,
+				 begin,
+				 end,
+				 lost,
+				 mark,
+				 count,
+				 .flush = flush,
+				 .destroy = destroy,
+				 .step = step,
+				 .sample = sample };
 	w->sequences = DESCRIPTOR_SEQUENCE;
 	bundle_writer_init(&w->file, fd, header);
 	return sink_complete(&w->sink);

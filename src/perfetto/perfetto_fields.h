@@ -20,11 +20,13 @@ enum {
 	PACKET_CLOCK = 58,
 	PACKET_DEFAULTS = 59,
 	PACKET_TRACK_DESCRIPTOR = 60,
+	PACKET_PERF_SAMPLE = 66,
 	/* See step_numbers.h. */
 	PACKET_STEP = OWN_FIELDS, /* an end suspends; a begin resumes the call with this code */
 	PACKET_SUSPENDED_FOR,	  /* a begin resumes a call that is cut at the start */
 	PACKET_CUT_CALL,	  /* with no event: the code of a suspended call, */
 	PACKET_CUT_TIME,	  /* and when it is cut */
+	PACKET_SAMPLE,		  /* empty in a packet that only prepares for one */
 	SEQUENCE_CLEARED = 1,
 	SEQUENCE_NEEDS_STATE = 2,
 
@@ -106,9 +108,39 @@ enum {
 	INTERNED_CATEGORY = 1,
 	INTERNED_NAME = 2,
 	INTERNED_LOCATION = 4,
+	INTERNED_FUNCTION_NAME = 5,
+	INTERNED_FRAME = 6,
+	INTERNED_CALLSTACK = 7,
+	INTERNED_MAPPING_PATH = 17,
+	INTERNED_MAPPING = 19,
 	ENTRY_IID = 1,
 	ENTRY_NAME = 2,
 	ENTRY_IS_CALLER_ONLY = OWN_FIELDS, /* the name of another tool's slice */
+	ENTRY_CATEGORY,			   /* these two are a function name's */
+	ENTRY_LOCATION,
+
+	/* Frame, Callstack and Mapping */
+	FRAME_FUNCTION_NAME = 2,
+	FRAME_MAPPING = 3,
+	FRAME_ADDRESS = 4, /* we put the line here */
+	CALLSTACK_FRAME = 2,
+	MAPPING_PATH = 7,
+
+	/* PerfSample */
+	PERF_PID = 2,
+	PERF_TID = 3,
+	PERF_CALLSTACK = 4,
+	PERF_MODE = 5,
+	PERF_MODE_USER = 2,
+
+	/* Our own PACKET_SAMPLE */
+	SAMPLE_TRACK = 1,
+	SAMPLE_CALLSTACK,
+	SAMPLE_PERIOD,
+	SAMPLE_COUNT,
+	SAMPLE_WAIT, /* a function name */
+	SAMPLE_HOLDS_GIL,
+	SAMPLE_BESIDE_CALLS,
 
 	/* SourceLocation */
 	LOCATION_FILE = 2,
@@ -117,4 +149,5 @@ enum {
 	LOCATION_IS_PLAIN = OWN_FIELDS, /* the name lacks its class */
 	LOCATION_SOURCE,
 	LOCATION_IS_CALLER_ONLY,
+	LOCATION_ORIGIN, /* of a sampled function */
 };

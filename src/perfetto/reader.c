@@ -14,6 +14,7 @@
 #include "base/utf8.h"
 #include "perfetto/annotations.h"
 #include "perfetto/perfetto_fields.h"
+#include "perfetto/samples.h"
 #include "perfetto/step_numbers.h"
 #include "trace/slice_builder.h"
 
@@ -46,6 +47,7 @@ struct trace_reader {
 	struct sink *sink;
 	struct symbols *symbols;
 	const struct symbol **by_iid[MOST_SYMBOLS / PAGE_SYMBOLS]; /* a file may use only a few */
+	struct sample_reader samples;
 	struct source_track *tracks, *latest;
 	struct source_process *processes,
 		*last_process; /* a track's descriptor follows its process's */
@@ -58,13 +60,6 @@ struct trace_reader *reader_new(struct sink *sink, struct symbols *symbols)
 	reader->sink = sink;
 	reader->symbols = symbols;
 	return reader;
-}
-
-static char *text_of(struct pb_span message, u32 id)
-{
-	struct pb_span text = pb_find(message, id).span;
-
-	return utf8_clean_within(text.at, pb_size(text), LONGEST_TEXT);
 }
 
 static struct source_track *find_track(struct trace_reader *reader, u64 sequence)
@@ -85,7 +80,7 @@ static void take_process(struct trace_reader *reader, u64 uuid, struct pb_span d
 		HASH_ADD(hh, reader->processes, uuid, sizeof(uuid), process);
 	}
 	free((char *)process->info->name);
-	process->info->name = text_of(descriptor, PROCESS_NAME);
+	process->info->name = field_text(descriptor, PROCESS_NAME);
 	reader->last_process = process;
 
 	char labels[LONGEST_LABELS + 1], *end = labels;
@@ -139,8 +134,8 @@ static bool take_descriptor(struct trace_reader *reader, struct pb_span descript
 		HASH_ADD(hh, reader->tracks, sequence, sizeof(track->sequence), track);
 	}
 	free((char *)track->info.name);
-	track->info.name =
-		thread.id ? text_of(thread.span, THREAD_NAME) : text_of(descriptor, TRACK_NAME);
+	track->info.name = thread.id ? field_text(thread.span, THREAD_NAME) :
+				       field_text(descriptor, TRACK_NAME);
 	track->info.lacks_waits |= pb_find(descriptor, TRACK_LACKS_WAITS).number != 0;
 	if (known)
 		reader->sink->describe_track(reader->sink, track->track, &track->info);
@@ -149,33 +144,10 @@ static bool take_descriptor(struct trace_reader *reader, struct pb_span descript
 	return true;
 }
 
-/* A call's title is "NAME (MODULE)". */
-static const struct symbol *intern_call(struct trace_reader *reader, u32 category,
-					struct pb_span title, struct pb_span location)
-{
-	AUTO_FREE char *file = text_of(location, LOCATION_FILE);
-	AUTO_FREE char *name = text_of(location, LOCATION_FUNCTION);
-	size_t skip = MIN(pb_size(pb_find(location, LOCATION_FUNCTION).span) + 2, pb_size(title));
-	AUTO_FREE char *module =
-		utf8_clean_within(title.at + skip, MAX(pb_size(title) - skip, 1) - 1, LONGEST_TEXT);
-	struct pb_field source = pb_find(location, LOCATION_SOURCE);
-	const struct symbol *symbol = symbols_intern(
-		reader->symbols,
-		&(struct symbol){ 0, pb_find(location, LOCATION_LINE).number, category, file, name,
-				  module, 0, !pb_find(location, LOCATION_IS_PLAIN).number,
-				  .caller_only =
-					  pb_find(location, LOCATION_IS_CALLER_ONLY).number });
-
-	if (source.id)
-		symbol_set_source(symbol, utf8_clean_within(source.span.at, pb_size(source.span),
-							    LONGEST_SOURCE));
-	return symbol;
-}
-
 static const struct symbol *intern_label(struct trace_reader *reader, u32 category,
 					 const char *name, struct pb_span event)
 {
-	AUTO_FREE char *own = text_of(event, EVENT_CATEGORY);
+	AUTO_FREE char *own = field_text(event, EVENT_CATEGORY);
 
 	return category == CATEGORY_FOREIGN ? symbols_foreign(reader->symbols, own, name) :
 					      symbols_label(reader->symbols, category, name);
@@ -205,7 +177,9 @@ static const struct symbol *symbol_of(struct trace_reader *reader, struct pb_spa
 	u64 iid = pb_find(event, EVENT_NAME_IID).number;
 	u32 category = MIN(pb_find(event, EVENT_CATEGORY_IID).number - 1, CATEGORY_FOREIGN);
 	struct pb_field entry = pb_find(interned, INTERNED_NAME);
-	AUTO_FREE char *name = iid ? text_of(entry.span, ENTRY_NAME) : text_of(event, EVENT_NAME);
+	struct pb_field location = pb_find(interned, INTERNED_LOCATION);
+	AUTO_FREE char *name =
+		iid ? field_text(entry.span, ENTRY_NAME) : field_text(event, EVENT_NAME);
 
 	if (!iid)
 		return intern_label(reader, named_category(event), name, event);
@@ -218,9 +192,9 @@ static const struct symbol *symbol_of(struct trace_reader *reader, struct pb_spa
 		*page = must_allocate(PAGE_SYMBOLS * sizeof(void *));
 
 	const struct symbol *symbol =
-		category < ORIGIN_COUNT ?
-			intern_call(reader, category, pb_find(entry.span, ENTRY_NAME).span,
-				    pb_find(interned, INTERNED_LOCATION).span) :
+		category < ORIGIN_COUNT || (category == CATEGORY_SAMPLE && location.id) ?
+			location_take(reader->symbols, category,
+				      pb_find(entry.span, ENTRY_NAME).span, location.span) :
 			intern_label(reader, category, name, event);
 
 	if (category == CATEGORY_FOREIGN && pb_find(entry.span, ENTRY_IS_CALLER_ONLY).number)
@@ -295,8 +269,8 @@ static void take_instant(struct sink *sink, struct source_track *track, struct p
 {
 	struct pb_span legacy = pb_find(event, EVENT_LEGACY).span;
 	u64 phase = pb_find(legacy, LEGACY_PHASE).number;
-	AUTO_FREE char *name = text_of(event, EVENT_NAME);
-	AUTO_FREE char *category = text_of(event, EVENT_CATEGORY);
+	AUTO_FREE char *name = field_text(event, EVENT_NAME);
+	AUTO_FREE char *category = field_text(event, EVENT_CATEGORY);
 
 	instant.step = FLOW_STEPS - 1 - !!pb_find(legacy, LEGACY_BINDS_TO_ENCLOSING).number;
 	while (instant.step && (u8)FLOW_PHASES[instant.step] != phase)
@@ -346,6 +320,20 @@ static bool take_event(struct trace_reader *reader, struct source_track *track, 
 	return true;
 }
 
+static bool take_sample(struct trace_reader *reader, struct pb_span packet)
+{
+	struct source_track *track = find_track(
+		reader, pb_find(pb_find(packet, PACKET_SAMPLE).span, SAMPLE_TRACK).number);
+	struct sample sample;
+
+	if (!sample_reader_take(&reader->samples, reader->symbols, packet, &sample) ||
+	    (sample.count && !(track && track->info.tid)))
+		return false;
+	if (sample.count)
+		reader->sink->sample(reader->sink, track->track, &sample);
+	return true;
+}
+
 static bool take_packet(struct trace_reader *reader, struct pb_span packet)
 {
 	struct pb_field descriptor = pb_find(packet, PACKET_TRACK_DESCRIPTOR),
@@ -355,6 +343,8 @@ static bool take_packet(struct trace_reader *reader, struct pb_span packet)
 
 	if (descriptor.id)
 		return take_descriptor(reader, descriptor.span);
+	if (!event.id && pb_find(packet, PACKET_SAMPLE).id)
+		return take_sample(reader, packet);
 
 	struct source_track *track =
 		find_track(reader, uuid ? uuid / 2 : pb_find(packet, PACKET_SEQUENCE).number);
@@ -499,6 +489,7 @@ bool reader_finish(struct trace_reader *reader)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(reader->by_iid); i++)
 		free(reader->by_iid[i]);
+	sample_reader_clear(&reader->samples);
 	free(reader);
 	return unended;
 }

@@ -58,6 +58,8 @@ static bool drop_rights(const struct fs_credentials *credentials)
 {
 	const struct owner *owner = &credentials->owner;
 
+	if (owner->uid == geteuid() && !privileges_held(PRIVILEGE(CAP_SETGID)))
+		return privileges_keep(0);
 	return !syscall(SYS_setgroups, credentials->group_count, credentials->groups) &&
 	       !syscall(SYS_setresgid, -1, owner->gid, -1) &&
 	       !syscall(SYS_setresuid, -1, owner->uid, -1) && privileges_keep(0);
@@ -115,4 +117,21 @@ int impersonate_read(struct fs_credentials *credentials, const char *path, char 
 	if (failure)
 		pthread_detach(thread);
 	return -failure;
+}
+
+static char *keep_open(int fd)
+{
+	return fd < 0 ? NULL : memcpy(must_allocate(sizeof(fd)), &fd, sizeof(fd));
+}
+
+int impersonate_open(pid_t pid, const char *path)
+{
+	CLEANUP(fs_credentials_clear) struct fs_credentials credentials;
+	AUTO_FREE char *result = NULL;
+	int fd = -ENOENT;
+
+	if (fs_credentials_of(pid, &credentials) >= 0 &&
+	    impersonate_read(&credentials, path, keep_open, &result) >= 0 && result)
+		memcpy(&fd, result, sizeof(fd));
+	return fd;
 }

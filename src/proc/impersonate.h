@@ -24,3 +24,5 @@ void fs_credentials_clear(struct fs_credentials *credentials);
  */
 int impersonate_read(struct fs_credentials *credentials, const char *path, char *(*read)(int fd),
 		     char **text);
+/* Opens a regular file for reading in that way, as a process is now. */
+int impersonate_open(pid_t pid, const char *path);

@@ -99,6 +99,26 @@ int mapping_open(pid_t pid, u64 start, u64 end, int flags)
 	return open_regular(pid, link, flags);
 }
 
+int mapping_open_file(pid_t pid, const struct mapping *mapping)
+{
+	int fd = mapping_open(pid, mapping->start, mapping->end, O_RDONLY);
+
+	if (fd != -EPERM)
+		return fd;
+
+	AUTO_FREE char *path = must_format("root%s", mapping->path);
+	const char *links[] = { path, "exe" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
+		AUTO_CLOSE int found = open_regular(pid, links[i], O_RDONLY);
+		struct stat file;
+
+		if (found >= 0 && !fstat(found, &file) && file.st_ino == mapping->inode)
+			return TAKE_FD(found);
+	}
+	return -ENOENT;
+}
+
 int mapping_open_pending(const struct pending_mapping *pending)
 {
 	char link[32];

@@ -29,6 +29,8 @@ const struct mapping *mappings_object(const struct mappings *mappings, const str
 
 /* Opens the very file that is mapped, wherever the process's root is and even if it is deleted. */
 int mapping_open(pid_t pid, u64 start, u64 end, int flags);
+/* For reading. That needs a capability, and without it this goes by the file's name. */
+int mapping_open_file(pid_t pid, const struct mapping *mapping);
 
 /* A file that a loader has begun to map. The loader closes it once all its parts are mapped. */
 struct pending_mapping {

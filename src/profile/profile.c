@@ -14,6 +14,7 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "profile/rows.h"
+#include "profile/samples.h"
 
 /* A call that has more than one step. */
 struct whole_call {
@@ -73,10 +74,8 @@ INLINE void switch_to(struct profile *profile, struct track *track)
 __attribute__((noinline)) static void
 grow_and_classify(struct profile *profile, struct track *track, const struct symbol *symbol)
 {
-	GROW(profile->infos, profile->info_capacity, symbol->index + 1);
 	GROW(track->frames, track->capacity, track->depth + 2);
-	if (!profile->infos[symbol->index].kind)
-		profile->infos[symbol->index] = rows_classify(profile, symbol);
+	rows_info(profile, symbol);
 }
 
 /* The innermost call and its callers, for a call that may be among the slowest. */
@@ -298,6 +297,8 @@ __attribute__((noinline)) static void end_step(struct profile *profile, struct t
 
 static void step(struct sink *sink, struct track *track, struct step step)
 {
+	if (((struct profile *)sink)->options.by == BY_LINE) /* no call has a row */
+		return;
 	if (step.act != STEP_CUT) {
 		track->step = step;
 		return;
@@ -404,12 +405,17 @@ static void lost(struct sink *sink, struct track *track, const struct loss *loss
 	((struct profile *)sink)->lost_returns += loss->returns;
 }
 
+static void sample(struct sink *sink, struct track *track, const struct sample *sample)
+{
+	profile_add_sample((struct profile *)sink, track->row, sample);
+}
+
 /* For a track that proves to lack waits after its calls have been added to the others. */
 static void forget_cpu(struct profile *profile)
 {
 	profile->cpu_unknown = true;
 	for (struct row *row = profile->rows; row; row = row->hh.next)
-		row->cpu_unknown = true;
+		row->cpu_unknown = !row->samples;
 	for (size_t i = 1; i < profile->tree.count; i++)
 		profile->tree.nodes[i].cpu_unknown = !symbol_is_wait(profile->tree.nodes[i].symbol);
 	for (size_t i = 0; i < profile->slow_count; i++)
@@ -477,6 +483,7 @@ static void clear(struct printer *printer)
 	rows_free(profile->rows);
 	rows_free(profile->waits);
 	rows_free(profile->gaps);
+	profile_clear_samples(profile);
 	tree_clear(&profile->tree);
 	while (profile->slow_count)
 		free(profile->slowest[--profile->slow_count].stack);
@@ -490,7 +497,7 @@ struct profile *profile_new(const struct destination *to, const struct profile_o
 
 	*profile = (struct profile){
 		.printer = { { open_track, describe_track, close_track, begin, end, lost,
-			       .step = step },
+			       .step = step, .sample = sample },
 			     .on_finish = print_result,
 			     .on_destroy = clear },
 		.options = *options,

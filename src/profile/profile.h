@@ -12,6 +12,7 @@ enum grouping {
 	BY_MODULE,
 	BY_THREAD,
 	BY_PROCESS,
+	BY_LINE,
 	BY_LOCATION, /* a function, whatever module it was loaded as */
 };
 
@@ -30,6 +31,10 @@ struct row {
 	u32 pid, tid;
 	bool has_pid;	  /* another tool's may be 0 */
 	bool cpu_unknown; /* of any of its calls, so its `cpu` and `self_cpu` mean nothing */
+	/* A row has either calls or samples. These are those whose stacks it is in. */
+	u64 samples, last_sample;
+	u64 gil;  /* of their time, that with the GIL held */
+	u32 line; /* for BY_LINE */
 	struct histogram durations;
 	const struct symbol *symbol; /* NULL unless it is one function, or one cause of waits */
 	char *name;
@@ -54,12 +59,13 @@ struct profile_options {
 	const struct filter *slowest_of; /* if it is set, they must match a RULE_WITHIN */
 	void (*print)(FILE *out, struct profile *profile); /* at the end, if set */
 	void *context;
+	bool lines; /* as for BY_LINE, but beside the rows */
 };
 
 struct profile {
 	struct printer printer;
 	struct profile_options options;
-	struct row *rows, *waits, *gaps;
+	struct row *rows, *waits, *gaps, *lines;
 	struct tree tree;
 	struct slow_call *slowest; /* slowest first */
 	size_t slow_count;
@@ -69,6 +75,8 @@ struct profile {
 	bool cpu_unknown; /* of any row */
 
 	u64 slow_threshold, track_count;
+	u64 sample_count;
+	struct sampled_line *sampled_lines;
 	struct symbol_info *infos;
 	size_t info_capacity;
 	struct track *tracks, *current;
@@ -78,6 +86,9 @@ struct profile *profile_new(const struct destination *to, const struct profile_o
 
 /* For BY_FUNCTION and BY_LOCATION. */
 struct row *profile_row(const struct profile *profile, const struct symbol *symbol);
+
+/* With the option `lines`. NULL if no sample was there. */
+const struct row *profile_line(const struct profile *profile, const char *file, u32 line);
 
 typedef void profile_visit_fn(void *context, const struct row *row, const struct times *times);
 

@@ -40,13 +40,15 @@ static char *module_of(const struct symbol *symbol)
 {
 	const char *dot = strrchr(symbol->name, '.');
 
+	if (symbol_is_sampled(symbol) && !symbol_has_file(symbol))
+		return must_copy(symbol->name);
 	if (symbol->category == CATEGORY_C && dot)
 		return must_format("%.*s", (int)(dot - symbol->name), symbol->name);
 	return *symbol->module ? must_copy(symbol->module) :
 				 must_format("<%s>", category_name(symbol->category));
 }
 
-struct symbol_info rows_classify(struct profile *profile, const struct symbol *symbol)
+static struct symbol_info classify(struct profile *profile, const struct symbol *symbol)
 {
 	const struct profile_options *options = &profile->options;
 	u32 category = symbol->category;
@@ -59,22 +61,37 @@ struct symbol_info rows_classify(struct profile *profile, const struct symbol *s
 	if (category == CATEGORY_GAP)
 		return (struct symbol_info){ symbol_row(&profile->gaps, symbol, BY_FUNCTION),
 					     FRAME_LABEL };
-	if (!is_function && category != CATEGORY_C && category != CATEGORY_GC &&
-	    category != CATEGORY_IMPORT)
+	/* The slices of samples only picture them; profile_add_sample() fills in these rows. */
+	if (symbol_is_sampled(symbol))
+		info = (struct symbol_info){ NULL, FRAME_LABEL };
+	else if (options->by == BY_LINE || (!is_function && category != CATEGORY_C &&
+					    category != CATEGORY_GC && category != CATEGORY_IMPORT))
 		return (struct symbol_info){ NULL, FRAME_LABEL };
-	if (symbol->caller_only)
+	else if (symbol->caller_only)
 		info.kind = FRAME_CALLER;
 	if (options->slowest_of)
 		info.may_be_slowest =
 			(is_function || category == CATEGORY_C) &&
 			symbol_judge(symbol, options->slowest_of, &(u64){ 0 }) & ROLE_WITHIN;
 	if (options->by == BY_MODULE) {
-		info.row = rows_find(&profile->rows, module_of(symbol));
-		free(TAKE(info.row->name, must_copy(info.row->key)));
-	} else if (options->by != BY_THREAD && options->by != BY_PROCESS) {
+		char *module = module_of(symbol);
+
+		info.row = rows_find(&profile->rows,
+				     must_format("%d %s", symbol_is_sampled(symbol), module));
+		free(TAKE(info.row->name, module));
+	} else if (options->by == BY_FUNCTION ||
+		   (options->by == BY_LOCATION && !symbol_is_sampled(symbol))) {
 		info.row = symbol_row(&profile->rows, symbol, options->by);
 	}
 	return info;
+}
+
+const struct symbol_info *rows_info(struct profile *profile, const struct symbol *symbol)
+{
+	GROW(profile->infos, profile->info_capacity, symbol->index + 1);
+	if (!profile->infos[symbol->index].kind)
+		profile->infos[symbol->index] = classify(profile, symbol);
+	return &profile->infos[symbol->index];
 }
 
 void rows_free(struct row *rows)

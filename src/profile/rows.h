@@ -19,5 +19,6 @@ struct symbol_info {
 
 /* Adds the row if it is new. Takes over `key`. */
 struct row *rows_find(struct row **rows, char *key);
-struct symbol_info rows_classify(struct profile *profile, const struct symbol *symbol);
+/* Classifies the symbol if it is new. */
+const struct symbol_info *rows_info(struct profile *profile, const struct symbol *symbol);
 void rows_free(struct row *rows);

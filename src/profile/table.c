@@ -6,12 +6,14 @@
 #include "base/memory.h"
 
 const struct column_info table_columns[COLUMNS] = {
-	{ "calls", "calls" }, { "total", "total_ns" },	     { "self", "self_ns" },
-	{ "cpu", "cpu_ns" },  { "self-cpu", "self_cpu_ns" }, { "p50", "p50_ns" },
-	{ "p99", "p99_ns" },  { "max", "max_ns" },	     { "await", "await_ns" },
+	{ "calls", "calls" },	  { "total", "total_ns" },	 { "self", "self_ns" },
+	{ "cpu", "cpu_ns" },	  { "self-cpu", "self_cpu_ns" }, { "p50", "p50_ns" },
+	{ "p99", "p99_ns" },	  { "max", "max_ns" },		 { "await", "await_ns" },
+	{ "samples", "samples" }, { "gil", "gil_ns" },
 };
 
-const char *const grouping_names[BY_LOCATION] = { "function", "module", "thread", "process" };
+const char *const grouping_names[BY_LOCATION] = { "function", "module", "thread", "process",
+						  "line" };
 
 int table_parse_column(const char *text, enum column *column, struct error *error)
 {
@@ -21,7 +23,7 @@ int table_parse_column(const char *text, enum column *column, struct error *erro
 	}
 	return error_set(
 		error, -EINVAL,
-		"--sort takes calls, total, await, self, cpu, self-cpu, p50, p99 or max, not '%s'",
+		"--sort takes calls, total, await, self, cpu, self-cpu, p50, p99, max, samples or gil, not '%s'",
 		text);
 }
 
@@ -31,8 +33,8 @@ int table_parse_grouping(const char *text, enum grouping *by, struct error *erro
 		if (!strcasecmp(text, grouping_names[*by]))
 			return 0;
 	}
-	return error_set(error, -EINVAL, "--by takes function, module, thread or process, not '%s'",
-			 text);
+	return error_set(error, -EINVAL,
+			 "--by takes function, module, thread, process or line, not '%s'", text);
 }
 
 enum column ranking_column(struct ranking ranking)
@@ -55,7 +57,7 @@ struct ranking ranking_for(const struct profile *profile, struct ranking ranking
 	if (!profile->cpu_unknown)
 		return ranking;
 	for (const struct row *row = profile->rows; row; row = row->hh.next) {
-		if (row->times.calls && !row->cpu_unknown)
+		if ((row->times.calls || row->samples) && !row->cpu_unknown)
 			return (struct ranking){ ranking.column, true };
 	}
 	return ranking_by_wall_time(ranking);
@@ -80,6 +82,8 @@ static struct table list_rows(const struct row *rows)
 
 		line->row = row;
 		add_times(line->values, &row->times);
+		line->values[COLUMN_SAMPLES] = row->samples;
+		line->values[COLUMN_GIL] = row->gil;
 		line->values[COLUMN_P50] = histogram_percentile(&row->durations, 50);
 		line->values[COLUMN_P99] = histogram_percentile(&row->durations, 99);
 		line->values[COLUMN_MAX] = row->durations.max;
@@ -87,11 +91,16 @@ static struct table list_rows(const struct row *rows)
 	return table;
 }
 
+static bool is_empty(const struct line *line)
+{
+	return !line->values[COLUMN_CALLS] && !line->values[COLUMN_SAMPLES];
+}
+
 static int compare_lines(const void *first, const void *second, void *column)
 {
 	const struct line *a = first, *b = second;
 	enum column by = *(enum column *)column;
-	int order = COMPARE(!a->values[COLUMN_CALLS], !b->values[COLUMN_CALLS]);
+	int order = COMPARE(is_empty(a), is_empty(b));
 
 	/* Adding one puts UNKNOWN_TIME last. */
 	order = order ? order : COMPARE(b->values[by] + 1, a->values[by] + 1);
@@ -106,7 +115,7 @@ static struct table rank(struct table table, struct ranking ranking)
 	}
 	qsort_r(table.lines, table.count, sizeof(struct line), compare_lines,
 		&(enum column){ ranking_column(ranking) });
-	while (table.count && !table.lines[table.count - 1].values[COLUMN_CALLS])
+	while (table.count && is_empty(&table.lines[table.count - 1]))
 		table.count--;
 	return table;
 }
@@ -139,26 +148,57 @@ void table_clear(struct table *table)
 
 const enum column *table_shown_columns(const struct profile *profile)
 {
-	static const enum column shown[2][COLUMNS + 1] = {
+	static const enum column shown[][COLUMNS + 1] = {
 		{ COLUMN_CALLS, COLUMN_TOTAL, COLUMN_SELF, COLUMN_CPU, COLUMN_SELF_CPU, COLUMN_P50,
 		  COLUMN_P99, COLUMN_MAX, COLUMNS },
 		{ COLUMN_CALLS, COLUMN_TOTAL, COLUMN_AWAIT, COLUMN_SELF, COLUMN_CPU,
 		  COLUMN_SELF_CPU, COLUMN_P50, COLUMN_P99, COLUMN_MAX, COLUMNS },
+		{ COLUMN_CALLS, COLUMN_SAMPLES, COLUMN_TOTAL, COLUMN_SELF, COLUMN_CPU,
+		  COLUMN_SELF_CPU, COLUMN_P50, COLUMN_P99, COLUMN_MAX, COLUMNS },
+		{ COLUMN_CALLS, COLUMN_SAMPLES, COLUMN_TOTAL, COLUMN_AWAIT, COLUMN_SELF, COLUMN_CPU,
+		  COLUMN_SELF_CPU, COLUMN_P50, COLUMN_P99, COLUMN_MAX, COLUMNS },
 	};
+	static const enum column sampled[] = { COLUMN_SAMPLES, COLUMN_TOTAL,	COLUMN_SELF,
+					       COLUMN_CPU,     COLUMN_SELF_CPU, COLUMN_GIL,
+					       COLUMNS };
 
-	return shown[profile->has_steps];
+	return table_is_sampled(profile) ? sampled :
+					   shown[2 * !!profile->sample_count + profile->has_steps];
+}
+
+bool table_is_sampled(const struct profile *profile)
+{
+	return profile->options.by == BY_LINE ||
+	       (profile->sample_count && !profile->printer.sink.totals.calls);
+}
+
+static bool is_count(enum column column)
+{
+	return column == COLUMN_CALLS || column == COLUMN_SAMPLES;
 }
 
 struct amount table_cell(enum column column, u64 value)
 {
 	if (value == UNKNOWN_TIME)
 		return (struct amount){ "-" };
-	return column == COLUMN_CALLS ? units_number(value) : units_time(value);
+	return is_count(column) ? units_number(value) : units_time(value);
+}
+
+bool table_has_value(const u64 *values, enum column column)
+{
+	if (column >= COLUMN_SAMPLES)
+		return values[COLUMN_SAMPLES];
+	return !values[COLUMN_SAMPLES] || (column != COLUMN_CALLS && column < COLUMN_P50);
+}
+
+struct amount table_cell_of(const u64 *values, enum column column)
+{
+	return table_cell(column, table_has_value(values, column) ? values[column] : UNKNOWN_TIME);
 }
 
 int table_width(enum column column)
 {
-	return column == COLUMN_CALLS ? 11 : 8;
+	return is_count(column) ? 11 : 8;
 }
 
 char *table_omissions(const struct profile *profile)
@@ -180,6 +220,13 @@ char *table_omissions(const struct profile *profile)
 		print_for_terminal(out, gap->name);
 		fputc('\n', out);
 	}
+	if (profile->options.by == BY_LINE && !profile->sample_count &&
+	    profile->printer.sink.totals.calls)
+		fputs("only samples have lines, and there are none. Record with --events +samples\n",
+		      out);
+	if (profile->options.by == BY_LOCATION && profile->sample_count)
+		fputs("samples are left out, since this format needs counts of calls. Convert to .pprof or .folded\n",
+		      out);
 	if (profile->tree.full)
 		fprintf(out,
 			"there are over %s different stacks or %s levels, and the later ones count for their callers. Use --filter\n",

@@ -15,6 +15,8 @@ enum column {
 	COLUMN_P99,
 	COLUMN_MAX,
 	COLUMN_AWAIT,
+	COLUMN_SAMPLES,
+	COLUMN_GIL,
 	COLUMNS,
 };
 
@@ -50,7 +52,7 @@ enum column ranking_column(struct ranking ranking);
 struct ranking ranking_for(const struct profile *profile, struct ranking ranking);
 struct ranking ranking_by_wall_time(struct ranking ranking);
 
-/* Leaves out rows without calls. The caller clears the table. */
+/* Leaves out rows without calls or samples. The caller clears the table. */
 struct table table_of(const struct row *rows, struct ranking ranking);
 /* As table_of(), counting open calls as if they ended at `now`. */
 struct table table_of_live(struct profile *profile, struct ranking ranking, u64 now);
@@ -58,7 +60,13 @@ void table_clear(struct table *table);
 
 /* The columns for people to read, in order, and then COLUMNS. */
 const enum column *table_shown_columns(const struct profile *profile);
+/* Whether it has only rows from samples. */
+bool table_is_sampled(const struct profile *profile);
 struct amount table_cell(enum column column, u64 value);
+/* Whether a line has that column: it has either calls or samples, each with its own figures. */
+bool table_has_value(const u64 *values, enum column column);
+/* As table_cell(), or a dash. */
+struct amount table_cell_of(const u64 *values, enum column column);
 int table_width(enum column column);
 
 /* What the profile lacks, a sentence a line. The caller frees it. */

@@ -188,6 +188,8 @@ struct tree_node tree_self(const struct tree *tree, u32 index, bool keep_waits)
 			self.await = child->total;
 		else if (!keep_waits || !symbol_is_wait(child->symbol))
 			self.total = less(self.total, child->total - child->await);
+		if (!keep_waits || !symbol_is_wait(child->symbol))
+			self.samples = less(self.samples, child->samples);
 		self.cpu = less(self.cpu, child->cpu);
 	}
 	return self;

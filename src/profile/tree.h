@@ -19,7 +19,8 @@ enum tree_order {
 struct tree_node {
 	const struct symbol *symbol; /* NULL for the root */
 	u64 calls, total, cpu;
-	u64 await; /* the part of `total` that its calls were suspended */
+	u64 samples; /* in place of calls */
+	u64 await;   /* the part of `total` that its calls were suspended */
 	/* Of its children's steps that ran elsewhere, less others' that ran in it. May wrap round.
 	 */
 	u64 moved, moved_cpu;

@@ -63,7 +63,7 @@ void progress_update(struct progress *progress, const struct outcome *outcome)
 		return;
 	snprintf(line, sizeof(line), "bpftrace-py: %s, %s, %s, %s",
 		 units_duration(outcome->duration).text,
-		 units_count(outcome->calls, "call", "calls").text,
+		 units_events(outcome->calls, outcome->samples).text,
 		 units_bytes(outcome->bytes).text,
 		 units_count(outcome->kernel.lost_calls, "lost", "lost").text);
 	/* One write, so that the command's output can't come in the middle. */

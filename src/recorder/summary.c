@@ -82,15 +82,17 @@ static char *name_group(const struct python_process *python, const struct pids *
 				must_copy(all.text);
 }
 
-static void warn_of_missing(const char *who, const char *what, u32 missing)
+static void warn_of_missing(const char *who, const char *what, const struct python_process *python)
 {
+	u32 missing = python->missing;
 	char names[sizeof(KINDS_LISTED)] = "", *end = names;
 
 	for (u32 left = missing & ~KIND_GIL; left; left &= left - 1)
 		end += sprintf(end, "%s%s", end == names ? "" : ", ", kinds_name(left));
 	if (names[0])
-		say("warning: %s, %s, has no %s events, which its native probes can't give. Use --probes bridge",
-		    who, what, names);
+		say("warning: %s, %s, has no %s events, which %s can't give. Use --probes bridge",
+		    who, what, names,
+		    python->source == SOURCE_SAMPLE ? "samples" : "its native probes");
 	if (missing & KIND_GIL)
 		say("warning: %s, %s, has no gil events, since with musl the GIL looks like any lock. Use a Python built with glibc",
 		    who, what);
@@ -105,9 +107,14 @@ static void print_group(const struct python_process *python, const struct pids *
 		say("warning: %s, %s, %s: %s", who, what,
 		    python->source ? "traced in part" : "not traced", python->reason);
 	else if (!quiet)
-		say("%s: %s, on %s", who, what, source_traits_of(python->source)->phrase);
+		say("%s: %s, on %s%s", who, what,
+		    python->handed_over ? "native probes and then " : "",
+		    source_traits_of(python->source)->phrase);
+	if (python->stayed)
+		say("warning: %s, %s, stayed on native probes, though they slowed it: %s", who,
+		    what, python->stayed);
 	if (python->source)
-		warn_of_missing(who, what, python->missing);
+		warn_of_missing(who, what, python);
 }
 
 static void print_pythons(const struct options *options, const struct outcome *outcome)
@@ -154,6 +161,8 @@ static void explain_empty(const struct options *options, const struct outcome *o
 		say("warning: the trace is empty: no Python could be traced, for the reason above");
 	else if (!outcome->ever_recorded)
 		say("warning: the trace is empty: recording never started. Start it with SIGUSR1, --start-on, or sys.audit('bpftrace_py.start')");
+	else if (options->probes == PROBES_SAMPLE && !options->filtered)
+		say("warning: the trace is empty: it ended before the first sample. Record for longer, or raise --rate");
 	else if (options->flight.last || options->decoding.start_stopped || outcome->pauses)
 		say("warning: the trace has no calls: none %s while it was recording. Record for longer",
 		    options->filtered ? "passed the filter" : "was made");
@@ -208,11 +217,13 @@ static void print_totals(const struct summary *summary)
 	AUTO_FREE char *wrote =
 		must_format("; wrote %s to %s", units_bytes(outcome->bytes).text, names);
 
-	say("%s in %s, %s%s", units_count(outcome->calls, "call", "calls").text,
+	say("%s in %s, %s%s", units_events(outcome->calls, outcome->samples).text,
 	    units_duration(outcome->duration).text,
-	    units_count(outcome->kernel.lost_calls, "lost", "lost").text, has_file ? wrote : "");
+	    units_count(outcome->kernel.lost_calls + outcome->kernel.lost_samples, "lost", "lost")
+		    .text,
+	    has_file ? wrote : "");
 	if (has_file && options->format->is_trace &&
-	    (outcome->calls || !(options->filter.filter.events & KIND_PYTHON)))
+	    (outcome->calls || outcome->samples || !(options->filter.filter.events & KIND_PYTHON)))
 		say("to view it, open %s at https://ui.perfetto.dev, or use bpftrace-py report or view",
 		    summary->files->made > 1 ? "any of those" : "that file");
 }
@@ -237,14 +248,14 @@ void summary_print(const struct summary *summary)
 	else if (outcome->write_error)
 		say("can't write %s: %s. It holds what came before that; make room, or choose another file with --output",
 		    files->paths[files->count - 1], strerror(-outcome->write_error));
-	else if (!outcome->calls && !outcome->limit &&
+	else if (!outcome->calls && !outcome->samples && !outcome->limit &&
 		 (options->filter.filter.events & KIND_PYTHON || !outcome_traced(outcome)))
 		explain_empty(options, outcome);
 	if (options->quiet)
 		return;
 
 	print_running(options, outcome);
-	if (native_cost > outcome->duration / 10)
+	if (native_cost > outcome->duration / 10 && options->probes == PROBES_NATIVE)
 		say("native probes took at least %s of the run; --probes bridge costs far less",
 		    units_duration(native_cost).text);
 	summary_print_hottest(summary);

@@ -29,6 +29,9 @@ static void add_processes(json_object *root, const struct outcome *outcome)
 		json_add_string(process, "probes", source_traits_of(python->source)->name);
 		json_add_string(process, "executable", python->executable);
 		json_add_string(process, "reason", python->reason);
+		json_add_string(process, "first_probes",
+				python->handed_over ? source_traits_of(SOURCE_NATIVE)->name : NULL);
+		json_add_string(process, "stayed_because", python->stayed);
 
 		json_object *missing = python->source && python->missing ?
 					       json_add_array(process, "missing_events") :
@@ -101,6 +104,10 @@ void summary_write_json(int fd, const struct summary *summary)
 	json_object *root = json_object_new_object();
 
 	json_add_number(root, "calls", outcome->calls);
+	json_add_number(root, "samples", outcome->samples);
+	json_add_number(root, "lost_samples", outcome->kernel.lost_samples);
+	json_add_number(root, "unreadable_samples", outcome->unreadable_samples);
+	json_add_number(root, "skipped_samples", outcome->skipped_samples);
 	json_add_number(root, "lost_events", outcome->kernel.lost_calls);
 	json_add_number(root, "lost_returns", outcome->kernel.lost_returns);
 	json_add_number(root, "lost_records", outcome->kernel.lost_records);

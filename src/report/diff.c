@@ -66,15 +66,19 @@ static void add_rows(struct diff *diff, const struct profile *profile, bool afte
 		struct change *change = &diff->changes[diff->count++];
 
 		change->name = stable_name(table.lines[i].row);
+		change->sampled = table.lines[i].row->samples;
 		memcpy(after ? change->after : change->before, table.lines[i].values,
 		       sizeof(change->after));
 		combine(after ? diff->after : diff->before, table.lines[i].values);
 	}
 }
 
-static int compare_names(const void *a, const void *b)
+static int compare_names(const void *first, const void *second)
 {
-	return strcmp(((const struct change *)a)->name, ((const struct change *)b)->name);
+	const struct change *a = first, *b = second;
+	int order = strcmp(a->name, b->name);
+
+	return order ? order : COMPARE(a->sampled, b->sampled);
 }
 
 static double distance(double a, double b)
@@ -101,6 +105,13 @@ static double size_of(const struct diff *diff, const struct change *change)
 
 	if (!diff_is_sum(column))
 		return each;
+	/* With no calls to go by, a row that has only lost a share to others comes second. */
+	if (change->sampled)
+		return distance(diff_share(before, diff->before, column),
+				diff_share(after, diff->after, column)) +
+		       each / (double)MAX(MAX(diff->before[whole_of(column)],
+					      diff->after[whole_of(column)]),
+					  1);
 	return distance(diff_share(before, diff->before, column),
 			diff_share(after, diff->after, column)) +
 	       each * MIN(weight(before, diff->before, column), weight(after, diff->after, column));

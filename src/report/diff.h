@@ -6,6 +6,7 @@
 struct diff {
 	struct change {
 		char *name;
+		bool sampled;
 		u64 before[COLUMNS], after[COLUMNS];
 		double size;
 	} * changes; /* the greatest first */

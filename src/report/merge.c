@@ -36,7 +36,7 @@ struct process {
 struct output_track {
 	char *key;
 	struct track *track;
-	u64 time;
+	u64 time, last_sample;
 	bool in_use;
 	struct output_track *older; /* with the same key */
 	UT_hash_handle hh;
@@ -50,7 +50,8 @@ struct track {
 	struct track_state seen; /* open slices that began by then, and so were skipped */
 	size_t reopened;	 /* skipped slices that were reopened and are still open */
 	size_t depth;
-	u64 overlap_end; /* `seen_until`, as it was at first */
+	u64 sampled_until; /* by earlier inputs */
+	u64 overlap_end;   /* `seen_until`, as it was at first */
 	struct step step;
 	struct step_relay relay;
 };
@@ -185,6 +186,7 @@ static void open_output(struct merge *merge, struct track *track, u64 time)
 	    (first->time < time || info->kind == TRACK_OF_COUNTER || is_own_thread)) {
 		track->seen_until = is_own_thread && first->time >= time ? first->time : 0;
 		track->overlap_end = track->seen_until;
+		track->sampled_until = first->last_sample;
 		track->out = first;
 		first->in_use = true;
 		merge->next->describe_track(merge->next, first->track, info);
@@ -335,6 +337,21 @@ static void count(struct sink *sink, struct track *track, u64 time, double value
 	next->count(next, track->out->track, time, value);
 }
 
+static void sample(struct sink *sink, struct track *track, const struct sample *sample)
+{
+	struct sink *next = merge_of(sink)->next;
+	struct sample moved = *sample;
+
+	if (!track->out) /* slices that are still to come may be earlier */
+		open_output(merge_of(sink), track, 1);
+	moved.time = shift_time(sink, track, sample->time);
+	moved.count = MIN(moved.count, (moved.time - 1) / moved.period + 1);
+	if (!sample_clip(&moved, track->sampled_until + 1, ~0ULL))
+		return;
+	track->out->last_sample = MAX(track->out->last_sample, moved.time);
+	next->sample(next, track->out->track, &moved);
+}
+
 static void close_track(struct sink *sink, struct track *track)
 {
 	if (track->out)
@@ -373,7 +390,7 @@ struct sink *merge_new(struct sink *next, bool name_hosts, bool aligned)
 	struct merge *merge = must_allocate(sizeof(*merge));
 
 	*merge = (struct merge){ { open_track, describe_track, close_track, begin, end, lost, mark,
-				   count, .destroy = destroy, .step = step },
+				   count, .destroy = destroy, .step = step, .sample = sample },
 				 next,
 				 name_hosts,
 				 aligned };

@@ -44,11 +44,20 @@ static void note_value(struct sink *sink, struct track *track, u64 time, double 
 	note(sink, time, NULL);
 }
 
+static void note_sample(struct sink *sink, struct track *track, const struct sample *sample)
+{
+	note(sink, sample_first_tick(sample), NULL);
+}
+
 static struct time_scan scan_times(struct inputs *inputs, struct input *input, const char *name)
 {
-	struct time_scan found = {
-		{ .begin = note_slice, .mark = note_mark, .count = note_value }, name, ~0ULL, ~0ULL
-	};
+	struct time_scan found = { { .begin = note_slice,
+				     .mark = note_mark,
+				     .count = note_value,
+				     .sample = note_sample },
+				   name,
+				   ~0ULL,
+				   ~0ULL };
 
 	inputs_play(inputs, input, sink_complete(&found.sink));
 	found.first = found.first == ~0ULL ? input->header.boottime : found.first;

@@ -25,8 +25,14 @@ void report_print_headline(FILE *out, const struct profile *profile)
 	struct table waits = table_of(profile->waits, (struct ranking){ COLUMN_TOTAL, true });
 
 	fprintf(out, "%s in %s",
-		units_count(profile->printer.sink.totals.calls, "call", "calls").text,
+		units_events(profile->printer.sink.totals.calls,
+			     profile->printer.sink.totals.samples)
+			.text,
 		units_time(profile_duration(profile)).text);
+	if (profile->sample_count)
+		fputs(table_is_sampled(profile) ? "; times are estimates" :
+						  "; times from samples are estimates",
+		      out);
 	for (size_t i = 0; i < MIN(waits.count, MOST_CAUSES); i++) {
 		fprintf(out, "%s%s ", i ? ", " : "; waits: ",
 			units_time(waits.lines[i].values[COLUMN_TOTAL]).text);
@@ -67,7 +73,7 @@ void report_print_titles(FILE *out, const struct profile *profile, struct rankin
 void report_print_line(FILE *out, const struct profile *profile, const struct line *line)
 {
 	for (const enum column *at = table_shown_columns(profile); *at != COLUMNS; at++)
-		fprintf(out, "%*s  ", table_width(*at), table_cell(*at, line->values[*at]).text);
+		fprintf(out, "%*s  ", table_width(*at), table_cell_of(line->values, *at).text);
 	print_for_terminal(out, line->row->name);
 }
 
@@ -130,8 +136,14 @@ static size_t print_children(FILE *out, const struct profile *profile, u32 paren
 
 		if (!node->shown)
 			continue;
-		fprintf(out, "%11s  %8s  ", units_number(node->calls).text,
-			units_time(node->total).text);
+		if (!table_is_sampled(profile))
+			fprintf(out, "%11s  ",
+				node->samples && !node->calls ? "-" :
+								units_number(node->calls).text);
+		if (profile->sample_count)
+			fprintf(out, "%11s  ",
+				node->samples ? units_number(node->samples).text : "-");
+		fprintf(out, "%8s  ", units_time(node->total).text);
 		print_await(out, profile, units_time(node->await).text);
 		fprintf(out, "%8s  %8s  ", units_time(tree_self(tree, index, false).total).text,
 			table_cell(COLUMN_CPU, node_cpu(node)).text);
@@ -155,7 +167,11 @@ static void print_tree(FILE *out, struct profile *profile, const struct report_s
 {
 	report_prepare_tree(profile, style);
 	start_titles(out, style);
-	fprintf(out, "%11s  %8s  ", "CALLS", "TOTAL");
+	if (!table_is_sampled(profile))
+		fprintf(out, "%11s  ", "CALLS");
+	if (profile->sample_count)
+		fprintf(out, "%11s  ", "SAMPLES");
+	fprintf(out, "%8s  ", "TOTAL");
 	print_await(out, profile, "AWAIT");
 	fprintf(out, "%8s  %8s  FUNCTION", "SELF", "CPU");
 	end_titles(out, style);
@@ -202,9 +218,11 @@ void report_print(FILE *out, struct profile *profile, const struct report_style 
 		print_slowest(out, profile, style);
 }
 
-static void print_change(FILE *out, const struct diff *diff, const struct change *change)
+static void print_change(FILE *out, const struct diff *diff, const struct change *change,
+			 bool all_sampled)
 {
-	enum column column = diff->column;
+	enum column column = diff->column,
+		    counted = change->sampled ? COLUMN_SAMPLES : COLUMN_CALLS;
 	u64 before = diff_per_call(change->before, column),
 	    after = diff_per_call(change->after, column);
 	char amount[64], percent[32] = "new";
@@ -214,27 +232,28 @@ static void print_change(FILE *out, const struct diff *diff, const struct change
 		 after < before ? "-" :
 				  "",
 		 table_cell(column, MAX(before, after) - MIN(before, after)).text);
-	if (!change->after[COLUMN_CALLS])
+	if (!change->after[counted])
 		snprintf(percent, sizeof(percent), "gone");
-	else if (change->before[COLUMN_CALLS])
+	else if (change->before[counted])
 		snprintf(percent, sizeof(percent), "%+.0f%%",
 			 ((double)after - (double)before) * 100 / (double)MAX(before, 1));
 	fprintf(out, "%11s  %7s  %15s  %15s  %6.1f%%  %6.1f%%  %11s  %11s  ", amount, percent,
 		table_cell(column, before).text, table_cell(column, after).text,
 		100 * diff_share(change->before, diff->before, column),
 		100 * diff_share(change->after, diff->after, column),
-		units_number(change->before[COLUMN_CALLS]).text,
-		units_number(change->after[COLUMN_CALLS]).text);
+		units_number(change->before[counted]).text,
+		units_number(change->after[counted]).text);
 	print_for_terminal(out, change->name);
-	fputc('\n', out);
+	fputs(change->sampled && !all_sampled ? ", in samples and not per call\n" : "\n", out);
 }
 
 void diff_print(FILE *out, const struct profile *before, const struct profile *after,
 		const struct report_style *style)
 {
 	CLEANUP(diff_clear) struct diff diff = diff_of(before, after, style->ranking);
+	bool sampled = table_is_sampled(before) && table_is_sampled(after);
 	AUTO_FREE char *title = must_format("%s%s", table_columns[diff.column].title,
-					    diff_is_sum(diff.column) ? "/call" : "");
+					    diff_is_sum(diff.column) && !sampled ? "/call" : "");
 	size_t shown = report_shown(style, diff.count);
 
 	print_heading(out, "A: ", before);
@@ -246,10 +265,11 @@ void diff_print(FILE *out, const struct profile *before, const struct profile *a
 		print_upper(out, title);
 		fprintf(out, " %c", *side);
 	}
-	fprintf(out, "  SHARE A  SHARE B  %11s  %11s  ", "CALLS A", "CALLS B");
+	fprintf(out, "  SHARE A  SHARE B  %11s  %11s  ", sampled ? "SAMPLES A" : "CALLS A",
+		sampled ? "SAMPLES B" : "CALLS B");
 	print_upper(out, grouping_names[before->options.by]);
 	end_titles(out, style);
 	for (size_t i = 0; i < shown; i++)
-		print_change(out, &diff, &diff.changes[i]);
+		print_change(out, &diff, &diff.changes[i], sampled);
 	print_rest(out, shown, diff.count);
 }

@@ -12,25 +12,35 @@ static void put_number(struct json_writer *json, const char *key, u64 number)
 		json_put_number(json, key, number);
 }
 
-static void put_symbol(struct json_writer *json, const struct symbol *symbol)
+static void put_symbol_at(struct json_writer *json, const struct symbol *symbol, u32 line)
 {
 	json_put_string(json, "name", symbol->name);
 	json_put_string(json, "category", symbol_category(symbol));
-	if (symbol_is_call(symbol)) {
+	if (symbol_has_file(symbol)) {
 		json_put_string(json, "module", symbol->module);
 		json_put_string(json, "file", symbol->file);
-		put_number(json, "line", symbol->line);
 	}
+	if (symbol_is_python(symbol))
+		put_number(json, "line", line);
+	if (symbol->is_function)
+		json_put_string(json, "origin", origin_name(symbol->origin));
+}
+
+static void put_symbol(struct json_writer *json, const struct symbol *symbol)
+{
+	put_symbol_at(json, symbol, symbol->line);
 }
 
 static void put_values(struct json_writer *json, const u64 *values, enum column count)
 {
-	for (enum column column = 0; column < count; column++)
-		put_number(json, table_columns[column].field, values[column]);
+	for (enum column column = 0; column < COLUMNS; column++) {
+		if ((column < count || column == COLUMN_SAMPLES) && table_has_value(values, column))
+			put_number(json, table_columns[column].field, values[column]);
+	}
 }
 
 static void put_rows(struct json_writer *json, const char *key, const struct row *rows,
-		     const struct report_style *style, enum column columns)
+		     const struct report_style *style, enum column columns, enum grouping by)
 {
 	CLEANUP(table_clear) struct table table = table_of(rows, style->ranking);
 
@@ -40,7 +50,8 @@ static void put_rows(struct json_writer *json, const char *key, const struct row
 
 		json_open(json, NULL, '{');
 		if (row->symbol)
-			put_symbol(json, row->symbol);
+			put_symbol_at(json, row->symbol,
+				      by == BY_LINE ? row->line : row->symbol->line);
 		else
 			json_put_string(json, "name", row->name);
 		if (row->has_pid)
@@ -58,12 +69,13 @@ static void put_totals(struct json_writer *json, const struct profile *profile)
 	const struct report_style all = { { COLUMN_TOTAL, true } };
 
 	put_number(json, "calls", profile->printer.sink.totals.calls);
+	put_number(json, "samples", profile->printer.sink.totals.samples);
 	put_number(json, "duration_ns", profile_duration(profile));
 	put_number(json, "lost_events", profile->lost_calls);
 	put_number(json, "lost_returns", profile->lost_returns);
 	put_number(json, "too_deep", profile->too_deep);
-	put_rows(json, "not_recorded", profile->gaps, &all, COLUMN_TOTAL + 1);
-	put_rows(json, "waits", profile->waits, &all, COLUMN_TOTAL + 1);
+	put_rows(json, "not_recorded", profile->gaps, &all, COLUMN_TOTAL + 1, BY_FUNCTION);
+	put_rows(json, "waits", profile->waits, &all, COLUMN_TOTAL + 1, BY_FUNCTION);
 }
 
 static void put_slow_call(struct json_writer *json, const struct slow_call *call, u64 first)
@@ -102,8 +114,9 @@ static void put_children(struct json_writer *json, const char *key, const struct
 		json_open(json, NULL, '{');
 		put_symbol(json, node->symbol);
 		put_values(json,
-			   (u64[]){ node->calls, node->total, tree_self(tree, index, false).total,
-				    node_cpu(node) },
+			   (u64[COLUMNS]){ node->calls, node->total,
+					   tree_self(tree, index, false).total,
+					   node_cpu(node), [COLUMN_SAMPLES] = node->samples },
 			   COLUMN_CPU + 1);
 		put_number(json, "await_ns", node->await);
 		put_children(json, "children", tree, index);
@@ -130,7 +143,7 @@ void report_print_json(FILE *out, struct profile *profile, const struct report_s
 		report_prepare_tree(profile, style);
 	start(&json, profile, style);
 	put_totals(&json, profile);
-	put_rows(&json, "rows", profile->rows, &ranked, COLUMNS);
+	put_rows(&json, "rows", profile->rows, &ranked, COLUMNS, profile->options.by);
 	json_open(&json, "slowest", '[');
 	for (size_t i = 0; i < profile->slow_count; i++)
 		put_slow_call(&json, &profile->slowest[i], profile->first);
@@ -150,21 +163,32 @@ static void put_share(struct json_writer *json, const u64 *values, const u64 *su
 	json_put(json, table_columns[column].field, share < 0 ? "null" : text);
 }
 
-static void put_side(struct json_writer *json, const char *key, const u64 *values, const u64 *sums)
+static void put_side(struct json_writer *json, const char *key, const u64 *values, const u64 *sums,
+		     bool sampled)
 {
 	static const enum column times[] = { COLUMN_TOTAL, COLUMN_AWAIT, COLUMN_SELF, COLUMN_CPU,
 					     COLUMN_SELF_CPU };
+	u64 kind[COLUMNS] = { [COLUMN_SAMPLES] = sampled }; /* a side may have no samples */
 
 	json_open(json, key, '{');
-	put_values(json, values, COLUMNS);
-	json_open(json, "per_call", '{');
-	for (size_t i = 0; i < ARRAY_SIZE(times); i++)
-		put_number(json, table_columns[times[i]].field, diff_per_call(values, times[i]));
-	json_close(json, '}');
+	for (enum column column = 0; column < COLUMNS; column++) {
+		if (table_has_value(kind, column))
+			put_number(json, table_columns[column].field, values[column]);
+	}
+	if (!sampled) {
+		json_open(json, "per_call", '{');
+		for (size_t i = 0; i < ARRAY_SIZE(times); i++)
+			put_number(json, table_columns[times[i]].field,
+				   diff_per_call(values, times[i]));
+		json_close(json, '}');
+	}
 	json_open(json, "share", '{');
-	put_share(json, values, sums, COLUMN_CALLS);
-	for (size_t i = 0; i < ARRAY_SIZE(times); i++)
-		put_share(json, values, sums, times[i]);
+	if (!sampled)
+		put_share(json, values, sums, COLUMN_CALLS);
+	for (size_t i = 0; i < ARRAY_SIZE(times); i++) {
+		if (table_has_value(kind, times[i]))
+			put_share(json, values, sums, times[i]);
+	}
 	json_close(json, '}');
 	json_close(json, '}');
 }
@@ -186,8 +210,8 @@ void diff_print_json(FILE *out, const struct profile *before, const struct profi
 	for (size_t i = 0; i < report_shown(style, diff.count); i++) {
 		json_open(&json, NULL, '{');
 		json_put_string(&json, "name", diff.changes[i].name);
-		put_side(&json, "a", diff.changes[i].before, diff.before);
-		put_side(&json, "b", diff.changes[i].after, diff.after);
+		put_side(&json, "a", diff.changes[i].before, diff.before, diff.changes[i].sampled);
+		put_side(&json, "b", diff.changes[i].after, diff.after, diff.changes[i].sampled);
 		json_close(&json, '}');
 	}
 	json_close(&json, ']');

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
-#define SORT_KEYS "ntscu59ma" /* by column */
+#define SORT_KEYS "ntscu59maeg" /* by column */
 #define HELP "q quit; i idle; n calls t total a await s self c cpu u self-cpu 5 p50 9 p99 m max"
 #define TITLE_ROW 3
 

@@ -215,5 +215,7 @@ struct job_counts job_total_counts(const struct job *job)
 				    a->running_triggers + b->running_triggers,
 				    a->cut_triggers + b->cut_triggers,
 				    a->traced_time + b->traced_time,
-				    a->missed_time + b->missed_time };
+				    a->missed_time + b->missed_time,
+				    a->samples + b->samples,
+				    a->lost_samples + b->lost_samples };
 }

@@ -83,7 +83,7 @@ int rule_parse(const struct daemon_rule *rule, const struct daemon_settings *dae
 
 	options_init(options);
 	options->decoding.labels = must_format("%srule=%s\n", daemon->labels, rule->name);
-	options->probes = PROBES_NATIVE;
+	options->probes = PROBES_PASSIVE;
 	options->limits.max_bytes = 0;
 	options->decoding.max_overhead = DEFAULT_MAX_OVERHEAD;
 	if (apply(rule, options, error) < 0 || check(rule, options, error) < 0)

@@ -12,7 +12,7 @@ struct figure {
 	u64 value;
 };
 
-#define RULE_FIGURES 15
+#define RULE_FIGURES 17
 #define DAEMON_FIGURES 7
 
 struct figures {
@@ -30,6 +30,9 @@ static struct figures of_job(const struct job *job)
 		{ "calls", "calls_total", "Calls written to files.", counts.calls },
 		{ "lost_events", "lost_events_total",
 		  "Calls dropped because the recorder fell behind.", counts.lost_events },
+		{ "samples", "samples_total", "Samples written to files.", counts.samples },
+		{ "lost_samples", "lost_samples_total", "Samples dropped likewise.",
+		  counts.lost_samples },
 		{ "lost_records", "lost_records_total", "Other events dropped likewise.",
 		  counts.lost_records },
 		{ "overhead_ns", "overhead_seconds_total",

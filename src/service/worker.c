@@ -39,7 +39,7 @@ struct worker {
 	/* The file that is being written. A flight recorder's thread opens it. */
 	int fd;
 	char *name;
-	u64 calls_before;
+	u64 calls_before, samples_before;
 };
 
 static void send_update(struct worker *worker, int kind)
@@ -68,10 +68,11 @@ static void release_file(struct worker *worker, const struct flight_dump *dump, 
 		return;
 
 	json_object *fields = json_object_new_object();
-	u64 calls = worker->rotation->totals.calls;
+	u64 calls = worker->rotation->totals.calls, samples = worker->rotation->totals.samples;
 
 	json_add_bool(fields, "complete", complete);
 	json_add_number(fields, "calls", calls - TAKE(worker->calls_before, calls));
+	json_add_number(fields, "samples", samples - TAKE(worker->samples_before, samples));
 	add_labels(json_add_object(fields, "labels"), worker->options.decoding.labels);
 	if (dump && dump->triggers) {
 		json_object *trigger = json_add_object(fields, "trigger");
@@ -137,14 +138,16 @@ static void log_pythons(struct worker *worker, const struct outcome *outcome)
 		AUTO_FREE char *executable = must_copy(python->executable);
 
 		utf8_replace_controls(executable, false);
-		if (python->reason)
+		if (python->stayed && !python->reason)
+			say("warning: rule %s: pid %u (%s), and any like it, stays on native probes for now: %s",
+			    worker->rule, python->pid, executable, python->stayed);
+		else if (python->reason)
 			say("warning: rule %s: pid %u (%s), and any like it, %s: %s", worker->rule,
 			    python->pid, executable,
 			    python->source ? "traced in part" : "not traced", python->reason);
 		else
-			say("rule %s: tracing pid %u (%s), and any like it, on %s probes%s",
-			    worker->rule, python->pid, executable,
-			    source_traits_of(python->source)->name,
+			say("rule %s: tracing pid %u (%s), and any like it, on %s%s", worker->rule,
+			    python->pid, executable, source_traits_of(python->source)->phrase,
 			    python->missing ? ", which lack some of its kinds of event" : "");
 	}
 }
@@ -199,7 +202,9 @@ static void update_counts(struct worker *worker, const struct outcome *outcome)
 				       counts->running_triggers,
 				       counts->cut_triggers,
 				       outcome->traced_time,
-				       outcome->missed_time };
+				       outcome->missed_time,
+				       outcome->samples,
+				       outcome->kernel.lost_samples };
 }
 
 /* Files rotate by the wall clock, so that those of different hosts line up. */
@@ -216,6 +221,7 @@ static void on_progress(void *context, const struct outcome *outcome)
 	u64 boundary = next_boundary(worker);
 	bool changed = TAKE(worker->update.processes, outcome->followed) != outcome->followed ||
 		       outcome->calls != worker->update.counts.calls ||
+		       outcome->samples != worker->update.counts.samples ||
 		       outcome->missed_time != worker->update.counts.missed_time;
 
 	messages_push();

@@ -7,7 +7,7 @@
 /* These never decrease. */
 struct job_counts {
 	u64 calls, events, lost_events, lost_records, overhead, pauses, triggers;
-	u64 running_triggers, cut_triggers, traced_time, missed_time;
+	u64 running_triggers, cut_triggers, traced_time, missed_time, samples, lost_samples;
 };
 
 /* From worker to daemon. The daemon sends capture commands, and shuts the socket to end it. */

@@ -18,7 +18,8 @@ struct call {
 		KEPT,
 		DROPPED
 	} verdict;
-	bool has_steps; /* of its own, or inside it */
+	bool unjudged; /* by the source: it has steps, of its own or inside it, or is from samples
+			*/
 	u32 references;
 };
 
@@ -234,7 +235,7 @@ static void decide(const struct duration_filter *filter, struct call *call, u64 
 {
 	if (call->verdict == UNDECIDED)
 		call->verdict = end >= call->start + filter->min_duration ||
-						(filter->after_source && !call->has_steps) ?
+						(filter->after_source && !call->unjudged) ?
 					KEPT :
 					DROPPED;
 }
@@ -269,7 +270,8 @@ static void begin(struct sink *sink, struct track *track, u64 time, const struct
 
 	if (resumed.act != STEP_RESUMES)
 		*call = (struct call){ resumed.act ? resumed.time : time,
-				       symbol->caller_only ? KEPT : UNDECIDED, resumed.act, 1 };
+				       symbol->caller_only ? KEPT : UNDECIDED,
+				       resumed.act || symbol_is_sampled(symbol), 1 };
 	if (track->depth == track->open_capacity)
 		GROW(track->open, track->open_capacity, track->depth + 1);
 	track->open[track->depth++] = (struct open_slice){ call, symbol, time };
@@ -290,9 +292,9 @@ static void end(struct sink *sink, struct track *track, u64 time, enum cut cut,
 	struct open_slice slice = track->open[--track->depth];
 	struct entry entry = { END, cut, slice.call, .time = time, TAKE(track->step, NO_STEP) };
 
-	slice.call->has_steps |= entry.step.act;
+	slice.call->unjudged |= entry.step.act;
 	if (track->depth)
-		track->open[track->depth - 1].call->has_steps |= slice.call->has_steps;
+		track->open[track->depth - 1].call->unjudged |= slice.call->unjudged;
 	if (entry.step.act)
 		GROW(track->suspended, track->slot_capacity, entry.step.slot + 1)
 	[entry.step.slot] = hold(slice.call);
@@ -341,6 +343,11 @@ static void count(struct sink *sink, struct track *track, u64 time, double value
 	filter_of(sink)->next->count(filter_of(sink)->next, track->inner, time, value);
 }
 
+static void sample(struct sink *sink, struct track *track, const struct sample *sample)
+{
+	filter_of(sink)->next->sample(filter_of(sink)->next, track->inner, sample);
+}
+
 static void annotate(struct sink *sink, struct track *track, u64 start, struct arguments arguments)
 {
 	filter_of(sink)->next->annotate(filter_of(sink)->next, track->inner, start, arguments);
@@ -385,7 +392,8 @@ struct sink *duration_filter_new(struct sink *next, u64 min_duration, bool after
 	struct duration_filter *filter = must_allocate(sizeof(*filter));
 
 	*filter = (struct duration_filter){ { open_track, describe_track, close_track, begin, end,
-					      lost, mark, count, settle, .step = step },
+					      lost, mark, count, settle, .step = step,
+					      .sample = sample },
 					    next,
 					    min_duration,
 					    after_source };

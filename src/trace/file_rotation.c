@@ -72,6 +72,7 @@ static int write_out(struct sink *sink, bool last)
 	r->error = r->error ? r->error : error;
 	r->tally.fullest = MAX(r->tally.fullest, r->file_slices);
 	sink->totals.calls = r->earlier.calls + r->file->totals.calls;
+	sink->totals.samples = r->earlier.samples + r->file->totals.samples;
 	sink->totals.bytes = r->earlier.bytes + r->file->totals.bytes;
 	return r->error;
 }
@@ -332,6 +333,22 @@ static void mark(struct sink *sink, struct track *outer, const struct instant *i
 	count_slice(r);
 }
 
+static void sample(struct sink *sink, struct track *outer, const struct sample *sample)
+{
+	struct file_rotation *r = file_rotation_of(sink);
+	struct rotated_track *track = track_of(outer);
+	size_t texts = 0;
+
+	if (is_time_to_split(r))
+		next_file(r, sample->time);
+	for (size_t i = 0; r->options.limits.max_bytes && i < sample->depth; i++)
+		texts += text_bytes(sample->frames[i].symbol) + END_BYTES;
+	if (!prepare_event(r, track, sample->time, texts))
+		return;
+	r->file->sample(r->file, track->inner, sample);
+	count_slice(r);
+}
+
 static void settle(struct sink *sink, struct track *track, u64 time)
 {
 	struct sink *file = file_rotation_of(sink)->file;
@@ -397,7 +414,8 @@ struct sink *file_rotation_new(const struct file_rotation_options *options)
 				 flush,
 				 file_rotation_finish_file,
 				 destroy,
-				 step };
+				 step,
+				 .sample = sample };
 	r->options = *options;
 	return &r->sink;
 }

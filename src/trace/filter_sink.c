@@ -105,8 +105,8 @@ static u32 verdict_of(struct filter_sink *f, const struct symbol *symbol)
 											  0) |
 		    (matches & filter->kinds[RULE_INCLUDE] ? INCLUDED : 0);
 	f->findings->matched_rules |= matches;
-	f->findings->plain_names |= symbol_is_call(symbol) && !symbol->qualified;
-	if (f->options.find_sources && symbol_is_call(symbol) && *verdict & ROLE_SHOWN &&
+	f->findings->plain_names |= symbol_is_python(symbol) && !symbol->qualified;
+	if (f->options.find_sources && symbol_is_python(symbol) && *verdict & ROLE_SHOWN &&
 	    !symbol->source)
 		find_source(f, symbol);
 	return *verdict;
@@ -286,7 +286,7 @@ static void begin(struct sink *sink, struct track *track, u64 time, const struct
 	level->start = time;
 	level->waits = level->sent = 0;
 	level->resumed = NO_STEP;
-	if (track->of_thread && (symbol_is_call(symbol) || symbol->category == CATEGORY_FOREIGN))
+	if (track->of_thread && (symbol_is_python(symbol) || symbol->category == CATEGORY_FOREIGN))
 		judge_call(f, level, track->depth - 1, carried_roles(track, resumed, time));
 	else
 		level->kept = keeps_aux_event(f, track, level - 1, symbol->category) &&
@@ -401,6 +401,28 @@ static void count(struct sink *sink, struct track *track, u64 time, double value
 	f->next->count(f->next, track->inner, time, value);
 }
 
+static void sample(struct sink *sink, struct track *track, const struct sample *sample)
+{
+	struct filter_sink *f = (struct filter_sink *)sink;
+	const struct filter *filter = f->options.filter;
+	struct sample_frame frames[SAMPLE_DEEPEST];
+	struct sample kept = *sample;
+
+	if (!track->wanted || !sample_clip(&kept, f->options.from, f->options.to) ||
+	    (sample->beside_calls && !(filter->events & KIND_SAMPLES)) ||
+	    (sample->wait && !wants_kind(filter, sample->wait->category)))
+		return;
+	for (size_t i = 0; i < sample->depth; i++) {
+		frames[i] = sample->frames[i];
+		frames[i].roles =
+			symbol_is_python(frames[i].symbol) ? verdict_of(f, frames[i].symbol) : 0;
+	}
+	kept.frames = frames;
+	if (sample_filter(&kept, filter,
+			  !(filter->events & KIND_PYTHON) && filter->events & KIND_SAMPLES))
+		f->next->sample(f->next, track->inner, &kept);
+}
+
 static struct track_info filtered_info(const struct filter_sink *f, const struct track_info *info)
 {
 	struct track_info filtered = *info;
@@ -472,9 +494,10 @@ struct sink *filter_sink_new(struct sink *next, const struct filter_sink_options
 {
 	struct filter_sink *f = must_allocate(sizeof(*f));
 
-	f->sink =
-		(struct sink){ open_track, describe_track,     close_track, begin, end, lost, mark,
-			       count,	   .destroy = destroy, .step = step };
+	f->sink = (struct sink){
+		open_track, describe_track,	close_track,  begin,	       end, lost, mark,
+		count,	    .destroy = destroy, .step = step, .sample = sample
+	};
 	f->next = next;
 	f->options = *options;
 	f->rules = (struct call_filter_rules){ .within = options->filter->kinds[RULE_WITHIN] };

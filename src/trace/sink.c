@@ -54,6 +54,10 @@ static void step(struct sink *sink, struct track *track, struct step step)
 {
 }
 
+static void sample(struct sink *sink, struct track *track, const struct sample *sample)
+{
+}
+
 static int flush(struct sink *sink)
 {
 	return 0;
@@ -80,6 +84,7 @@ struct sink *sink_complete(struct sink *sink)
 	OR_DEFAULT(flush);
 	OR_DEFAULT(destroy);
 	OR_DEFAULT(step);
+	OR_DEFAULT(sample);
 	sink->finish = sink->finish ? sink->finish : sink->flush;
 	return sink;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "trace/arguments.h"
+#include "trace/sample.h"
 #include "trace/symbols.h"
 #include "trace/tracks.h"
 
@@ -110,6 +111,7 @@ struct sink_totals {
 	u64 calls, bytes; /* that have reached the file */
 	u64 buffered;	  /* the most that a flush would add to the bytes */
 	enum limit limit;
+	u64 samples;
 };
 
 /* A sink's own state for one track. */
@@ -145,6 +147,8 @@ struct sink {
 	 */
 	void (*annotate)(struct sink *sink, struct track *track, u64 start,
 			 struct arguments arguments);
+	/* On a thread's track. Samples are in order among themselves, but not with its slices. */
+	void (*sample)(struct sink *sink, struct track *track, const struct sample *sample);
 	struct sink_totals totals;
 };
 

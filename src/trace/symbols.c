@@ -61,7 +61,8 @@ int symbol_compare(const struct symbol *a, const struct symbol *b)
 	order = order ? order : strcmp(a->module, b->module);
 	order = order ? order : strcmp(a->file, b->file);
 	order = order ? order : COMPARE(a->line, b->line);
-	return order ? order : COMPARE(a->caller_only, b->caller_only);
+	order = order ? order : COMPARE(a->caller_only, b->caller_only);
+	return order ? order : COMPARE(a->is_function, b->is_function);
 }
 
 const char *symbol_category(const struct symbol *symbol)
@@ -80,8 +81,8 @@ void symbol_set_source(const struct symbol *symbol, char *source)
 
 char *symbol_title(const struct symbol *symbol)
 {
-	return symbol_is_call(symbol) ? must_format("%s (%s)", symbol->name, symbol->module) :
-					must_copy(symbol->name);
+	return symbol_has_file(symbol) ? must_format("%s (%s)", symbol->name, symbol->module) :
+					 must_copy(symbol->name);
 }
 
 char *symbol_line(const struct symbol *symbol)
@@ -118,8 +119,10 @@ u32 symbol_judge(const struct symbol *symbol, const struct filter *filter, u64 *
 	const char *name = dot ? dot + 1 : symbol->name;
 	struct function function = {
 		.line = symbol->line,
-		.origin = symbol_is_call(symbol) ? symbol->category : ORIGIN_LIBRARY,
-		.qualified = symbol->qualified || !symbol_is_call(symbol),
+		.origin = symbol_is_call(symbol) ? symbol->category :
+			  symbol->is_function	 ? symbol->origin :
+						   ORIGIN_LIBRARY,
+		.qualified = symbol->qualified || !symbol_is_python(symbol),
 	};
 
 	set_text(&function.texts[TEXT_FILE], symbol->file, strlen(symbol->file));
@@ -137,7 +140,9 @@ static struct symbol_entry *entry_new(const struct symbol *wanted)
 {
 	size_t file = strlen(wanted->file) + 1, name = strlen(wanted->name) + 1;
 	size_t module = strlen(wanted->module) + 1;
-	u64 numbers[] = { wanted->line, wanted->category << 1 | wanted->caller_only,
+	u64 numbers[] = { wanted->line,
+			  wanted->origin << 16 | wanted->category << 2 | wanted->is_function << 1 |
+				  wanted->caller_only,
 			  wanted->matches };
 	size_t size = sizeof(numbers) + file + name + module;
 	struct symbol_entry *entry = must_allocate(sizeof(*entry) + size);

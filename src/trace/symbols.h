@@ -10,7 +10,9 @@
 	X(CATEGORY_C, "c", KIND_C) X(CATEGORY_IDLE, "idle", KIND_IDLE) \
 	X(CATEGORY_GIL, "gil", KIND_GIL) X(CATEGORY_GC, "gc", KIND_GC) \
 	X(CATEGORY_IMPORT, "import", KIND_IMPORT) X(CATEGORY_AUDIT, "audit", KIND_AUDIT) \
-	X(CATEGORY_TASK, "task", KIND_ASYNC)
+	X(CATEGORY_TASK, "task", KIND_ASYNC) \
+	X(CATEGORY_SAMPLE, "sample", 0) /* what is known only from samples */ \
+	X(CATEGORY_NATIVE, "native", KIND_NATIVE) /* `module` and `file` are its library's */
 #define CATEGORY_ID(category, name, kind) category,
 
 /* The category of a Python call is its enum origin. These are the others. */
@@ -32,6 +34,9 @@ struct symbol {
 	/* It is shown only because --within matched beneath it, so what else it did is unknown. */
 	bool caller_only;
 	const char *source; /* the function's text, or NULL */
+	/* In CATEGORY_SAMPLE: whether it is a Python function, and then its enum origin. */
+	bool is_function;
+	u8 origin;
 };
 
 /* After utf8_clean(), which can turn a byte into three. */
@@ -41,6 +46,23 @@ struct symbol {
 static inline bool symbol_is_call(const struct symbol *symbol)
 {
 	return symbol->category < ORIGIN_COUNT;
+}
+
+/* Recorded or sampled. */
+static inline bool symbol_is_python(const struct symbol *symbol)
+{
+	return symbol_is_call(symbol) || symbol->is_function;
+}
+
+static inline bool symbol_has_file(const struct symbol *symbol)
+{
+	return symbol_is_python(symbol) || symbol->category == CATEGORY_NATIVE;
+}
+
+/* Whether its figures are estimates. */
+static inline bool symbol_is_sampled(const struct symbol *symbol)
+{
+	return symbol->category == CATEGORY_SAMPLE || symbol->category == CATEGORY_NATIVE;
 }
 
 static inline bool symbol_is_wait(const struct symbol *symbol)
@@ -56,7 +78,7 @@ size_t symbol_name_length(const struct symbol *symbol);
 /* By name and place, so that the order is the same in every run. */
 int symbol_compare(const struct symbol *a, const struct symbol *b);
 const char *symbol_category(const struct symbol *symbol);
-/* "NAME (MODULE)" for a call, else the name. The caller frees it. */
+/* "NAME (MODULE)" for a function, else the name. The caller frees it. */
 char *symbol_title(const struct symbol *symbol);
 /* The title without control characters. The caller frees it. */
 char *symbol_line(const struct symbol *symbol);

@@ -98,9 +98,3 @@ def test_at_attach():
         with attach("--pid", process.pid, *ONLY_LEAF) as capture:
             assert ask(process, "call 3") == "done"
             assert outline(capture.stop().slices) == "leaf\n" * 3
-
-
-@pytest.mark.parametrize("minor", [8, 9, 10])
-def test_where_the_running_thread_is_kept(minor):
-    headers = Path(PYTHONS[f"conda-3.{minor}"].path).parents[1] / f"include/python3.{minor}"
-    run(["gcc", "-w", "-fsyntax-only", f"-I{headers}", PROGRAMS / "current_thread.c"])

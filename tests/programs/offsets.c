@@ -19,7 +19,8 @@
 #endif
 #if PY_MINOR_VERSION >= 14
 #include <internal/pycore_interpframe.h>
-#elif PY_MINOR_VERSION >= 11
+#endif
+#if PY_MINOR_VERSION >= 11
 #include <internal/pycore_frame.h>
 #endif
 #if PY_MINOR_VERSION >= 11
@@ -124,6 +125,9 @@ static void show_frames(void)
 	SHOW(generator_link,
 	     offsetof(PyGenObject, gi_iframe) - offsetof(PyGenObject, gi_exc_state.previous_item));
 	SHOW(code_qualname, offsetof(PyCodeObject, co_qualname));
+	SHOW(frame_data, offsetof(PyFrameObject, f_frame));
+	SHOW(frame_locals, offsetof(_PyInterpreterFrame, localsplus));
+	SHOW(frame_state, offsetof(PyGenObject, gi_iframe) - offsetof(PyGenObject, gi_frame_state));
 
 	_Static_assert(FRAME_OWNED_BY_THREAD == 0 && FRAME_OWNED_BY_GENERATOR == 1 &&
 			       FRAME_OWNED_BY_FRAME_OBJECT == 2,
@@ -135,9 +139,7 @@ static void show_frames(void)
 	SHOW(frame_state, offsetof(PyFrameObject, f_state));
 	_Static_assert(FRAME_SUSPENDED == -1, "");
 #elif PY_MINOR_VERSION == 11
-	SHOW(frame_data, offsetof(PyFrameObject, f_frame));
-	SHOW(frame_locals, offsetof(_PyInterpreterFrame, localsplus));
-	SHOW(frame_state, offsetof(PyGenObject, gi_iframe) - offsetof(PyGenObject, gi_frame_state));
+	SHOW(frame_entry, offsetof(_PyInterpreterFrame, is_entry));
 	_Static_assert(FRAME_SUSPENDED == -1, "");
 #endif
 #if PY_MINOR_VERSION == 11 || PY_MINOR_VERSION == 12
@@ -231,8 +233,85 @@ static void show_names(void)
 #endif
 }
 
+/* For src/cpython/lines.c and bpf/sample_walk.h. */
+static void show_lines(void)
+{
+#if PY_MINOR_VERSION <= 9
+	SHOW(code_lines, offsetof(PyCodeObject, co_lnotab));
+#else
+	SHOW(code_lines, offsetof(PyCodeObject, co_linetable));
+#endif
+#if PY_MINOR_VERSION >= 11
+	SHOW(code_instructions, offsetof(PyCodeObject, co_code_adaptive));
+#endif
+#if PY_MINOR_VERSION >= 14 && defined(Py_GIL_DISABLED)
+	SHOW(code_copies, offsetof(PyCodeObject, co_tlbc));
+	SHOW(frame_copy, offsetof(_PyInterpreterFrame, tlbc_index));
+	IS_AT(8, _PyCodeArray, entries);
+#endif
+	IS_WORD(2, PyBytesObject, ob_sval);
+	IS_WORD(1, PyASCIIObject, hash);
+}
+
+static void show_gil(void)
+{
+#if PY_MINOR_VERSION <= 11
+	SHOW(runtime_current_thread, offsetof(_PyRuntimeState, gilstate.tstate_current));
+#elif PY_MINOR_VERSION <= 13
+#if PY_MINOR_VERSION == 12
+	PyThreadState state = { ._status.active = 1 };
+#else
+	PyThreadState state = { ._status.holds_gil = 1 };
+#endif
+
+	SHOW(thread_gil, offsetof(PyThreadState, _status));
+	SHOW(thread_gil_mask, *(unsigned int *)&state._status);
+#else
+	SHOW(thread_gil, offsetof(PyThreadState, holds_gil));
+	SHOW(thread_gil_mask, 1);
+#endif
+}
+
+/* For src/dump. */
+static void show_heap(void)
+{
+#if PY_MINOR_VERSION <= 9
+	SHOW(frame_stack, offsetof(PyFrameObject, f_stacktop));
+#elif PY_MINOR_VERSION == 10
+	SHOW(frame_stack, offsetof(PyFrameObject, f_stackdepth));
+#elif PY_MINOR_VERSION <= 13
+	SHOW(frame_stack, offsetof(_PyInterpreterFrame, stacktop));
+#else
+	SHOW(frame_stack, offsetof(_PyInterpreterFrame, stackpointer));
+#endif
+#if PY_MINOR_VERSION <= 10
+	SHOW(generator_frame, offsetof(PyGenObject, gi_frame));
+	SHOW(code_local_names, offsetof(PyCodeObject, co_varnames));
+	IS_AT(64, PyFrameObject, f_valuestack);
+	IS_AT(80, PyCodeObject, co_freevars);
+#else
+	SHOW(generator_frame, offsetof(PyGenObject, gi_iframe));
+	SHOW(code_local_names, offsetof(PyCodeObject, co_localsplusnames));
+	_Static_assert(FRAME_EXECUTING == (PY_MINOR_VERSION < 15 ? 0 : 4), "");
+#endif
+	SHOW(tuple_items, offsetof(PyTupleObject, ob_item));
+	SHOW(type_cached_keys, offsetof(PyHeapTypeObject, ht_cached_keys));
+	IS_WORD(2, PyTypeObject, tp_basicsize);
+	IS_WORD(34, PyTypeObject, tp_dictoffset);
+	IS_WORD(0, PyDictObject, ma_used);
+	IS_WORD(3, PyDictObject, ma_values);
+	IS_WORD(1, PyListObject, ob_item);
+	IS_WORD(2, PySetObject, mask);
+	IS_WORD(3, PySetObject, table);
+	IS_WORD(0, PyWeakReference, wr_object);
+	IS_WORD(0, PyFloatObject, ob_fval);
+}
+
 int main(void)
 {
+	show_lines();
+	show_gil();
+	show_heap();
 	show_names();
 	show_objects();
 	show_threads();

@@ -29,6 +29,9 @@ int main(int argc, char **argv)
 	SHOW(frame_instruction), SHOW(code_bytes), SHOW(thread_exception);
 	SHOW(str_length), SHOW(str_state), SHOW(str_ascii_size), SHOW(str_compact_size);
 	SHOW(frame_function), SHOW(function_qualname), SHOW(function_code), SHOW(function_closure);
-	SHOW(type_qualname);
+	SHOW(type_qualname), SHOW(frame_stack), SHOW(frame_entry), SHOW(generator_frame);
+	SHOW(code_lines), SHOW(code_local_names), SHOW(code_instructions), SHOW(code_copies);
+	SHOW(frame_copy), SHOW(tuple_items), SHOW(type_cached_keys), SHOW(runtime_current_thread);
+	SHOW(thread_gil), SHOW(thread_gil_mask);
 	return EXIT_SUCCESS;
 }

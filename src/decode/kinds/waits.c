@@ -1,8 +1,9 @@
 /* Stretches that a thread spends off the CPU, as `idle` and `gil` slices. */
-#include "decode/internal.h"
+#include "decode/kinds/waits.h"
+
 #include "kernel/syscalls.h"
 
-static const struct symbol *symbol_of(struct decoder *decoder, const struct wait *wait)
+const struct symbol *waits_symbol(struct decoder *decoder, const struct wait *wait)
 {
 	const struct symbol **known = &decoder->wait_symbols[wait->what][wait->syscall + 1];
 	char name[WAIT_NAME_SIZE];
@@ -22,6 +23,8 @@ static void add_wait(struct decoder *decoder, struct thread *thread, const struc
 	struct aux_event aux = { AUX_WAIT, gil ? CATEGORY_GIL : CATEGORY_IDLE, wait->start,
 				 .end = end, .cut = wait->cut };
 
+	if (thread->process->source->gives_samples)
+		return;
 	if (gil) {
 		aux.episode = wait->episode;
 		aux.symbol = thread->holder.symbol ?
@@ -30,7 +33,7 @@ static void add_wait(struct decoder *decoder, struct thread *thread, const struc
 		arguments_add_all(&aux.arguments, thread->holder.arguments);
 	} else if (decoder->filter->events & KIND_IDLE &&
 		   process_wants(thread->process, KIND_IDLE)) {
-		aux.symbol = symbol_of(decoder, wait);
+		aux.symbol = waits_symbol(decoder, wait);
 	} else {
 		return;
 	}

@@ -18,7 +18,19 @@ if TYPE_CHECKING:
     from typing import Any, Literal, SupportsFloat, TypeVar
 
     Kind = Literal[
-        "python", "mark", "idle", "gil", "c", "gc", "import", "audit", "async", "values", "counters"
+        "python",
+        "mark",
+        "idle",
+        "gil",
+        "c",
+        "gc",
+        "import",
+        "audit",
+        "async",
+        "values",
+        "counters",
+        "samples",
+        "native",
     ]
     Function = TypeVar("Function", bound=Callable[..., Any])
 

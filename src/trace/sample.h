@@ -1,0 +1,40 @@
+/* A thread's stack at one tick of the sampler, or at each of a run of ticks that it waited. */
+#pragma once
+
+#include "trace/symbols.h"
+
+#define SAMPLE_DEEPEST 768 /* Python and native frames together */
+
+struct sample_frame {
+	/* A Python call's own symbol if that call is recorded too; else one that is sampled. */
+	const struct symbol *symbol;
+	u32 line;  /* the current one, or 0 */
+	u32 roles; /* for sample_filter(), which keeps the bits that it doesn't know */
+};
+
+struct sample {
+	u64 time;		   /* of the last tick */
+	u32 period, count;	   /* it stands for their product, in nanoseconds */
+	const struct symbol *wait; /* NULL on the CPU */
+	bool holds_gil;
+	bool beside_calls; /* its thread's calls and waits are recorded too */
+	size_t depth;
+	struct sample_frame *frames; /* outermost first; at least one */
+};
+
+static inline u64 sample_first_tick(const struct sample *sample)
+{
+	return sample->time - (u64)(sample->count - 1) * sample->period;
+}
+
+/* Whether numbers from a file make sense. */
+bool sample_is_sound(u64 time, u64 period, u64 count);
+
+/* Leaves the ticks from `from` and before `to`. Returns whether there are any. */
+bool sample_clip(struct sample *sample, u64 from, u64 to);
+
+/*
+ * Applies the filter to the frames, by their roles. The time of a frame that goes counts for its
+ * caller. Returns false if nothing of the sample is wanted.
+ */
+bool sample_filter(struct sample *sample, const struct filter *filter, bool keeps_rejected);
