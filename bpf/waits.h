@@ -13,15 +13,6 @@
 
 #define TASK_STOPPED_OR_TRACED (0x4 | 0x8)
 #define TASK_UNINTERRUPTIBLE 0x2
-#define FILE_TYPE(mode) ((mode) >> 12)
-
-enum {
-	TYPE_FIFO = 1,
-	TYPE_CHARACTERS = 2,
-	TYPE_BLOCKS = 6,
-	TYPE_REGULAR = 8,
-	TYPE_SOCKET = 12
-};
 
 /* Makes the verifier forget that it is a pointer, since a global function can't take one. */
 INLINE u64 pointer_to_number(u64 pointer)
@@ -45,13 +36,8 @@ INLINE struct file *open_file(struct task_struct *task, u32 fd)
 INLINE enum wait_for file_of(struct task_struct *task, u32 fd)
 {
 	struct file *file = open_file(task, fd);
-	u32 type = FILE_TYPE(BPF_CORE_READ(file, f_inode, i_mode));
 
-	return type == TYPE_SOCKET			   ? FOR_SOCKET :
-	       type == TYPE_FIFO			   ? FOR_PIPE :
-	       type == TYPE_CHARACTERS			   ? FOR_DEVICE :
-	       type == TYPE_REGULAR || type == TYPE_BLOCKS ? FOR_DISK :
-							     FOR_UNKNOWN;
+	return wait_on_file(BPF_CORE_READ(file, f_inode, i_mode));
 }
 
 /* A socket with a timeout is read by polling it alone. */

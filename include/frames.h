@@ -127,6 +127,15 @@ INLINE bool frame_is_call(struct reader reader, u64 frame)
 	return !file || file != read_word(reader, code + layout->code_name);
 }
 
+/* Whether C called it, so that it has a frame of the evaluation loop to itself and its callees. */
+INLINE bool frame_is_entry(struct reader reader, u64 frame)
+{
+	if (reader.layout->minor == 11)
+		return (u8)read_int(reader, frame + reader.layout->frame_entry);
+	return reader.layout->minor < 11 ||
+	       frame_owner(reader, calling_frame(reader, frame)) > FRAME_OWNED_BY_FRAME_OBJECT;
+}
+
 /* False too for a thread that runs without one. */
 INLINE bool thread_holds_gil(struct reader reader, u64 runtime, u64 thread)
 {

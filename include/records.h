@@ -169,6 +169,27 @@ enum wait_for {
 	FOR_COUNT,
 };
 
+#define FILE_TYPE(mode) ((mode) >> 12)
+
+enum {
+	TYPE_FIFO = 1,
+	TYPE_CHARACTERS = 2,
+	TYPE_BLOCKS = 6,
+	TYPE_REGULAR = 8,
+	TYPE_SOCKET = 12
+};
+
+INLINE enum wait_for wait_on_file(u32 mode)
+{
+	u32 type = FILE_TYPE(mode);
+
+	return type == TYPE_SOCKET			   ? FOR_SOCKET :
+	       type == TYPE_FIFO			   ? FOR_PIPE :
+	       type == TYPE_CHARACTERS			   ? FOR_DEVICE :
+	       type == TYPE_REGULAR || type == TYPE_BLOCKS ? FOR_DISK :
+							     FOR_UNKNOWN;
+}
+
 /* A stretch off the CPU. */
 struct wait {
 	u64 start;     /* 0 while the thread runs */

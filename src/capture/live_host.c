@@ -222,7 +222,6 @@ struct live_host live_host(const struct kernel *kernel, const struct helper *hel
 		.read_usage = read_usage,
 		.read_source = read_source,
 		.place = stacks_place,
-		.position = stacks_position,
 		.read_lines = stacks_read_lines,
 		.holds_gil = thread_holds_gil,
 		.read_last_stack = read_last_stack,

@@ -26,6 +26,7 @@ static const struct subcommand {
 } subcommands[] = {
 	{ "top", IN_CAPTURE | IN_TOP, capture_main },
 	{ "list", IN_INSPECT, list_main },
+	{ "dump", IN_DUMP, dump_main },
 	{ "doctor", IN_INSPECT, doctor_main },
 	{ "report", IN_REPORT, report_main },
 	{ "convert", IN_CONVERT, convert_main },

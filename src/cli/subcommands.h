@@ -5,6 +5,7 @@
 
 int top_main(struct options *options, struct error *error);
 int list_main(struct options *options, struct error *error);
+int dump_main(struct options *options, struct error *error);
 int doctor_main(struct options *options, struct error *error);
 int report_main(struct options *options, struct error *error);
 int convert_main(struct options *options, struct error *error); /* and merge */

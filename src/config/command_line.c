@@ -220,6 +220,10 @@ int command_line_parse(struct options *options, u32 places, int argc, char **arg
 		return finish_capture(options, error);
 	if (places & IN_READERS)
 		return finish_reader(options, error);
+	if (places & IN_DUMP && !settings_find(&options->settings, "pid"))
+		return error_set(
+			error, -EINVAL,
+			"no process to dump. Name one, as in: bpftrace-py dump --pid 1234");
 	/* The options of ctl start are for the daemon to parse. */
 	return options_apply(options, &options->settings, places & ~IN_CTL_START, error);
 }

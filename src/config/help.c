@@ -76,6 +76,7 @@ static void print_capture_page(void)
 	      "       bpftrace-py [OPTIONS] --pid PID[,PID...]    attach, until Ctrl-C\n"
 	      "       bpftrace-py [OPTIONS] --cgroup PATH | --unit NAME | --all\n"
 	      "       bpftrace-py top [OPTIONS] TARGET            a live table, for any of those\n"
+	      "       bpftrace-py dump --pid PID       where it is now; see dump --help\n"
 	      "       bpftrace-py report|convert|merge|view ...   read traces; see report --help\n"
 	      "       bpftrace-py daemon|ctl ...                  the service; see daemon --help\n"
 	      "       bpftrace-py list [--json]        each Python, and how it would be traced\n"
@@ -141,12 +142,24 @@ static void print_service_page(void)
 	     "is 5 and probes is passive; auto allows the bridge.");
 }
 
+static void print_dump_page(void)
+{
+	fputs("Usage: bpftrace-py dump [OPTIONS] --pid PID[,PID...]\n"
+	      "\n"
+	      "Prints the threads, asyncio tasks and greenlets of a process and its descendants.\n"
+	      "Nothing enters or stops them. It needs only the right to read their memory.\n",
+	      stdout);
+	print_groups(IN_DUMP);
+}
+
 void help_print(u32 places)
 {
 	if (places & IN_READERS)
 		print_readers_page();
 	else if (places & (IN_DAEMON | IN_CTL))
 		print_service_page();
+	else if (places & IN_DUMP)
+		print_dump_page();
 	else
 		print_capture_page();
 }

@@ -68,8 +68,8 @@ const struct option_info option_table[] = {
 	  "no progress line or summary; warnings remain" },
 	{ "verbose", 'v', NULL, IN_CAPTURE | IN_ANY_FILE, SWITCH(verbose),
 	  "show each setting's source, every process, libbpf's messages" },
-	{ "help", 'h', NULL, IN_CAPTURE | IN_READERS | IN_INSPECT | IN_DAEMON | IN_CTL, NO_FIELD,
-	  "" },
+	{ "help", 'h', NULL, IN_CAPTURE | IN_READERS | IN_INSPECT | IN_DAEMON | IN_CTL | IN_DUMP,
+	  NO_FIELD, "" },
 	{ "version", 'V', NULL, IN_CAPTURE, NO_FIELD, "" },
 	/* These two tell the copy of this program that sudo runs what it is. */
 	{ "internal-top", 0, NULL, IN_CAPTURE, SWITCH(top) },
@@ -176,6 +176,14 @@ const struct option_info option_table[] = {
 	{ "port", 0, "N", IN_VIEW, CUSTOM(value_port, "a port, or 0 for any"),
 	  "on 127.0.0.1 (default: 9001, or any if that is taken)" },
 	{ "no-open", 0, NULL, IN_VIEW, SWITCH(view.no_open), "only print the address" },
+
+	HEADING(IN_DUMP, "Options:"),
+	{ "pid", 'p', "PID[,...]", IN_DUMP | REPEATS, CUSTOM(value_pids, NULL), "" },
+	{ "no-children", 0, NULL, IN_DUMP, SWITCH(selection.no_children), "leave out descendants" },
+	{ "native", 0, NULL, IN_DUMP, SWITCH(dump.native), "add C, C++, Cython and Rust frames" },
+	{ "values", 0, NULL, IN_DUMP, SWITCH(dump.values),
+	  "add arguments and locals; they can hold secrets" },
+	{ "json", 0, NULL, IN_DUMP, SWITCH(json), "" },
 
 	HEADING(IN_DAEMON, "daemon:"),
 	{ "config", 0, "PATH", IN_DAEMON, TEXT(daemon_config),

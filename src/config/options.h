@@ -70,6 +70,10 @@ struct options {
 	bool diff;
 	struct view_options view;
 
+	struct {
+		bool native, values;
+	} dump;
+
 	/* The daemon, its rules, and ctl. */
 	const char *daemon_config;
 	bool check_only;

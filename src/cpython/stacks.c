@@ -65,10 +65,28 @@ void stacks_find_threads(struct reader reader, u64 runtime, const struct threads
 	}
 }
 
+u64 python_threads_state(const struct python_threads *found, pid_t tid)
+{
+	for (size_t i = 0; i < found->count; i++) {
+		if (found->entries[i].tid == tid)
+			return found->entries[i].state;
+	}
+	return 0;
+}
+
 void python_threads_clear(struct python_threads *found)
 {
 	free(found->entries);
 	*found = (struct python_threads){ 0 };
+}
+
+struct stack_frame stacks_frame_at(struct reader reader, u64 address, u64 state)
+{
+	u64 code = frame_code(reader, address),
+	    field = read_word(reader, address + reader.layout->frame_instruction);
+
+	return (struct stack_frame){ address, code, state, 0,
+				     frame_position(reader, address, code, field) };
 }
 
 void stacks_walk(struct reader reader, u64 frame, u64 state, u64 deadline, struct stack *stack)
@@ -80,9 +98,19 @@ void stacks_walk(struct reader reader, u64 frame, u64 state, u64 deadline, struc
 		if (!frame_is_running(reader, frame))
 			continue;
 		GROW(stack->frames, stack->capacity, stack->count + 1);
-		stack->frames[stack->count++] =
-			(struct stack_frame){ frame, frame_code(reader, frame), state };
+		stack->frames[stack->count++] = stacks_frame_at(reader, frame, state);
 	}
+	stack->cut = frame;
+}
+
+static bool have_same_calls(const struct stack *a, const struct stack *b)
+{
+	bool same = a->count == b->count;
+
+	for (size_t i = 0; same && i < a->count; i++)
+		same = a->frames[i].address == b->frames[i].address &&
+		       a->frames[i].code == b->frames[i].code;
+	return same;
 }
 
 bool stacks_read(struct reader reader, u64 state, u64 deadline, struct stack *stack)
@@ -94,9 +122,7 @@ bool stacks_read(struct reader reader, u64 state, u64 deadline, struct stack *st
 		stacks_walk(reader, top_frame(reader, state), state, deadline, &again);
 		if (now_ns() >= deadline)
 			break;
-		if (again.count == stack->count &&
-		    (!again.count ||
-		     !memcmp(again.frames, stack->frames, again.count * sizeof(*again.frames))))
+		if (have_same_calls(stack, &again))
 			return true;
 	}
 	return false;
@@ -187,12 +213,6 @@ bool stacks_describe(struct reader reader, const struct stack_frame *frame,
 	whole.globals = frame->globals ? frame->globals : frame_globals(reader, frame->address);
 	stacks_place(reader, &whole, function);
 	return true;
-}
-
-s64 stacks_position(struct reader reader, const struct stack_frame *frame)
-{
-	return frame_position(reader, frame->address, frame->code,
-			      read_word(reader, frame->address + reader.layout->frame_instruction));
 }
 
 bool stacks_read_lines(struct reader reader, u64 code, struct line_table *table)

@@ -17,16 +17,20 @@ struct python_threads {
 /* The threads that are in Python code: each once, in the newest interpreter that it runs in. */
 void stacks_find_threads(struct reader reader, u64 runtime, const struct threads *threads,
 			 struct python_threads *found);
+/* 0 if it isn't among them. */
+u64 python_threads_state(const struct python_threads *found, pid_t tid);
 void python_threads_clear(struct python_threads *found);
 
 struct stack {
 	struct stack_frame {
 		u64 address, code;
-		u64 state;   /* its thread's, or 0 if that isn't known */
-		u64 globals; /* 0 unless the frame may be gone */
-	} * frames;	     /* the calls, innermost first */
+		u64 state;    /* its thread's, or 0 if that isn't known */
+		u64 globals;  /* 0 unless the frame may be gone */
+		s64 position; /* as from frame_position() */
+	} * frames;	      /* the calls, innermost first */
 	size_t count, capacity;
-	u64 top; /* top_frame() as it was */
+	u64 top;  /* top_frame() as it was */
+	bool cut; /* the walk didn't reach the outermost frame */
 };
 
 /* False if the thread is too busy to be read twice with the same result by the deadline. */
@@ -41,6 +45,6 @@ bool stacks_describe(struct reader reader, const struct stack_frame *frame,
 /* The rest of that, for a function that has its names. This needs the frame's `globals`. */
 void stacks_place(struct reader reader, const struct stack_frame *frame, struct function *function);
 
-/* As frame_position(). */
-s64 stacks_position(struct reader reader, const struct stack_frame *frame);
+/* Reads its code and its position. */
+struct stack_frame stacks_frame_at(struct reader reader, u64 address, u64 state);
 bool stacks_read_lines(struct reader reader, u64 code, struct line_table *table);

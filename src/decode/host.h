@@ -64,11 +64,10 @@ struct decoder_host {
 	int (*read_source)(struct decoder_host *host, u32 pid, u64 program,
 			   const struct owner *owner, const char *path, char **text);
 
-	/* For samples. The first three are as in cpython/stacks.h, and the last two as in
+	/* For samples. The first two are as in cpython/stacks.h, and the last two as in
 	 * unwind/unwinder.h. */
 	void (*place)(struct reader reader, const struct stack_frame *frame,
 		      struct function *function);
-	s64 (*position)(struct reader reader, const struct stack_frame *frame);
 	bool (*read_lines)(struct reader reader, u64 code, struct line_table *table);
 	bool (*holds_gil)(struct reader reader, u64 runtime, u64 state);
 	bool (*read_last_stack)(struct decoder_host *host, u32 tid, struct sample_record *sample);

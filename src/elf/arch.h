@@ -11,6 +11,8 @@ u16 arch_ip_register(void);
 u16 arch_sp_register(void);
 /* Those that unwinding needs, by their numbers in DWARF. Returns how many there are. */
 size_t arch_dwarf_registers(const u16 **offsets);
+/* Those and the instruction pointer, in the order that perf has them. Returns its mask for them. */
+u64 arch_perf_registers(const u16 **offsets);
 
 /* At a function's entry: its first arguments. */
 extern const u16 arch_argument_registers[SITE_ARGUMENTS];

@@ -32,12 +32,19 @@ u16 arch_sp_register(void)
 	return offsetof(struct user_regs_struct, sp);
 }
 
+/* x0 to x30, sp and pc: DWARF, perf and the kernel agree on their order. */
+static const u16 general_registers[] = { 0,   8,   16,	24,  32,  40,  48,  56,	 64,  72,  80,
+					 88,  96,  104, 112, 120, 128, 136, 144, 152, 160, 168,
+					 176, 184, 192, 200, 208, 216, 224, 232, 240, 248, 256 };
+
 size_t arch_dwarf_registers(const u16 **offsets)
 {
-	static const u16 all[] = { 0,	8,   16,  24,  32,  40,	 48,  56,  64,	72,  80,
-				   88,	96,  104, 112, 120, 128, 136, 144, 152, 160, 168,
-				   176, 184, 192, 200, 208, 216, 224, 232, 240, 248 };
+	*offsets = general_registers;
+	return ARRAY_SIZE(general_registers) - 1;
+}
 
-	*offsets = all;
-	return ARRAY_SIZE(all);
+u64 arch_perf_registers(const u16 **offsets)
+{
+	*offsets = general_registers;
+	return (1ULL << ARRAY_SIZE(general_registers)) - 1;
 }

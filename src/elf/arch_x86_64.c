@@ -54,3 +54,13 @@ size_t arch_dwarf_registers(const u16 **offsets)
 	*offsets = all;
 	return ARRAY_SIZE(all);
 }
+
+u64 arch_perf_registers(const u16 **offsets)
+{
+	static const u16 all[] = { REG(rax), REG(rbx), REG(rcx), REG(rdx), REG(rsi), REG(rdi),
+				   REG(rbp), REG(rsp), REG(rip), REG(r8),  REG(r9),  REG(r10),
+				   REG(r11), REG(r12), REG(r13), REG(r14), REG(r15) };
+
+	*offsets = all;
+	return 0xff01ff; /* without the flags and the segments */
+}

@@ -167,17 +167,24 @@ char *excerpt_read_python(const char *path)
 	return text && is_python(real, text) ? TAKE_POINTER(text) : NULL;
 }
 
+const char *excerpt_line(const char *text, u32 line)
+{
+	if (!strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
+		text += strlen(BYTE_ORDER_MARK);
+	for (; line > 1 && *text; line--)
+		text = after_line(text);
+	return text;
+}
+
 void excerpts_attach(struct excerpts *excerpts, const struct symbol *symbol, const char *text)
 {
 	const char *dot = strrchr(symbol->name, '.'), *name = dot ? dot + 1 : symbol->name;
-	const char *start = text, *header;
 
 	if (!text)
 		return;
-	if (!strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
-		start += strlen(BYTE_ORDER_MARK);
-	for (u32 line = 1; line < symbol->line && *start; line++)
-		start = after_line(start);
+
+	const char *start = excerpt_line(text, symbol->line), *header;
+
 	for (header = start; header[indent_of(header)] == '@' || is_blank(header);)
 		header = after_statement(header);
 	if (!*start || !(*name == '<' ? is_python(symbol->file, text) : defines(header, name)))

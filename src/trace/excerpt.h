@@ -21,6 +21,9 @@ char *excerpt_read(int fd);
 /* Reads a path from a trace, which is untrusted: NULL unless the file is Python source. */
 char *excerpt_read_python(const char *path);
 
+/* Where a line starts, the first being 1; or the text's end. */
+const char *excerpt_line(const char *text, u32 line);
+
 /* NULL if no file is cached under `key`. */
 const struct excerpt_file *excerpts_find(struct excerpts *excerpts, const char *key);
 /* Caches and takes over `text`, evicting other files if need be. */

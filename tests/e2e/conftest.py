@@ -15,6 +15,7 @@ pytest.register_assert_rewrite(
     "interrupting",
     "perfetto",
     "reading",
+    "sampling",
     "scaling",
     "scenes",
     "soaking",

@@ -143,7 +143,7 @@ def calls_of(slices):
     for s in slices:
         hidden = levels[s.utid]
         hidden[s.depth :] = [s.category in AUX_CATEGORIES]
-        if s.category not in (*AUX_CATEGORIES, "mark", "gap"):
+        if s.category not in (*AUX_CATEGORIES, "mark", "gap", "sample"):
             calls.append(replace(s, depth=s.depth - sum(hidden)))
     return calls
 

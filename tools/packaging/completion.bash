@@ -5,13 +5,13 @@ _bpftrace_py() {
 	COMPREPLY=()
 	[[ " ${COMP_WORDS[*]:0:COMP_CWORD} " != *" -- "* ]] || return 0
 	case ${COMP_WORDS[COMP_CWORD - 1]} in
-	--probes) choices="auto native bridge" ;;
-	--by) choices="function module thread process" ;;
-	--sort) choices="self total calls cpu self-cpu p50 p99 max" ;;
+	--probes) choices="auto passive native bridge sample" ;;
+	--by) choices="function module thread process line" ;;
+	--sort) choices="self total calls cpu self-cpu p50 p99 max samples gil" ;;
 	ctl) choices="status start stop dump reload" ;;
-	"${COMP_WORDS[0]}") choices="list doctor top report convert merge view ctl daemon" ;;
+	"${COMP_WORDS[0]}") choices="list doctor dump top report convert merge view ctl daemon" ;;
 	esac
-	[[ $first =~ ^(report|convert|merge|view|ctl|daemon)$ ]] || first=--help
+	[[ $first =~ ^(dump|report|convert|merge|view|ctl|daemon)$ ]] || first=--help
 	[[ $word != -* ]] || choices=$("${COMP_WORDS[0]}" "$first" --help | grep -o -- '--[a-z][a-z-]*' | sort -u)
 	mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

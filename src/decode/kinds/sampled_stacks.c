@@ -302,6 +302,6 @@ void sampled_stacks_read(struct decoder *decoder, const struct process *process,
 				name_code(decoder, process, code, &function, NULL);
 			code->has_lines = host->read_lines(reader, frame->code, &code->lines);
 		}
-		push_code(decoder, process, code, host->position(reader, frame), true);
+		push_code(decoder, process, code, frame->position, true);
 	}
 }

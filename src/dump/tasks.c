@@ -1,0 +1,286 @@
+/*
+ * asyncio keeps its tasks in sets, and from 3.14 in linked lists. Nothing lists greenlets but the
+ * collector. Neither library publishes its structures, so their fields are found by their types.
+ */
+#include "dump/tasks.h"
+
+#include <stdint.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "dump/roots.h"
+#include "records.h"
+
+#define MOST_AWAITS 1024
+#define LARGEST_OBJECT 512
+#define GC_HEADER 16
+#define LIST_ATTEMPTS 3
+#define FRAME_VALUE_STACK 64	 /* in 3.10 */
+#define SMALL_GREENLET 48	 /* from 2.0 it has only a pointer to the rest */
+#define GREENLET_STATE_BYTES 160 /* of that, as far as its innermost frame */
+#define OLD_COLLECTOR_BYTES 1024 /* where its lists lie before 3.13 */
+#define TYPE_VERDICTS 1024
+
+struct search {
+	struct reader reader;
+	u64 deadline;
+	struct suspended_tasks *tasks;
+};
+
+static bool has_time(const struct search *search)
+{
+	search->tasks->incomplete |= now_ns() >= search->deadline;
+	return now_ns() < search->deadline;
+}
+
+static bool is_coroutine(struct reader reader, u64 object)
+{
+	return heap_is(reader, object, "coroutine") || heap_is(reader, object, "generator") ||
+	       heap_is(reader, object, "async_generator");
+}
+
+/* 0 if it is running or has ended. */
+static u64 suspended_frame(struct reader reader, u64 coroutine)
+{
+	const struct layout *layout = reader.layout;
+	u64 frame = coroutine + layout->generator_frame;
+	int8_t state = INT8_MAX;
+
+	if (layout->minor < 11) {
+		frame = read_word(reader, frame);
+		return frame && !frame_is_running(reader, frame) ? frame : 0;
+	}
+	read_memory(reader, &state, sizeof(state), frame - layout->frame_state);
+	return state < (layout->minor < 15 ? 0 : 4) ? frame : 0;
+}
+
+static u64 stack_end(struct reader reader, u64 frame)
+{
+	const struct layout *layout = reader.layout;
+
+	if (layout->minor < 10 || layout->minor >= 14)
+		return read_word(reader, frame + layout->frame_stack);
+	return (layout->minor == 10 ? read_word(reader, frame + FRAME_VALUE_STACK) :
+				      frame + layout->frame_locals) +
+	       8ULL * read_int(reader, frame + layout->frame_stack);
+}
+
+/* What a frame awaits is at the top of its stack; from 3.15, under one more slot. */
+static u64 awaited_by(struct reader reader, u64 frame)
+{
+	u64 object =
+		read_word(reader, stack_end(reader, frame) - (reader.layout->minor < 15 ? 8 : 16)) &
+		~3ULL;
+
+	if (heap_is(reader, object, "coroutine_wrapper") ||
+	    heap_is(reader, object, "async_generator_asend") ||
+	    heap_is(reader, object, "async_generator_athrow"))
+		object = heap_field(reader, object, 0);
+	return is_coroutine(reader, object) ? object : 0;
+}
+
+static void add_task(const struct search *search, const char *kind, char *name, struct stack stack)
+{
+	struct suspended_tasks *tasks = search->tasks;
+
+	GROW(tasks->entries, tasks->capacity, tasks->count + 1);
+	tasks->entries[tasks->count++] = (struct suspended_task){ kind, name, stack };
+}
+
+static struct stack follow_awaits(struct reader reader, u64 coroutine)
+{
+	struct stack stack = { 0 };
+
+	for (u64 frame; coroutine && stack.count < MOST_AWAITS &&
+			(frame = suspended_frame(reader, coroutine));) {
+		struct stack_frame found = stacks_frame_at(reader, frame, 0);
+
+		GROW(stack.frames, stack.capacity, stack.count + 1);
+		memmove(stack.frames + 1, stack.frames, stack.count++ * sizeof(found));
+		stack.frames[0] = found;
+		coroutine = found.position > 0 ? awaited_by(reader, frame) : 0;
+	}
+	return stack;
+}
+
+static void take_task(const struct search *search, u64 task)
+{
+	struct reader reader = search->reader;
+	u64 base = heap_base(reader, task, "_asyncio.Task");
+	u64 coroutine = base ? 0 : heap_attribute(reader, task, "_coro"),
+	    name = base ? 0 : heap_attribute(reader, task, "_name");
+	u64 size = base ? MIN(heap_basic_size(reader, base), LARGEST_OBJECT) : 0;
+
+	/* The last that it has, since a result comes earlier. The name follows. */
+	for (u64 at = task + size - 16; size && at > task && !coroutine; at -= 8) {
+		coroutine = is_coroutine(reader, read_word(reader, at)) ? read_word(reader, at) : 0;
+		name = read_word(reader, at + 8);
+	}
+
+	struct stack stack = follow_awaits(reader, is_coroutine(reader, coroutine) ? coroutine : 0);
+	s64 number = 0;
+
+	if (!stack.count)
+		return;
+
+	char *text = heap_string(reader, name);
+
+	heap_int(reader, name, &number); /* from 3.12 the name is made when it is asked for */
+	add_task(search, "task", text ? text : must_format("Task-%lld", number), stack);
+}
+
+/* A task's links lie inside it, at an offset that the first one shows. */
+static void add_listed_tasks(const struct search *search, u64 head, struct addresses *found)
+{
+	struct reader reader = search->reader;
+	u64 node = read_word(reader, head), offset = 8, base = 0;
+
+	while (offset < LARGEST_OBJECT &&
+	       !(base = heap_base(reader, node - offset, "_asyncio.Task")))
+		offset += 8;
+	if (offset >= heap_basic_size(reader, base))
+		return;
+	for (;
+	     node != head && has_time(search) && heap_base(reader, node - offset, "_asyncio.Task");
+	     node = read_word(reader, node))
+		addresses_add(found, node - offset);
+	search->tasks->incomplete |= node != head;
+}
+
+static int compare_addresses(const void *a, const void *b)
+{
+	return COMPARE(*(const u64 *)a, *(const u64 *)b);
+}
+
+static void take_each(const struct search *search, struct addresses *found,
+		      void (*take)(const struct search *, u64))
+{
+	SORT(found->entries, found->count, compare_addresses);
+	for (size_t i = 0; i < found->count && has_time(search); i++) {
+		if (!i || found->entries[i] != found->entries[i - 1])
+			take(search, found->entries[i]);
+	}
+}
+
+static void find_asyncio_tasks(const struct search *search, u64 interpreter, u64 module)
+{
+	static const char *const sets[] = { "_all_tasks", "_scheduled_tasks", "_eager_tasks" };
+	struct reader reader = search->reader;
+	CLEANUP(addresses_clear) struct addresses found = { 0 };
+	CLEANUP(addresses_clear) struct addresses heads = { 0 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(sets); i++)
+		heap_set_members(reader, heap_attribute(reader, module, sets[i]), &found);
+	if (reader.layout->minor >= 14) {
+		u64 state = read_word(reader, interpreter + reader.layout->interp_threads);
+
+		roots_find_lists(reader, interpreter, INTERPRETER_SEARCH_BYTES, &heads);
+		for (u32 i = 0; state && i < MAX_THREADS && has_time(search);
+		     i++, state = read_word(reader, state + reader.layout->thread_next))
+			roots_find_lists(reader, state, THREAD_SEARCH_BYTES, &heads);
+	}
+	for (size_t i = 0; i < heads.count; i++)
+		add_listed_tasks(search, heads.entries[i], &found);
+	take_each(search, &found, take_task);
+}
+
+static void take_greenlet(const struct search *search, u64 greenlet)
+{
+	struct reader reader = search->reader;
+	u64 size = heap_basic_size(reader, heap_base(reader, greenlet, "greenlet.greenlet"));
+	u64 start = size > SMALL_GREENLET ? greenlet : heap_field(reader, greenlet, 2), frame = 0;
+	char type[TYPE_NAME_SIZE];
+	struct stack stack = { 0 };
+
+	size = size > SMALL_GREENLET ? MIN(size, LARGEST_OBJECT) : GREENLET_STATE_BYTES;
+	for (u64 at = start; start && at < start + size && !frame; at += 8)
+		frame = heap_is(reader, read_word(reader, at), "frame") ? read_word(reader, at) : 0;
+	if (frame && reader.layout->frame_data)
+		frame = read_word(reader, frame + reader.layout->frame_data);
+	stacks_walk(reader, frame, 0, search->deadline, &stack);
+	if (!stack.count)
+		return;
+	heap_type_name(reader, greenlet, type);
+	utf8_replace_controls(type, false);
+	add_task(search, "greenlet", must_format("%s at %#llx", type, greenlet), stack);
+}
+
+/* Returns whether it got round. `verdicts` has types that are greenlets, with their lowest bit set,
+ * and others. */
+static bool add_collected_greenlets(const struct search *search, u64 head, u64 *verdicts,
+				    struct addresses *found)
+{
+	struct reader reader = search->reader;
+	u64 words[4] = { read_word(reader, head) }, node; /* two links, a count and a type */
+
+	while ((node = words[0] & ~LINK_FLAGS) != head) {
+		if (!read_memory(reader, words, sizeof(words), node) || !has_time(search))
+			return false;
+
+		u64 *verdict = &verdicts[hash_mix(0, words[3]) % TYPE_VERDICTS];
+
+		if ((*verdict & ~1ULL) != words[3])
+			*verdict = words[3] |
+				   !!heap_base(reader, node + GC_HEADER, "greenlet.greenlet");
+		if (*verdict & 1)
+			addresses_add(found, node + GC_HEADER);
+	}
+	return true;
+}
+
+static void find_greenlets(const struct search *search, u64 runtime, u64 interpreter)
+{
+	struct reader reader = search->reader;
+	CLEANUP(addresses_clear) struct addresses found = { 0 };
+	CLEANUP(addresses_clear) struct addresses heads = { 0 };
+	u64 verdicts[TYPE_VERDICTS] = { 0 };
+
+	/* Without the GIL, the collector has no lists. */
+	search->tasks->incomplete |= reader.layout->free_threaded;
+	if (!reader.layout->free_threaded)
+		roots_find_lists(reader, reader.layout->minor == 8 ? runtime : interpreter,
+				 reader.layout->minor < 13 ? OLD_COLLECTOR_BYTES :
+							     INTERPRETER_SEARCH_BYTES,
+				 &heads);
+	for (size_t i = 0; i < heads.count; i++) {
+		int attempts = 0;
+
+		while (attempts < LIST_ATTEMPTS &&
+		       !add_collected_greenlets(search, heads.entries[i], verdicts, &found))
+			attempts++;
+		search->tasks->incomplete |= attempts == LIST_ATTEMPTS;
+	}
+	take_each(search, &found, take_greenlet);
+}
+
+static int compare_tasks(const void *first, const void *second)
+{
+	const struct suspended_task *a = first, *b = second;
+	int order = strcmp(b->kind, a->kind);
+
+	return order ? order : strverscmp(a->name, b->name);
+}
+
+void tasks_find(struct reader reader, u64 runtime, u64 interpreter, u64 modules, u64 deadline,
+		struct suspended_tasks *tasks)
+{
+	struct search search = { reader, deadline, tasks };
+	u64 asyncio = heap_dict_get(reader, modules, "asyncio.tasks");
+
+	if (asyncio)
+		find_asyncio_tasks(&search, interpreter, asyncio);
+	if (heap_dict_get(reader, modules, "greenlet"))
+		find_greenlets(&search, runtime, interpreter);
+	SORT(tasks->entries, tasks->count, compare_tasks);
+}
+
+void tasks_clear(struct suspended_tasks *tasks)
+{
+	for (size_t i = 0; i < tasks->count; i++) {
+		free(tasks->entries[i].name);
+		stack_clear(&tasks->entries[i].stack);
+	}
+	free(tasks->entries);
+}

@@ -1,0 +1,302 @@
+"""`auto` and `passive`, which leave native probes once those cost a process too much."""
+
+import signal
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from attaching import (
+    answer,
+    ask,
+    attach,
+    bridge_mappings,
+    joining,
+    namespace,
+    own_cgroup,
+    semaphores,
+    target,
+    within,
+)
+from harness import trace_command, wait_until, write
+from hosts import Host, index_of
+from perfetto import outline, query, read_slices
+from reading import calls_in, report, tool
+from rig import PROGRAMS, PYTHONS, Source, with_libraries
+from sampling import pythons
+
+NATIVE = PYTHONS["debian-3.9"]
+with_probes = pythons("debian-3.9", "debian-3.15", "shared-3.9")
+SERVER = """
+    import sys, time
+    def fib(n):
+        return n if n < 2 else fib(n - 1) + fib(n - 2)
+    def handle(seconds):
+        time.sleep(seconds)
+    def burn(seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end: sum(range(1000))
+    print("ready", flush=True)
+    for line in sys.stdin:
+        print(eval(line), flush=True)
+    """
+
+
+def fib_calls(n):
+    a, b = 1, 1
+    for _ in range(n):
+        a, b = b, a + b
+    return 2 * a - 1
+
+
+def sources_of(result):
+    return [(p.get("first_probes"), p["probes"]) for p in result.summary["processes"]]
+
+
+def serve(stack, python, *prefix, **options):
+    process = stack.enter_context(target([*prefix, python.path, write("p.py", SERVER)], **options))
+    assert answer(process) == "ready"
+    return process
+
+
+@with_probes
+def test_a_busy_program_goes_to_the_bridge(python):
+    result = trace_command([python.path, PROGRAMS / "fib.py", "27"])
+    assert sources_of(result) == [("native", "bridge")]
+    assert (
+        "on native probes and then the bridge" in result.stderr and "warning" not in result.stderr
+    )
+    assert calls_in(report(result.trace)["rows"])["fib"] == fib_calls(27)
+    assert result.summary["lost_events"] == 0
+
+
+def fib_tree(n, depth):
+    below = fib_tree(n - 1, depth + 1) + fib_tree(n - 2, depth + 1) if n > 1 else ""
+    return "  " * depth + "fib\n" + below
+
+
+@with_probes
+def test_the_tree_stays_exact(python):
+    path = write(
+        "p.py",
+        """
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+        def rejected(): pass
+        def main():
+            while "bpftrace-py-bridge" not in open("/proc/self/maps").read():
+                fib(12)
+                for _ in range(3000): rejected()
+                print(end=".")
+            fib(12)
+        main()
+        """,
+    )
+    result = trace_command([python.path, path], "-f", "func==fib or func==main")
+    assert sources_of(result) == [("native", "bridge")]
+    assert outline(result.slices) == "main\n" + fib_tree(12, 1) * (len(result.stdout) + 1)
+
+
+@with_probes
+def test_threads_coroutines_and_forks_are_counted_once(python):
+    path = write(
+        "p.py",
+        """
+        import asyncio, os, threading
+        def leaf(): pass
+        def numbers():
+            for _ in range(50): leaf(); yield
+        def work():
+            for _ in range(400): list(numbers())
+        async def inner():
+            for _ in range(5): leaf(); await asyncio.sleep(0)
+        async def request():
+            for _ in range(20): await inner()
+        async def main():
+            await asyncio.gather(*[request() for _ in range(100)])
+        threads = [threading.Thread(target=work) for _ in range(3)]
+        for thread in threads: thread.start()
+        asyncio.run(main())
+        for thread in threads: thread.join()
+        if not os.fork():
+            work()
+            os._exit(0)
+        os.wait()
+        """,
+    )
+    result = trace_command([python.path, path], "-f", "module==p, not func==<*>")
+    assert sources_of(result) == [("native", "bridge")] * 2
+    assert calls_in(report(result.trace)["rows"]) == {
+        "work": 4,
+        "numbers": 4 * 400 * 51,
+        "leaf": 4 * 400 * 50 + 100 * 20 * 5,
+        "inner": 2000,
+        "request": 100,
+        "main": 1,
+    }
+
+
+@with_probes
+def test_in_a_coroutine_s_step(python, stack):
+    process = serve(stack, python)
+    text = """
+import asyncio
+async def request():
+    for _ in range(10):
+        fib(14)
+        await asyncio.sleep(0)
+async def main():
+    await asyncio.gather(*[request() for _ in range(30)])
+"""
+    ask(process, f"exec({text!r}, globals())")
+    with attach("--pid", process.pid, "-f", "func==request or func==fib") as capture:
+        ask(process, "asyncio.run(main())")
+        result = capture.stop()
+    assert sources_of(result) == [("native", "bridge")]
+    assert calls_in(report(result.trace)["rows"]) == {"request": 30, "fib": 300 * fib_calls(14)}
+
+
+@with_probes
+def test_a_program_that_makes_few_calls_is_never_entered(python, stack):
+    process = serve(stack, python)
+    with attach("--pid", process.pid, "-f", "func==fib") as capture:
+        for _ in range(20):
+            ask(process, "fib(10), handle(0.02)")
+        assert bridge_mappings(process.pid) == 0
+        result = capture.stop()
+    assert sources_of(result) == [(None, "native")]
+    assert len(result.slices) == 20 * fib_calls(10)
+
+
+def test_the_probes_are_disarmed_afterwards(stack):
+    process = serve(stack, NATIVE)
+    with attach("--pid", process.pid, "-f", "func==handle") as capture:
+        wait_until(lambda: ask(process, "fib(22)") and semaphores(process.pid) == (0, 0))
+        ask(process, "handle(0)")
+        assert outline(capture.stop().slices) == "handle\n"
+
+
+def test_it_stays_where_the_bridge_is_forbidden(stack):
+    process = serve(stack, NATIVE, env={"PYTHON_DISABLE_REMOTE_DEBUG": "1"})
+    with attach("--pid", process.pid, "-f", "func==fib") as capture:
+        ask(process, "fib(23), handle(0.3)")
+        result = capture.stop()
+    assert sources_of(result) == [(None, "native")] and bridge_mappings(process.pid) == 0
+    assert "PYTHON_DISABLE_REMOTE_DEBUG" in result.summary["processes"][0]["stayed_because"]
+    assert "stayed on native probes, though they slowed it" in result.stderr
+    assert calls_in(report(result.trace)["rows"]) == {"fib": fib_calls(23)}
+
+
+def test_it_stays_once_it_has_suspended_greenlets(stack):
+    process = serve(stack, NATIVE, env=with_libraries(Source(NATIVE, "")))
+    with attach("--pid", process.pid, "-f", "func==handle") as capture:
+        # The filter's first sight of greenlet's own code is what makes BPF look for switches.
+        ask(process, "__import__('greenlet').greenlet(handle).switch(0)")
+        ask(process, "fib(23), handle(0.3)")
+        result = capture.stop()
+    assert "suspended greenlets" in result.summary["processes"][0]["stayed_because"]
+
+
+def test_it_starts_on_the_bridge_where_it_couldn_t_move_exactly():
+    result = trace_command([NATIVE.path, "-c", "pass"], "-f", "duration>1us")
+    assert sources_of(result) == [(None, "bridge")]
+
+
+@pytest.mark.parametrize("probes", ["auto", "bridge"])
+def test_a_refusal_of_the_bridge_names_the_sampler(probes, stack):
+    process = serve(stack, PYTHONS["conda-3.13"], env={"PYTHON_DISABLE_REMOTE_DEBUG": "1"})
+    assert "--probes sample" in tool("--pid", process.pid, "--probes", probes, status=1).message()
+    with attach("--pid", process.pid, "--probes=sample", "-d", "100ms") as capture:
+        assert capture.wait().summary["samples"]
+
+
+@with_probes
+def test_native_probes_are_disarmed_outside_a_window(python, stack):
+    process = serve(stack, python)
+    flags = ["--pid", process.pid, "--probes=native", "--start-stopped", "-f", "func==handle"]
+    with attach(*flags) as capture:
+        for times in 1, 2:
+            wait_until(lambda: ask(process, "fib(22)") and semaphores(process.pid) == (0, 0))
+            capture.switch(signal.SIGUSR1, b"start", times)
+            ask(process, "handle(0)")
+            capture.switch(signal.SIGUSR2, b"stop", times)
+            ask(process, "handle(0)")
+        assert outline(capture.stop().slices) == "handle\n" * 2
+
+
+def test_a_script_arms_them_again(stack):
+    process = serve(stack, NATIVE)
+    flags = ["--pid", process.pid, "--probes=native", "--start-stopped", "-f", "func==handle"]
+    with attach(*flags) as capture:
+        wait_until(lambda: ask(process, "fib(22)") and semaphores(process.pid) == (0, 0))
+        ask(process, "sys.audit('bpftrace_py.start')")
+        wait_until(lambda: ask(process, "handle(0.3)") and semaphores(process.pid) == (1, 1))
+        ask(process, "handle(0.3), handle(0)")
+        result = capture.stop()
+    assert result.slices[-1].function == "handle" and result.named("gap") == ["starting"]
+
+
+def test_passive_enters_nothing_and_shows_every_python(stack):
+    cgroup = stack.enter_context(own_cgroup())
+    names = ["debian-3.9", "debian-3.15", "conda-3.8", "system", "conda-3.14t"]
+    busy, *others = [serve(stack, PYTHONS[name], *joining(cgroup)) for name in names]
+    with attach("--cgroup", cgroup) as capture:
+        wait_until(lambda: ask(busy, "fib(20)") and semaphores(busy.pid) == (0, 0))
+        for process in busy, *others:
+            ask(process, "burn(0.2)")
+            assert bridge_mappings(process.pid) == 0
+        result = capture.stop()
+    assert "warning" not in result.stderr
+    found = {p["pid"]: source for p, source in zip(result.summary["processes"], sources_of(result))}
+    expected = [("native", "sample"), (None, "native"), *[(None, "sample")] * 3]
+    assert [found[process.pid] for process in (busy, *others)] == expected
+    burns = {s.pid: s.category for s in read_slices(result.trace) if s.function == "burn"}
+    assert [burns[p.pid] for p in (busy, *others)] == ["sample", "user", *["sample"] * 3]
+    rows = [row for row in report(result.trace)["rows"] if row["name"] == "burn"]
+    assert sorted(("calls" in row, "samples" in row) for row in rows) == [
+        (False, True),
+        (True, False),
+    ]
+
+
+def test_all_finds_pythons_that_start_later(stack):
+    init = stack.enter_context(namespace())
+    with attach("--all", inside=init) as capture:
+        process = serve(stack, PYTHONS["conda-3.12"], *within(init))
+        ask(process, "burn(0.5)")
+        result = capture.stop()
+    assert sources_of(result) == [(None, "sample")]
+    assert "burn" in {s.function for s in read_slices(result.trace)}
+
+
+@pytest.mark.parametrize("slow", ["handle", "burn"])
+def test_a_trigger_fires_on_samples(slow, stack):
+    process = serve(stack, PYTHONS["conda-3.13"])
+    flags = ["--probes=passive", "--trigger", f"func=={slow} && duration>500ms", "--cooldown=1ms"]
+    with attach("--pid", process.pid, *flags, "--last=100ms") as capture:
+        for seconds in [0.01] * 60 + [0.6] + [0.01] * 60 + [0.6]:
+            ask(process, f"{slow}({seconds})")
+        ask(process, "time.sleep(0.5)")
+        result = capture.stop()
+    assert result.summary["triggers"] == 2
+    longest = Counter()
+    for name in result.summary["files"]:
+        for s in read_slices(name):
+            longest[s.ts] = max(longest[s.ts], s.dur * (s.function == slow and not s.cut))
+    assert [dur for dur in longest.values() if dur > 0.5e9] == [pytest.approx(0.6e9, abs=0.1e9)] * 2
+    [[row]] = query(result.summary["files"][0], "select count(*) as n from perf_sample")
+    assert slow == "handle" or row["n"] > 5
+
+
+def test_a_rule_samples_by_default(stack):
+    host = Host(stack)
+    host.configure("[rule slow]\nall = yes\ntrigger = func==handle && duration>200ms\n")
+    process = serve(stack, PYTHONS["conda-3.13"], *host.inside)
+    host.start()
+    host.wait_for_processes("slow", 1)
+    ask(process, "handle(0.3)")
+    [trace] = wait_until(host.traces)
+    wait_until(Path(f"{trace}.index.json").exists)
+    index = index_of(trace)
+    assert (index["trigger"]["name"], index["calls"]) == ("handle", 0)
+    assert index["samples"] == report(trace)["samples"] > 29
+    assert wait_until(lambda: host.rule("slow")["samples"]) >= index["samples"]
