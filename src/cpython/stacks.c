@@ -33,6 +33,16 @@ static struct thread_status *owner_of(struct reader reader, u64 state, struct th
 	return owner;
 }
 
+/* On 3.11 and 3.12 the way to the frame leads through the C stack, which a busy thread reuses. */
+static bool is_in_python(struct reader reader, u64 state)
+{
+	for (int i = 0; i < (reader.layout->thread_cframe ? 2 * READ_ATTEMPTS : 1); i++) {
+		if (top_frame(reader, state))
+			return true;
+	}
+	return false;
+}
+
 void stacks_find_threads(struct reader reader, u64 runtime, const struct threads *threads,
 			 struct python_threads *found)
 {
@@ -53,8 +63,9 @@ void stacks_find_threads(struct reader reader, u64 runtime, const struct threads
 		}
 
 		struct thread_status *owner =
-			top_frame(reader, state) ? owner_of(reader, state, sorted, threads->count) :
-						   NULL;
+			is_in_python(reader, state) ?
+				owner_of(reader, state, sorted, threads->count) :
+				NULL;
 
 		if (owner && owner->tid) {
 			GROW(found->entries, found->capacity, found->count + 1);
@@ -91,10 +102,14 @@ struct stack_frame stacks_frame_at(struct reader reader, u64 address, u64 state)
 
 void stacks_walk(struct reader reader, u64 frame, u64 state, u64 deadline, struct stack *stack)
 {
+	u64 visited = 0; /* Brent's test for a cycle */
+
 	stack->top = frame;
 	stack->count = 0;
-	for (u32 i = 0; frame && i < MAX_RUNNING_FRAMES && now_ns() < deadline;
+	for (u32 i = 0; frame && frame != visited && i < MAX_RUNNING_FRAMES && now_ns() < deadline;
 	     i++, frame = calling_frame(reader, frame)) {
+		if (!(i & (i - 1)))
+			visited = frame;
 		if (!frame_is_running(reader, frame))
 			continue;
 		GROW(stack->frames, stack->capacity, stack->count + 1);

@@ -158,30 +158,61 @@ static size_t count_common(const struct stack *a, const struct stack *b)
 	return common;
 }
 
+/* A walk through a frame that has ended meanwhile stops short, or goes astray. */
+static bool ends_well(struct reading *reading, const struct stack *stack)
+{
+	if (!stack->count || stack->cut)
+		return false;
+
+	const struct stack_frame *outermost = &stack->frames[stack->count - 1];
+	struct reader reader = reading->reader;
+	u64 frame = outermost->address;
+
+	if (reader.layout->minor >= 11 ?
+		    frame_is_in_generator(reader, frame) :
+		    read_word(reader, frame + reader.layout->frame_generator) ||
+			    !read_word(reader, frame) /* its reference count */)
+		return false;
+	return code_of(reading, outermost)->symbol;
+}
+
+static void keep_outermost(struct stack *to, const struct stack *from, size_t count)
+{
+	GROW(to->frames, to->capacity, count + 1);
+	to->count = count;
+	for (size_t i = 0; i < count; i++)
+		to->frames[i] = from->frames[from->count - count + i];
+}
+
 /* Returns whether the stack is whole. */
-static bool read_stack(const struct reading *reading, u64 state, struct stack *best)
+static bool read_stack(struct reading *reading, u64 state, bool running, struct stack *best)
 {
 	struct reader reader = reading->reader;
 	CLEANUP(stack_clear) struct stack last = { 0 };
 	CLEANUP(stack_clear) struct stack next = { 0 };
 	u64 until = now_ns() + WALKS_NS;
+	int alike = 0, rooted = 0; /* how many walks in a row agreed wholly, or in the outermost */
 
-	stacks_walk(reader, top_frame(reader, state), state, reading->deadline, &last);
-	for (int i = 0; i < WALKS && (!i || now_ns() < until); i++) {
+	for (int i = 0; i <= alike + 1 || (now_ns() < until && (i < WALKS || !best->count)); i++) {
 		stacks_walk(reader, top_frame(reader, state), state, reading->deadline, &next);
 
 		size_t common = count_common(&last, &next);
-		bool whole = common == last.count && common == next.count && !next.cut;
+		bool whole = i && common == last.count && common == next.count;
 
-		if (whole || common > best->count) {
-			GROW(best->frames, best->capacity, common + 1);
-			best->count = common;
-			for (size_t j = 0; j < common; j++)
-				best->frames[j] = next.frames[next.count - common + j];
-		}
-		if (whole)
+		alike = whole ? alike + 1 : 0;
+		if (ends_well(reading, &next))
+			rooted = common ? rooted + 1 : 0;
+		else if (alike < WALKS / 2)
+			common = 0;
+
+		bool certain = alike >= WALKS / 2 || (common && rooted >= (running ? 6 : 1));
+
+		if (certain && (whole || common > best->count))
+			keep_outermost(best, &next, common);
+		if (certain && whole)
 			return true;
-		last = TAKE(next, last);
+		if (common || !rooted || ends_well(reading, &next))
+			last = TAKE(next, last);
 	}
 	return false;
 }
@@ -216,7 +247,7 @@ static void read_thread(struct reading *reading, struct dumped_thread *thread,
 	thread->name = utf8_clean(name, strcspn(name, "\n"));
 	activity_read(reading->process, status, &thread->activity);
 
-	bool whole = !state || read_stack(reading, state, &stack);
+	bool whole = !state || read_stack(reading, state, status->state == 'R', &stack);
 
 	if (state) {
 		thread->ident = read_word(reader, state + reader.layout->thread_id);

@@ -44,7 +44,7 @@ size_t native_stack_place(const struct native_stack *stack, const bool *is_entry
 	/* Frames past the last loop that was reached may be outside a greenlet, or be cut short. */
 	if (inner)
 		return certain;
-	if (!stack->complete && !in_interpreter)
+	if ((!stack->complete || python_frames) && !in_interpreter)
 		placed[count++] = (struct placed_frame){ NULL };
 	return count;
 }

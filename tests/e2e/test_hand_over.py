@@ -91,7 +91,9 @@ def test_the_tree_stays_exact(python):
         main()
         """,
     )
-    result = trace_command([python.path, path], "-f", "func==fib or func==main")
+    result = trace_command(
+        [python.path, path], "-f", "module==p, not func==rejected, not func==<*>"
+    )
     assert sources_of(result) == [("native", "bridge")]
     assert outline(result.slices) == "main\n" + fib_tree(12, 1) * (len(result.stdout) + 1)
 

@@ -27,6 +27,7 @@ from test_containers import ROOTLESS
 
 SHARES = PROGRAMS / "shares.py"
 PYTHON = PYTHONS["conda-3.13"]
+NEXT_LINE = "\n" + " " * 8
 SPIN = """
 import time
 def spin(seconds):
@@ -104,25 +105,20 @@ def test_no_stack_is_torn(python):
 
 @every_python
 def test_lines_far_apart_and_code_that_comes_and_goes(python):
-    path = program(
-        """
+    path = program(f"""
         def far():
             for _ in range(2):
                 spin(0.03)  # back
-        """
-        + "            pass\n" * 200
-        + "\n" * 300
-        + """
+                {(NEXT_LINE + "        ").join(["pass"] * 200)}{NEXT_LINE * 300}
                 spin(0.03)  # far
         far()
         for number in range(20):
-            names = {"spin": spin}
-            exec(f"def made_{number:02}():\\n spin(0.01)\\nmade_{number:02}()", names)
+            names = dict(spin=spin)
+            exec("def made_%02d():\\n spin(0.01)\\nmade_%02d()" % (number, number), names)
             names.clear()
-        """
-        + "x = [len('a'), len('b')]\n        " * 3000
-        + "spin(0.03)  # last\n"
-    )
+        {NEXT_LINE.join(["x = [len('a'), len('b')]"] * 3000)}
+        spin(0.03)  # last
+        """)
     result = sample(python, path)
     marks, lines = marked_lines(path), lines_of(result.trace, path)
     assert {line for line in lines if lines[line]["name"] == "far"} >= {marks["back"], marks["far"]}
@@ -365,22 +361,14 @@ def test_cython_frames():
         """,
     )
     run([sys.executable, "-m", "cython", "-3", "hot.pyx"], env={"PYTHONPATH": str(RIG / "cython")})
-    run(
-        [
-            "gcc",
-            "-O0",
-            "-fPIC",
-            "-shared",
-            f"-I{RIG}/conda-3.13/include/python3.13",
-            "hot.c",
-            "-o",
-            "hot.so",
-        ]
-    )
+    headers = f"-I{RIG}/conda-3.13/include/python3.13"
+    run(["gcc", "-O0", "-fPIC", "-shared", headers, "hot.c", "-o", "hot.so"])
     path = program("import hot\nwhile time.thread_time() < 0.4: hot.outer(1_000_000)")
     result = sample(PYTHON, path, flags=["--events=+native"])
     paths = dict(nodes(report("--tree", result.trace)["tree"]))
-    assert paths["<module>", "outer", "outer", "inner"]["name"] == "hot.inner"
+    inner = {path[-3:]: node["name"] for path, node in paths.items() if path[-1] == "inner"}
+    inner.pop(("<module>", "<unreadable>", "inner"), None)
+    assert inner == {("outer", "outer", "inner"): "hot.inner"}
 
 
 @three_sources
