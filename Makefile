@@ -166,7 +166,8 @@ bench: rig all
 	$(RIG)/venv/bin/python -B tools/bench/tables.py $(BUILD)/bench.json | tee $(BUILD)/bench.md
 
 bench-features: rig all
-	for feature in attach limits kinds steps switches report; do \
+	@$(SUDO) tools/make-bench-rig $(RIG)
+	for feature in attach limits kinds steps switches samples report; do \
 		$(SUDO) $(RIG)/venv/bin/python -B tools/bench/$$feature.py $(BUILD)/bpftrace-py $(RIG) || exit; done
 
 # The bridge's files are compiled apart for this alone.

@@ -208,7 +208,7 @@ static void choose_filter(struct filter_builder *filter, u8 choices)
 	struct error error;
 
 	filter_init(filter);
-	filter->filter.events = (1U << EVENT_KINDS) - 1;
+	filter->filter.events = ((1U << EVENT_KINDS) - 1) & ~(KIND_SAMPLES | KIND_NATIVE);
 	filter_add_rule(filter, RULE_START, "starts", &error);
 	filter_add_rule(filter, RULE_STOP, "stops", &error);
 	if (choices & 1)

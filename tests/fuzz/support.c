@@ -144,6 +144,12 @@ static void count(struct sink *sink, struct track *track, u64 time, double value
 	NEXT(sink)->count(NEXT(sink), track->next, time, value);
 }
 
+static void sample(struct sink *sink, struct track *track, const struct sample *taken)
+{
+	REQUIRE(taken->depth && taken->depth <= SAMPLE_DEEPEST && taken->count);
+	NEXT(sink)->sample(NEXT(sink), track->next, taken);
+}
+
 static void settle(struct sink *sink, struct track *track, u64 time)
 {
 	NEXT(sink)->settle(NEXT(sink), track->next, time);
@@ -179,7 +185,7 @@ struct sink *checker_new(u8 format)
 				       settle,
 				       .finish = finish,
 				       .destroy = destroy,
-				       .step = step };
+				       .step = step, .sample = sample };
 	checker->fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
 	checker->next = format_open(
 		format_of(names[format % ARRAY_SIZE(names)]),

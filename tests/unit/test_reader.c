@@ -3,6 +3,7 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "base/system.h"
 #include "perfetto/bundle_reader.h"
 #include "perfetto/reader.h"
 #include "trace/slice_builder.h"
@@ -105,10 +106,25 @@ static void count(struct sink *sink, struct track *track, u64 time, double value
 	fprintf(entry(sink, track, "count", time), " %a", value);
 }
 
+static void sample(struct sink *sink, struct track *track, const struct sample *taken)
+{
+	FILE *out = entry(sink, track, "sample", taken->time);
+
+	assert_in_range(taken->depth, 1, SAMPLE_DEEPEST);
+	fprintf(out, " %u*%u %d %d %s", taken->count, taken->period, taken->holds_gil,
+		taken->beside_calls, taken->wait ? taken->wait->name : "on the CPU");
+	for (size_t i = 0; i < taken->depth; i++) {
+		const struct symbol *symbol = taken->frames[i].symbol;
+
+		fprintf(out, " %u %s|%s|%s:%u at %u", symbol->category, symbol->name,
+			symbol->module, symbol->file, symbol->line, taken->frames[i].line);
+	}
+}
+
 static void diary_open(struct diary *diary)
 {
 	*diary = (struct diary){ { open_track, describe_track, close_track, begin, end, lost, mark,
-				   count } };
+				   count, .sample = sample } };
 	diary->out = open_memstream(&diary->text, &diary->size);
 }
 
@@ -173,7 +189,11 @@ static void invent_symbols(struct author *author)
 		wanted.name = pick_text(author);
 		if (wanted.category == CATEGORY_FOREIGN)
 			wanted.module = "cpu_op";
-		if (symbol_is_call(&wanted)) {
+		wanted.is_function = wanted.category == CATEGORY_SAMPLE && pick(author, 2);
+		if (wanted.category == CATEGORY_NATIVE) {
+			wanted.module = pick_text(author);
+			wanted.file = pick_text(author);
+		} else if (symbol_is_python(&wanted)) {
 			wanted.module = pick_text(author);
 			wanted.file = pick_text(author);
 			wanted.line = pick_number(author, 32);
@@ -199,6 +219,30 @@ static void write_mark(struct author *author, u32 n, struct arguments arguments)
 	author->sink->mark(author->sink, author->tracks[n], &instant);
 }
 
+static const struct symbol *pick_symbol(struct author *author, u32 category)
+{
+	return author->known[pick(author, SYMBOLS / CATEGORY_COUNT) * CATEGORY_COUNT + category];
+}
+
+static void write_sample(struct author *author, u32 n)
+{
+	static const u32 categories[] = { ORIGIN_USER, CATEGORY_SAMPLE, CATEGORY_NATIVE };
+	struct sample_frame frames[6];
+	struct sample taken = { author->times[n] + NS_PER_S, 1 + pick_number(author, 20),
+				.frames = frames };
+
+	taken.count = 1 + pick(author, 100);
+	taken.wait = pick(author, 2) ? pick_symbol(author, CATEGORY_IDLE) : NULL;
+	taken.holds_gil = pick(author, 2);
+	taken.beside_calls = pick(author, 2);
+	taken.depth = 1 + pick(author, ARRAY_SIZE(frames));
+	for (size_t i = 0; i < taken.depth; i++) {
+		frames[i].symbol = pick_symbol(author, categories[pick(author, 3)]);
+		frames[i].line = pick_number(author, 32);
+	}
+	author->sink->sample(author->sink, author->tracks[n], &taken);
+}
+
 static void write_event(struct author *author, u32 n)
 {
 	CLEANUP(arguments_clear) struct arguments arguments = pick_arguments(author);
@@ -217,8 +261,11 @@ static void write_event(struct author *author, u32 n)
 	} else if (choice < 5 && kind == TRACK_OF_THREAD) {
 		sink->lost(sink, author->tracks[n],
 			   &(struct loss){ time, author->times[n] += 9, time % 1000, time % 7 });
-	} else if (choice < 54 && author->depths[n] < SLICE_BUILDER_MAX_DEPTH &&
-		   (kind != TRACK_OF_TASK || !symbol_is_call(symbol))) {
+	} else if (choice < 9 && kind == TRACK_OF_THREAD) {
+		write_sample(author, n);
+	} else if (choice < 57 && author->depths[n] < SLICE_BUILDER_MAX_DEPTH &&
+		   symbol->category != CATEGORY_NATIVE &&
+		   (kind != TRACK_OF_TASK || !symbol_is_python(symbol))) {
 		sink->begin(sink, author->tracks[n], time, symbol, CUT_NONE);
 		author->depths[n]++;
 	} else if (author->depths[n]) {
