@@ -24,7 +24,8 @@
 
 struct reader {
 	const struct layout *layout;
-	int memory; /* for read_memory() */
+	int memory; /* these two are for read_memory() */
+	struct memory_cache *cache;
 };
 
 INLINE bool read_memory(struct reader reader, void *to, u32 size, u64 from);

@@ -22,7 +22,7 @@ TRACER = [
     ["capture", "report", "dump"],
     ["decode/kinds"],
     ["decode", "attach"],
-    ["inject", "formats"],
+    ["inject", "formats", "heap"],
     ["perfetto", "profile", "flight"],
     ["cpython", "kernel", "trace", "unwind"],
     ["proc", "elf", "filter"],

@@ -425,6 +425,7 @@ static int prepare(struct capture *capture, struct error *error)
 static void run(struct capture *capture)
 {
 	const struct capture_options *options = capture->options;
+	CLEANUP(live_host_clear)
 	struct live_host host = live_host(&capture->kernel, &capture->helper);
 
 	capture->launched = options->selection->scope == SCOPE_LAUNCH;

@@ -13,6 +13,7 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "heap/roots.h"
 #include "proc/impersonate.h"
 #include "trace/excerpt.h"
 
@@ -192,6 +193,37 @@ static void forget_mappings(struct decoder_host *host, u32 pid)
 	unwinder_forget(&((struct live_host *)host)->unwinder, (pid_t)pid);
 }
 
+static struct reader with_cache(struct decoder_host *host, struct reader reader)
+{
+	struct live_host *live = (struct live_host *)host;
+
+	if (!live->cache)
+		live->cache = must_allocate(sizeof(*live->cache));
+	memory_cache_empty(reader.cache = live->cache);
+	return reader;
+}
+
+static void find_task_lists(struct decoder_host *host, struct reader reader, u64 interpreter,
+			    u64 deadline, struct task_lists *lists)
+{
+	reader = with_cache(host, reader);
+	if (!lists->modules)
+		lists->modules = roots_find_modules(reader, interpreter);
+	tasks_find_lists(reader, interpreter, lists->modules, deadline, lists);
+}
+
+static void read_tasks(struct decoder_host *host, struct reader reader,
+		       const struct task_lists *lists, u64 deadline, struct suspended_tasks *tasks)
+{
+	tasks_read(with_cache(host, reader), lists, deadline, tasks);
+}
+
+void live_host_clear(struct live_host *host)
+{
+	unwinder_clear(&host->unwinder);
+	free(host->cache);
+}
+
 struct live_host live_host(const struct kernel *kernel, const struct helper *helper)
 {
 	struct decoder_host operations = {
@@ -228,6 +260,8 @@ struct live_host live_host(const struct kernel *kernel, const struct helper *hel
 		.forget_code = forget_code,
 		.unwind = unwind,
 		.forget_mappings = forget_mappings,
+		.find_task_lists = find_task_lists,
+		.read_tasks = read_tasks,
 	};
 
 	return (struct live_host){ operations, kernel, helper };

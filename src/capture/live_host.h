@@ -11,7 +11,9 @@ struct live_host {
 	const struct kernel *kernel;
 	const struct helper *helper;
 	struct unwinder unwinder;
+	struct memory_cache *cache;
 };
 
 /* The kernel's programs must be loaded. */
 struct live_host live_host(const struct kernel *kernel, const struct helper *helper);
+void live_host_clear(struct live_host *host);

@@ -41,7 +41,7 @@ void decoder_drained(struct decoder *decoder, u64 time);
 void decoder_check_stacks(struct decoder *decoder);
 /* Takes the events that threads haven't sent yet, and brings every track up to date. */
 void decoder_settle(struct decoder *decoder);
-/* Samples the counters. Returns when to call it next, or ~0 for never. */
+/* Samples counters and tasks. Returns when to call it next, or ~0 for never. */
 u64 decoder_sample(struct decoder *decoder);
 /* Ends every open call, and completes the outcome from BPF's final `counters`. */
 void decoder_finish(struct decoder *decoder, struct counters counters);

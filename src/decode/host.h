@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpython/stacks.h"
+#include "heap/tasks.h"
 #include "samples.h"
 #include "unwind/native_stack.h"
 
@@ -75,4 +76,11 @@ struct decoder_host {
 	void (*unwind)(struct decoder_host *host, u32 pid, const struct native_stack_copy *copy,
 		       struct native_stack *stack);
 	void (*forget_mappings)(struct decoder_host *host, u32 pid);
+
+	/* As in heap/tasks.h. */
+	void (*find_task_lists)(struct decoder_host *host, struct reader reader, u64 interpreter,
+				u64 deadline, struct task_lists *lists);
+	void (*read_tasks)(struct decoder_host *host, struct reader reader,
+			   const struct task_lists *lists, u64 deadline,
+			   struct suspended_tasks *tasks);
 };

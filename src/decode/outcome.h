@@ -42,6 +42,9 @@ struct outcome {
 	/* All that were written; and of all that were taken, those that lack frames, for each
 	 * cause. */
 	u64 samples, unreadable_samples, deep_samples, skipped_samples;
+	/* Suspended calls that a trigger on samples can miss: a library's, or some of asyncio's. */
+	const char *unsampled_tasks;
+	bool too_many_awaits;
 	int no_timers;	 /* the errno with which the kernel refused them */
 	u32 files_held;	 /* open, by the helper */
 	u32 followed;	 /* Pythons being traced now */

@@ -104,8 +104,9 @@ struct process {
 
 	struct suspended_calls joined; /* for steps.c */
 
-	/* For kinds/async.c and kinds/counters.c. */
+	/* For kinds/async.c, kinds/sampled_tasks.c and kinds/counters.c. */
 	struct async_task *async_tasks;
+	struct sampled_tasks *sampled_tasks;
 	struct usage {
 		u64 time, cpu_time; /* at the last sample */
 		struct gauge {
@@ -220,7 +221,8 @@ struct decoder {
 	size_t function_entries; /* in all tables */
 	const struct symbol *unnamed, *wait_symbols[FOR_COUNT][MAX_SYSCALLS + 1];
 	struct excerpts excerpts;
-	struct sampler *sampler; /* for kinds/samples.c, from its first use */
+	struct sampler *sampler;	    /* for kinds/samples.c, from its first use */
+	u64 next_task_scan, task_scan_cost; /* for kinds/sampled_tasks.c */
 	u32 span_names, event_names;
 	u64 serials, flows;
 	/* Events that BPF counted as lost, but that we had read from their shared buffer. */

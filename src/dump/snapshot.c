@@ -8,8 +8,8 @@
 
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "dump/roots.h"
-#include "dump/tasks.h"
+#include "heap/roots.h"
+#include "heap/tasks.h"
 #include "proc/impersonate.h"
 
 #define WALKS 32
@@ -321,6 +321,8 @@ static void read_tasks(struct reading *reading, u64 interpreter, u64 modules)
 		   now_ns() / 2 + reading->deadline / 2, &tasks);
 	snapshot->incomplete |= tasks.incomplete;
 	for (size_t i = 0; i < tasks.count; i++) {
+		if (!tasks.entries[i].stack.count)
+			continue;
 		GROW(snapshot->tasks, snapshot->task_capacity, snapshot->task_count + 1);
 
 		struct dumped_task *task = &snapshot->tasks[snapshot->task_count++];

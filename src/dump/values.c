@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "classes.h"
-#include "dump/heap.h"
+#include "heap/heap.h"
 
 #define MOST_VARIABLES 256
 #define VALUE_BYTES 120

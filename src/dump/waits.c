@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 
 #include "base/memory.h"
-#include "dump/heap.h"
 #include "elf/arch.h"
+#include "heap/heap.h"
 #include "kernel/uprobe.h"
 
 #define SEARCHED_SLOTS 256

@@ -110,7 +110,7 @@ def test_another_program_names_its_python_descendants():
 
 def test_an_old_python_and_one_without_probes():
     with answering(BRIDGED) as process:
-        assert "Use --probes auto" in refusal(process.pid, "--probes", "native")
+        assert "--probes auto" in refusal(process.pid, "--probes", "native")
         assert_untouched(process)
     with target([UNSUPPORTED.path, "-uc", "print(); input()"]) as process:
         answer(process)

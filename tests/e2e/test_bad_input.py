@@ -44,7 +44,11 @@ def test_wrong_filter():
         (["-o", "--", "true"], 125, "-o needs a value"),
         (["-d", "soon", "--", "true"], 125, "--duration takes a time such as 500ms"),
         (["doctor", "-q"], 2, "doctor takes only --json"),
-        (["--probes", "fast", "--", "true"], 125, "--probes takes auto, native or bridge"),
+        (
+            ["--probes", "fast", "--", "true"],
+            125,
+            "--probes takes auto, passive, native, bridge or sample",
+        ),
         (["-o", "x.py", "--", "true"], 125, "'x.py' names no format"),
         (["-o", "no/t.pftrace", "--", "true"], 125, "can't write no/t.pftrace: No such file"),
         (["--summary", "no/s.json", "--", "true"], 125, "can't write no/s.json: No such file"),
@@ -128,7 +132,7 @@ def test_unsupported_interpreter(prefix):
 def test_native_where_the_probes_are_silent(name, reason):
     message = refused(command_line([PYTHONS[name].path, *RAN], "--probes", "native"))
     assert reason in message
-    assert "--probes bridge" in message
+    assert "Use --probes sample, or --probes auto" in message
 
 
 def test_descendant_that_cannot_be_traced_still_runs():

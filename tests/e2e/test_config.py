@@ -103,7 +103,7 @@ def test_a_file_cannot_have_the_bridge_loaded_into_a_whole_cgroup():
     write(NAME, "probes = auto")
     with own_cgroup() as cgroup, answering(COMMAND[0], joining(cgroup)) as program:
         result = run(command_line([], "--cgroup", cgroup, "-d", "0.1")[:-1])
-        assert [process["pid"] for process in result.summary["skipped"]] == [program.pid]
+        assert [process["probes"] for process in result.summary["processes"]] == ["sample"]
         assert bridge_mappings(program.pid) == 0
 
 

@@ -87,7 +87,7 @@ def test_rules_pick_processes_now_and_as_they_start(stack):
     host = Host(stack)
     host.configure(
         f"[rule unit]\nunit = shop*\nlabel = team = blue\nprobes = auto\n{WORK}"
-        f"[rule group]\ncgroup = /{top.name}/batch\n{WORK}"
+        f"[rule group]\ncgroup = /{top.name}/batch\nprobes = native\n{WORK}"
         f"[rule who]\nuser = nobody\ncommand = *3.9 *answers.py\n{WORK}",
         "label = region=eu",
     )
@@ -129,6 +129,7 @@ def test_rules_pick_processes_now_and_as_they_start(stack):
         "rule": "unit",
         "complete": True,
         "calls": 5,
+        "samples": 0,
         "bytes": trace.stat().st_size,
         "labels": labels,
     }
@@ -201,7 +202,11 @@ def test_a_call_that_hangs_is_marked_as_running_and_then_as_cut(host):
 
 
 def test_the_time_that_pauses_miss_is_given(host):
-    host.configure(WEB + ONLY_WORK + "trigger = func==work && duration>1h\nmax-overhead = 0.001")
+    host.configure(
+        WEB
+        + ONLY_WORK
+        + "probes = native\ntrigger = func==work && duration>1h\nmax-overhead = 0.001"
+    )
     program = host.python(NATIVE)
     host.start()
     assert host.rule("web")["missed_ns"] == 0
@@ -251,7 +256,9 @@ def test_ctl_attaches_and_detaches(host):
     host.start()
     assert host.rule("any")["state"] == "stopped"
     pid = inner_pid(bridged.python_pid)
-    assert "native" in host.ctl("start", "--pid", pid, status=1).message()
+    sampling = host.ctl("start", "--pid", pid).stdout.strip()
+    wait_until(lambda: host.rule(sampling)["samples"])
+    host.ctl("stop", sampling)
     assert (
         "isn't one of the processes that the rule picks"
         in host.ctl("start", "theirs", "--pid", pid, status=1).message()
@@ -269,7 +276,7 @@ def test_ctl_attaches_and_detaches(host):
     assert leaves(*host.ctl("stop").stdout.split()) == 14
     assert semaphores(native.python_pid) == (0, 0)
     host.ctl("start", "--pid", inner_pid(native.python_pid), "-d", "300ms")
-    wait_until(lambda: len(host.traces()) == 3 and len(host.status()["rules"]) == 2)
+    wait_until(lambda: len(host.traces()) == 4 and len(host.status()["rules"]) == 2)
 
 
 def test_ctl_can_only_narrow_what_a_rule_records(host):

@@ -22,7 +22,7 @@ from hosts import Host, index_of
 from perfetto import outline, query, read_slices
 from reading import calls_in, report, tool
 from rig import PROGRAMS, PYTHONS, Source, with_libraries
-from sampling import pythons
+from sampling import every_python, pythons
 
 NATIVE = PYTHONS["debian-3.9"]
 with_probes = pythons("debian-3.9", "debian-3.15", "shared-3.9")
@@ -287,6 +287,62 @@ def test_a_trigger_fires_on_samples(slow, stack):
     assert [dur for dur in longest.values() if dur > 0.5e9] == [pytest.approx(0.6e9, abs=0.1e9)] * 2
     [[row]] = query(result.summary["files"][0], "select count(*) as n from perf_sample")
     assert slow == "handle" or row["n"] > 5
+
+
+AWAITS = """
+import asyncio
+async def query(seconds):
+    await asyncio.sleep(seconds)
+async def request(seconds):
+    for _ in range(20):
+        await query(seconds / 20)
+        fib(10)
+async def connection(count, slow):
+    for number in range(count):
+        await asyncio.create_task(request(0.8 if number in slow else 0.02))
+async def main():
+    await asyncio.sleep(0.7)
+    await asyncio.gather(*[connection(20, [3] if n < 3 else []) for n in range(10)])
+    await asyncio.sleep(0.3)
+"""
+
+
+@every_python
+def test_a_trigger_on_samples_sees_a_coroutine_s_awaits(python, stack):
+    process = serve(stack, python)
+    ask(process, f"exec({AWAITS!r}, globals())")
+    flags = ["--probes=sample", "--trigger", "func==request && duration>700ms", "--last=100ms"]
+    with attach("--pid", process.pid, *flags) as capture:
+        ask(process, "asyncio.run(main())")
+        result = capture.stop()
+    assert result.summary["triggers"] == 3
+    slow, inside = query(
+        result.summary["files"][-2],
+        "select dur from slice where name glob 'request *' and dur > 0.5e9",
+        """select distinct s.name, t.name as track from slice s join track t on t.id = s.track_id
+        join slice p on p.id = s.parent_id where p.dur > 0.5e9 and p.name glob 'request *'""",
+    )
+    assert [row["dur"] for row in slow] == [pytest.approx(0.9e9, abs=0.15e9)] * 3
+    assert {"name": "query (<string>)", "track": "sampled tasks"} in inside
+
+
+def test_too_many_tasks_give_a_warning(stack):
+    process = serve(stack, PYTHONS["conda-3.13"])
+    crowd = "async def crowd(): await asyncio.gather(*map(query, [2] * 20000))"
+    ask(process, f"exec({AWAITS + crowd!r}, globals())")
+    flags = ["--probes=sample", "--trigger", "func==request && duration>300ms"]
+    with attach("--pid", process.pid, *flags) as capture:
+        ask(process, "asyncio.run(crowd())")
+        assert "--probes auto" in capture.stop().summary["warnings"]["too_many_awaits"]
+
+
+def test_a_trigger_on_samples_warns_of_greenlets(stack):
+    python = PYTHONS["conda-3.13"]
+    process = serve(stack, python, env=with_libraries(Source(python, "")))
+    ask(process, "__import__('gevent').sleep(0)")
+    flags = ["--probes=passive", "--trigger", "func==handle && duration>100ms", "-d", "600ms"]
+    with attach("--pid", process.pid, *flags) as capture:
+        assert "gevent" in capture.wait().summary["warnings"]["unsampled_tasks"]
 
 
 def test_a_rule_samples_by_default(stack):

@@ -56,6 +56,8 @@ SERVER = """
 # What differs from run to run and from host to host, and what takes its place.
 VARYING = [
     (r"^bpftrace-py: to view it.*\n|; waits: .*", ""),
+    (r"[\d,]+ samples", "N samples"),
+    (r"^ +\d+(?= .* /\S+\.py:\d+ )|/\S+/(?=\w+\.py:\d)|(?<=^and )\d+(?= more)", ""),
     (r"\S+-\d{8}-\d{6}(-\d)?", "NAME"),
     (r"\b(3\.\d+)\.\d+( \(/.*?\))?", r"\1"),
     (r"\b(pid|thread|process) (?!123[45]\b)\d+", r"\1 N"),
@@ -113,7 +115,9 @@ def test_command(command, monkeypatch):
     folders = [TRACER.parent, PYTHON.parent, PYTHONS["debian-3.9"].path.parent, os.environ["PATH"]]
     monkeypatch.setenv("PATH", ":".join(map(str, folders)))
     write_inputs()
-    if command.split()[1] in ("report", "convert", "merge"):
+    if command.endswith("export.pftrace"):
+        run([TRACER, "--probes=sample", "-o", "export.pftrace", "--", PYTHON, "export.py"])
+    elif command.split()[1] in ("report", "convert", "merge"):
         Path("hosts").mkdir()
         for name in "shop-1.pftrace", "hosts/a.pftrace", "t.pftrace":
             record(name, "--filter", "module==shop", "--events=-counters", "--", PYTHON, "shop.py")
@@ -133,7 +137,7 @@ def test_command(command, monkeypatch):
 
 def test_every_option_is_in_both_the_manual_and_the_help():
     option = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
-    helps = (tool(*words, "--help").stdout for words in ([], ["report"], ["ctl"]))
+    helps = (tool(*words, "--help").stdout for words in ([], ["report"], ["ctl"], ["dump"]))
     real, shown = set(option.findall("".join(helps))), set(option.findall("".join(PAGES.values())))
     assert shown - real == {"--with-dtrace", "--without-remote-debug", "--now", "--create"}
     assert real - shown == set()

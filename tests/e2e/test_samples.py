@@ -61,7 +61,9 @@ def test_known_shares(python):
 
     held = {name: row["gil_ns"] / row["total_ns"] for name, row in lines.items()}
     assert held["hot"] == held["warm"] == (not python.name.endswith("t"))
-    assert max(held["zlib"], held["numpy"], held["sleep"], held["lock"]) < 0.5
+    assert max(held["sleep"], held["lock"]) < 0.5
+    for row in lines["zlib"], lines["numpy"]:  # it may be preempted with the GIL
+        assert row["total_ns"] - row["gil_ns"] > 0.8 * row["cpu_ns"]
 
     summed = report("--tree", result.trace)
     assert summed["samples"] == result.summary["samples"]

@@ -205,9 +205,9 @@ def test_restart_is_followed(start, cgroup, flag):
     assert trees(result) == {old.pid: work(1), new.pid: work(2)}
 
 
-def test_python_without_probes_is_skipped_until_asked_for(start, cgroup):
+def test_python_without_probes_is_skipped_under_native(start, cgroup):
     native, other = start(NATIVE, joining(cgroup)), start(NO_PROBES, joining(cgroup))
-    with untouched(other), attach("--cgroup", cgroup, *WORK) as capture:
+    with untouched(other), attach("--cgroup", cgroup, "--probes=native", *WORK) as capture:
         call(native)
         result = capture.stop()
     (skipped,) = result.summary["skipped"]
@@ -263,10 +263,7 @@ def test_all_is_the_tracers_pid_namespace_and_those_below(start, init):
 
     pids = [inner_pid(process.python_pid) for process in (beside, below, later)]
     assert trees(result) == {pid: work(count) for count, pid in enumerate(pids, 1)}
-    assert traced(result) == dict.fromkeys(pids, "native")
-    (skipped,) = result.summary["skipped"]
-    assert skipped["pid"] == inner_pid(other.python_pid)
-    assert "--probes auto" in skipped["reason"]
+    assert traced(result) == dict.fromkeys(pids, "native") | {inner_pid(other.python_pid): "sample"}
 
 
 def test_all_with_the_bridge(start, init):

@@ -210,7 +210,7 @@ def test_summary():
 
 
 def test_costly_native_probes_suggest_the_bridge():
-    result = trace_command([PYTHONS["debian-3.9"].path, PROGRAMS / "fib.py", 26])
+    result = trace_command([PYTHONS["debian-3.9"].path, PROGRAMS / "fib.py", 26], "--probes=native")
     assert "on native probes" in result.stderr
     assert "--probes bridge costs far less" in result.stderr
 

@@ -185,7 +185,8 @@ struct sink *checker_new(u8 format)
 				       settle,
 				       .finish = finish,
 				       .destroy = destroy,
-				       .step = step, .sample = sample };
+				       .step = step,
+				       .sample = sample };
 	checker->fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
 	checker->next = format_open(
 		format_of(names[format % ARRAY_SIZE(names)]),

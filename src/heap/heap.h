@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "heap/addresses.h"
 #include "names.h"
 #include "proc/memory.h"
 
@@ -40,14 +41,6 @@ bool heap_dict_next(struct reader reader, struct dict_cursor *cursor, u64 *key, 
 u64 heap_dict_get(struct reader reader, u64 dict, const char *key);
 /* From the instance's own dict, wherever that is kept; or a module's. */
 u64 heap_attribute(struct reader reader, u64 object, const char *name);
-
-struct addresses {
-	u64 *entries;
-	size_t count, capacity;
-};
-
-void addresses_add(struct addresses *addresses, u64 address);
-void addresses_clear(struct addresses *addresses);
 
 /* Adds the members of a set, or of a WeakSet. */
 void heap_set_members(struct reader reader, u64 set, struct addresses *members);

@@ -1,4 +1,4 @@
-#include "dump/roots.h"
+#include "heap/roots.h"
 
 #include "base/cleanup.h"
 #include "base/memory.h"
@@ -54,7 +54,7 @@ void roots_find_lists(struct reader reader, u64 start, size_t size, struct addre
 
 		/* Only the first link is checked, since the end of a list is what changes. */
 		if (may_be_pointer(next) && may_be_pointer(words[i + 1] & ~LINK_FLAGS) &&
-		    next != head && (read_word(reader, next + sizeof(u64)) & ~LINK_FLAGS) == head)
+		    (read_word(reader, next + sizeof(u64)) & ~LINK_FLAGS) == head)
 			addresses_add(heads, head);
 	}
 }

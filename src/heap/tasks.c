@@ -2,7 +2,7 @@
  * asyncio keeps its tasks in sets, and from 3.14 in linked lists. Nothing lists greenlets but the
  * collector. Neither library publishes its structures, so their fields are found by their types.
  */
-#include "dump/tasks.h"
+#include "heap/tasks.h"
 
 #include <stdint.h>
 #include <string.h>
@@ -10,7 +10,7 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "dump/roots.h"
+#include "heap/roots.h"
 #include "records.h"
 
 #define MOST_AWAITS 1024
@@ -81,12 +81,21 @@ static u64 awaited_by(struct reader reader, u64 frame)
 	return is_coroutine(reader, object) ? object : 0;
 }
 
-static void add_task(const struct search *search, const char *kind, char *name, struct stack stack)
+static bool is_running(struct reader reader, u64 coroutine)
+{
+	const struct layout *layout = reader.layout;
+
+	return read_word(reader, coroutine + (layout->minor < 11 ? layout->generator_link :
+								   layout->generator_frame -
+									   layout->generator_link));
+}
+
+static void add_task(const struct search *search, struct suspended_task task)
 {
 	struct suspended_tasks *tasks = search->tasks;
 
 	GROW(tasks->entries, tasks->capacity, tasks->count + 1);
-	tasks->entries[tasks->count++] = (struct suspended_task){ kind, name, stack };
+	tasks->entries[tasks->count++] = task;
 }
 
 static struct stack follow_awaits(struct reader reader, u64 coroutine)
@@ -119,28 +128,40 @@ static void take_task(const struct search *search, u64 task)
 		name = read_word(reader, at + 8);
 	}
 
-	struct stack stack = follow_awaits(reader, is_coroutine(reader, coroutine) ? coroutine : 0);
+	if (!is_coroutine(reader, coroutine))
+		return;
+
+	struct stack stack = follow_awaits(reader, coroutine);
 	s64 number = 0;
 
-	if (!stack.count)
+	if (!stack.count && !is_running(reader, coroutine))
 		return;
 
 	char *text = heap_string(reader, name);
 
 	heap_int(reader, name, &number); /* from 3.12 the name is made when it is asked for */
-	add_task(search, "task", text ? text : must_format("Task-%lld", number), stack);
+	add_task(search,
+		 (struct suspended_task){ "task", text ? text : must_format("Task-%lld", number),
+					  stack, task });
 }
 
-/* A task's links lie inside it, at an offset that the first one shows. */
+/* A task's links lie inside it, at an offset that the first one shows. 0 for another list. */
+static u64 offset_of_links(struct reader reader, u64 head)
+{
+	u64 node = read_word(reader, head), offset = 8, base = 0;
+
+	while (node != head && offset < LARGEST_OBJECT &&
+	       !(base = heap_base(reader, node - offset, "_asyncio.Task")))
+		offset += 8;
+	return base && offset < heap_basic_size(reader, base) ? offset : 0;
+}
+
 static void add_listed_tasks(const struct search *search, u64 head, struct addresses *found)
 {
 	struct reader reader = search->reader;
-	u64 node = read_word(reader, head), offset = 8, base = 0;
+	u64 node = read_word(reader, head), offset = offset_of_links(reader, head);
 
-	while (offset < LARGEST_OBJECT &&
-	       !(base = heap_base(reader, node - offset, "_asyncio.Task")))
-		offset += 8;
-	if (offset >= heap_basic_size(reader, base))
+	if (!offset)
 		return;
 	for (;
 	     node != head && has_time(search) && heap_base(reader, node - offset, "_asyncio.Task");
@@ -164,26 +185,52 @@ static void take_each(const struct search *search, struct addresses *found,
 	}
 }
 
-static void find_asyncio_tasks(const struct search *search, u64 interpreter, u64 module)
+void tasks_find_lists(struct reader reader, u64 interpreter, u64 modules, u64 deadline,
+		      struct task_lists *lists)
 {
 	static const char *const sets[] = { "_all_tasks", "_scheduled_tasks", "_eager_tasks" };
-	struct reader reader = search->reader;
-	CLEANUP(addresses_clear) struct addresses found = { 0 };
+	static const char *const schedulers[] = { "gevent", "eventlet", "trio" };
 	CLEANUP(addresses_clear) struct addresses heads = { 0 };
+	u64 module = heap_dict_get(reader, modules, "asyncio.tasks");
 
-	for (size_t i = 0; i < ARRAY_SIZE(sets); i++)
-		heap_set_members(reader, heap_attribute(reader, module, sets[i]), &found);
-	if (reader.layout->minor >= 14) {
-		u64 state = read_word(reader, interpreter + reader.layout->interp_threads);
+	for (size_t i = 0; i < ARRAY_SIZE(schedulers) && !lists->other_scheduler; i++)
+		lists->other_scheduler =
+			heap_dict_get(reader, modules, schedulers[i]) ? schedulers[i] : NULL;
+	for (size_t i = 0; module && i < ARRAY_SIZE(sets); i++) {
+		u64 set = heap_attribute(reader, module, sets[i]);
 
-		roots_find_lists(reader, interpreter, INTERPRETER_SEARCH_BYTES, &heads);
-		for (u32 i = 0; state && i < MAX_THREADS && has_time(search);
-		     i++, state = read_word(reader, state + reader.layout->thread_next))
-			roots_find_lists(reader, state, THREAD_SEARCH_BYTES, &heads);
+		if (set)
+			addresses_add(&lists->sets, set);
 	}
-	for (size_t i = 0; i < heads.count; i++)
-		add_listed_tasks(search, heads.entries[i], &found);
-	take_each(search, &found, take_task);
+	if (!module || reader.layout->minor < 14)
+		return;
+
+	u64 state = read_word(reader, interpreter + reader.layout->interp_threads);
+
+	roots_find_lists(reader, interpreter, INTERPRETER_SEARCH_BYTES, &heads);
+	for (u32 i = 0; state && i < MAX_THREADS && now_ns() < deadline;
+	     i++, state = read_word(reader, state + reader.layout->thread_next))
+		roots_find_lists(reader, state, THREAD_SEARCH_BYTES, &heads);
+	for (size_t i = 0; i < heads.count && now_ns() < deadline; i++) {
+		if (read_word(reader, heads.entries[i]) == heads.entries[i] ||
+		    offset_of_links(reader, heads.entries[i]))
+			addresses_add(&lists->heads, heads.entries[i]);
+	}
+}
+
+void tasks_read(struct reader reader, const struct task_lists *lists, u64 deadline,
+		struct suspended_tasks *tasks)
+{
+	struct search search = { reader, deadline, tasks };
+	CLEANUP(addresses_clear) struct addresses found = { 0 };
+
+	for (size_t i = 0; has_time(&search) && i < lists->sets.count; i++)
+		heap_set_members(reader, lists->sets.entries[i], &found);
+	for (size_t i = 0; i < lists->heads.count; i++)
+		add_listed_tasks(&search, lists->heads.entries[i], &found);
+	for (size_t i = 0; i < lists->tasks.count; i++)
+		addresses_add(&found, lists->tasks.entries[i]);
+	take_each(&search, &found, take_task);
 }
 
 static void take_greenlet(const struct search *search, u64 greenlet)
@@ -204,7 +251,9 @@ static void take_greenlet(const struct search *search, u64 greenlet)
 		return;
 	heap_type_name(reader, greenlet, type);
 	utf8_replace_controls(type, false);
-	add_task(search, "greenlet", must_format("%s at %#llx", type, greenlet), stack);
+	add_task(search,
+		 (struct suspended_task){ "greenlet", must_format("%s at %#llx", type, greenlet),
+					  stack, greenlet });
 }
 
 /* Returns whether it got round. `verdicts` has types that are greenlets, with their lowest bit set,
@@ -267,20 +316,11 @@ void tasks_find(struct reader reader, u64 runtime, u64 interpreter, u64 modules,
 		struct suspended_tasks *tasks)
 {
 	struct search search = { reader, deadline, tasks };
-	u64 asyncio = heap_dict_get(reader, modules, "asyncio.tasks");
+	CLEANUP(task_lists_clear) struct task_lists lists = { 0 };
 
-	if (asyncio)
-		find_asyncio_tasks(&search, interpreter, asyncio);
+	tasks_find_lists(reader, interpreter, modules, deadline, &lists);
+	tasks_read(reader, &lists, deadline, tasks);
 	if (heap_dict_get(reader, modules, "greenlet"))
 		find_greenlets(&search, runtime, interpreter);
 	SORT(tasks->entries, tasks->count, compare_tasks);
-}
-
-void tasks_clear(struct suspended_tasks *tasks)
-{
-	for (size_t i = 0; i < tasks->count; i++) {
-		free(tasks->entries[i].name);
-		stack_clear(&tasks->entries[i].stack);
-	}
-	free(tasks->entries);
 }

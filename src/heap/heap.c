@@ -1,4 +1,4 @@
-#include "dump/heap.h"
+#include "heap/heap.h"
 
 #include <string.h>
 
@@ -25,10 +25,13 @@ enum {
 
 static void read_type_name(struct reader reader, u64 type, char name[TYPE_NAME_SIZE])
 {
-	ssize_t size = pread(reader.memory, name, TYPE_NAME_SIZE - 1,
-			     (off_t)heap_field(reader, type, TYPE_NAME));
+	u64 at = heap_field(reader, type, TYPE_NAME);
+	u32 first = MIN(TYPE_NAME_SIZE - 1, CACHE_BLOCK - at % CACHE_BLOCK);
 
-	name[MAX(size, 0)] = '\0';
+	/* In two parts, since the next page may be missing. */
+	memset(name, 0, TYPE_NAME_SIZE);
+	if (read_memory(reader, name, first, at) && !memchr(name, 0, first))
+		read_memory(reader, name + first, TYPE_NAME_SIZE - 1 - first, at + first);
 }
 
 void heap_type_name(struct reader reader, u64 object, char name[TYPE_NAME_SIZE])
@@ -180,17 +183,6 @@ u64 heap_attribute(struct reader reader, u64 object, const char *name)
 	if (reader.layout->minor >= 11 && object_flags(reader, object) & TYPE_HAS_MANAGED_DICT)
 		return find_value(reader, managed_dict_begin(reader, object, type), name);
 	return offset > 0 ? heap_dict_get(reader, read_word(reader, object + offset), name) : 0;
-}
-
-void addresses_add(struct addresses *addresses, u64 address)
-{
-	GROW(addresses->entries, addresses->capacity, addresses->count + 1);
-	addresses->entries[addresses->count++] = address;
-}
-
-void addresses_clear(struct addresses *addresses)
-{
-	free(addresses->entries);
 }
 
 void heap_set_members(struct reader reader, u64 set, struct addresses *members)
