@@ -16,7 +16,8 @@ from attaching import answer, target
 from harness import TIMEOUT, run, wait_until, write
 from playwright.sync_api import expect, sync_playwright
 from reading import HOSTILE, PYTHON, SHOP_CALLS, hostile, shop, tool
-from rig import RIG, TRACER
+from rig import PYTHONS, RIG, TRACER
+from sampling import sample
 
 OFFLINE = [
     "--disable-background-networking",
@@ -144,6 +145,45 @@ def test_view_opens_the_trace_in_the_ui(page):
         box.fill("select 'leaves: ' || count(*) from slice where name = 'leaf (shop)'")
         box.press("Enter")
         ui.get_by_text("leaves: 53").first.wait_for()
+
+
+def sampled():
+    program = """
+        import time
+        def works():
+            end = time.thread_time() + 0.3
+            while time.thread_time() < end: sum(range(1000))
+            time.sleep(0.2)
+        works()
+        """
+    return sample(PYTHONS["conda-3.13"], write("p.py", program)).trace
+
+
+def test_the_page_has_time_beside_each_line(page):
+    open_as(page, sampled(), "x.html")
+    frame(page, "works (p)").click()
+    lines = page.locator("article:visible [data-line]").all_inner_texts()
+    (total, _), (_, cpu) = (re.findall(r"([\d.]+ \w+|0) ", lines[i])[:2] for i in (3, 2))
+    assert lines[3].rstrip().endswith("time.sleep(0.2)") and len(lines) == 4
+    assert 190 < float(total.removesuffix(" ms")) < 400
+    assert 240 < float(cpu.removesuffix(" ms")) < 360
+
+
+@pytest.mark.matrix
+def test_the_ui_draws_a_flame_graph_of_samples(page):
+    with own_ui() as address, viewing(sampled(), "--ui", address, "--port=0") as viewer:
+        page.goto(viewer.url)
+        ui = page.frame_locator("iframe")
+        ui.get_by_text("Perf Samples").first.wait_for()
+        ui.get_by_text("Bottom Up").wait_for()
+        box = ui.locator(".omnibox input")
+        box.click()
+        page.keyboard.press(":")
+        box.fill(
+            "select 'frames: ' || count(distinct name) from stack_profile_frame where name glob '* (p)'"
+        )
+        box.press("Enter")
+        ui.get_by_text("frames: 2").first.wait_for()
 
 
 def test_view_serves_only_loopback_and_only_its_own_address():

@@ -480,14 +480,18 @@ def test_lost_samples_are_counted():
 
 
 def test_a_container():
+    check_sampled_image(RIG / "debian-3.13", "/usr/bin/python3.13")
+
+
+def check_sampled_image(image, interpreter):
     for name in "layer", "root":
         Path(name).mkdir()
     shutil.copy(
         program("print(flush=True); input(); spin(0.3); print(flush=True); input()"), "layer"
     )
     mount = 'mount -t overlay -o "ro,lowerdir=layer:$0" overlay root; exec "$@"'
-    words = ["unshare", "--mount", "sh", "-ec", mount, RIG / "debian-3.13", *ROOTLESS]
-    words += ["--pid", "--fork", "--root=root", "/usr/bin/python3.13", "/p.py"]
+    words = ["unshare", "--mount", "sh", "-ec", mount, image, *ROOTLESS]
+    words += ["--pid", "--fork", "--root=root", interpreter, "/p.py"]
     with target(words) as process:
         answer(process)
         python = descendants(process.pid)[-1]

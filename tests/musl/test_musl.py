@@ -4,8 +4,13 @@ import pytest
 from conftest import folder  # noqa: F401
 from rig import RIG
 from test_containers import check_image
+from test_samples import check_sampled_image
 
 
 @pytest.mark.parametrize("rootless", [False, True], ids=["root", "rootless"])
 def test_musl(rootless):
     check_image(RIG / "musl", "/usr/bin/python3", "bridge", rootless)
+
+
+def test_samples_and_dump():
+    check_sampled_image(RIG / "musl", "/usr/bin/python3")

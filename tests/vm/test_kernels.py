@@ -13,8 +13,9 @@ import test_attach
 import test_descendants
 import test_trees
 from harness import OWN_CODE, Run, command_line
-from perfetto import outline, outlines
+from perfetto import outline, outlines, read_slices
 from rig import PROGRAMS, RIG, ROOT
+from sampling import stacks
 
 # On several threads, the x86 emulator can miss a kernel's patching of its own code, and crash it.
 MACHINES = {
@@ -35,6 +36,7 @@ SOURCES = [
     ("3.13", "bridge"),
     ("3.15", "bridge"),
 ]
+FROM_RIG = ("3.12", "3.14t")
 JOBS = {
     "shapes": (["shapes.py", *test_trees.SHAPES], OWN_CODE),
     "forks": (["forks.py"], OWN_CODE),
@@ -68,6 +70,24 @@ target=$!; until grep -qs ready stdout; do sleep 0.1; done; sleep {rest}
 {tracer} --pid $(cut -d' ' -f3 stdout) 2>stderr & tracer=$!
 until grep -qs bpftrace-py: stderr; do sleep 0.1; done
 echo >input; wait $tracer; echo $? >status; wait $target; rm -f input fifo
+"""
+
+
+# Every other one has a root, a user and namespaces of its own, as in a container.
+CONTAINER = "unshare -Urpfm chroot /box"
+ALL_PYTHONS = """
+mkdir -p /out/all-passive-plain; cd /out/all-passive-plain
+{tracer} --all -d 4s 2>stderr; echo $? >status
+mkdir /out/all-sample-native; cd /out/all-sample-native
+{tracer} --all -d 4s --probes sample --events +native 2>stderr; echo $? >status
+"""
+COMPRESSES = """
+import os, time, zlib
+def works():
+    zlib.compress(os.urandom(200_000))
+    time.sleep(0.3)
+os.write(1, b"ready")
+while True: works()
 """
 
 
@@ -143,6 +163,31 @@ def blocking_lines(guest, sources):
         yield BLOCKING.format(python=python, name=name, rest=rest, tracer=tracer)
 
 
+def copy_from_rig(root, version):
+    """Just enough of one of this host's interpreters to run COMPRESSES."""
+    home, prefix = RIG / f"conda-{version}", root / version
+    library = f"lib/python{version}"
+    names = ["bin/python", "lib/libz.so.1", f"{library}/*.py", f"{library}/lib-dynload/zlib*"]
+    for path in (found for name in names for found in home.glob(name)):
+        (prefix / path.relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, prefix / path.relative_to(home))
+    shutil.copytree(
+        home / library / "encodings", prefix / library / "encodings", dirs_exist_ok=True
+    )
+    return f"/{version}/bin/python"
+
+
+def all_lines(guest, versions):
+    yield "mkdir -p /box; mount -o rbind / /box"
+    for number, version in enumerate(versions):
+        python = python_in(guest, version)
+        if version in FROM_RIG:
+            python = copy_from_rig(guest / "root", version)
+        yield f"{CONTAINER * (number % 2)} {python} -Sc {shlex.quote(COMPRESSES)} >/ready{number} &"
+        yield f"while [ ! -s /ready{number} ] && kill -0 $!; do sleep 0.2; done"
+    yield ALL_PYTHONS.format(tracer="/bpftrace-py -o t.pftrace --summary summary.json")
+
+
 @functools.cache
 def boot(arch, suite, sources=tuple(SOURCES), jobs=job_lines):
     """Runs every job, and returns the folder of their results, which lasts while it is cached."""
@@ -214,11 +259,35 @@ def test_blocking_calls(arch, suite, name):
 
 def test_the_oldest_kernel_takes_the_programs():
     """Quick enough for CI. Its verifier is stricter than the host's, about the stack above all."""
-    for job in "depth", "duration":
+    for job, probes in ("depth", "native"), ("duration", "bridge"):
         result = result_of(boot("amd64", "bookworm", (("3.9", "auto"),)), "3.9", "auto", job)
         assert result.status == 0, result.stderr
         assert "warning: there are no idle" not in result.stderr
-        assert (len(result.slices), result.summary["processes"][0]["probes"]) == (7, "native")
+        assert (len(result.slices), result.summary["processes"][0]["probes"]) == (7, probes)
+
+
+def check_all(arch, suite):
+    versions = ("3.9", "3.11", "3.13", "3.15", *FROM_RIG * (arch == "amd64"))
+    work = boot(arch, suite, versions, all_lines)
+    plain = result_of(work, "all", "passive", "plain")
+    native = result_of(work, "all", "sample", "native")
+    for result in plain, native:
+        assert (result.status, result.summary["skipped"]) == (0, []), result.stderr
+        seen = {s.pid for s in read_slices(result.trace) if s.function == "works"}
+        pythons = {p["pid"]: p["python"].split(".")[1] for p in result.summary["processes"]}
+        assert sorted(pythons[pid] for pid in seen) == sorted(v[2:].rstrip("t") for v in versions)
+    probes = sorted(process["probes"] for process in plain.summary["processes"])
+    assert probes == ["native"] * 2 + ["sample"] * (len(versions) - 2)
+    assert any(stack[:3] == ("<module>", "works", "deflate") for stack in stacks(native.trace))
+
+
+def test_the_oldest_kernel_shows_every_python():
+    check_all(*KERNELS[0])
+
+
+@pytest.mark.parametrize(("arch", "suite"), KERNELS[1:])
+def test_other_kernels_show_every_python(arch, suite):
+    check_all(arch, suite)
 
 
 def test_an_old_kernel_hears_what_it_lacks():

@@ -18,22 +18,23 @@ from pathlib import Path
 from switches import empty_cgroup
 
 ROUNDS = 7
-CPU_SECONDS = 30
-# It works 30 frames deep, in pieces so short that most meet no sample. The mean piece over the
-# median one is then the time that was taken from it, whatever the machine's speed is meanwhile.
+CPU_SECONDS = 20
+# It works 30 frames deep, in pieces so short that most meet no sample. In a stretch of 40 ms, the
+# mean piece over the median one is then the time that was taken from it, whatever the machine's
+# speed is then. It gives the median stretch.
 PIECES = """
 import statistics, sys, time
 def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
 def down(depth):
     if depth: return down(depth - 1)
     times = [time.perf_counter()]
-    while times[-1] < times[0] + 1:
-        fib(15)
+    while times[-1] < times[0] + 0.04:
+        fib(13)
         times.append(time.perf_counter())
     pieces = [b - a for a, b in zip(times, times[1:])]
     return statistics.fmean(pieces) / statistics.median(pieces)
 print(flush=True)
-for _ in sys.stdin: print(down(20), flush=True)
+for _ in sys.stdin: print(statistics.median(down(20) for _ in range(25)), flush=True)
 """
 # Together the workers keep most of one CPU busy.
 WORKERS = """
@@ -74,6 +75,7 @@ def running(words: list[str], cpu: int | None = None) -> Iterator["subprocess.Po
             yield process
         finally:
             os.killpg(process.pid, signal.SIGINT)
+            process.communicate()
 
 
 def ask(process: "subprocess.Popen[bytes]") -> float:
