@@ -180,7 +180,7 @@ layers: $(OBJECTS) $(BRIDGE_SOURCES:%.c=$(BUILD)/%.o)
 
 lint: layers
 	clang-format --dry-run -Werror $(C_FILES)
-	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/fuzz/*.c) | xargs -P $(JOBS) -n 8 sh -c \
+	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/fuzz/*.c) | xargs -P $(JOBS) -n 1 sh -c \
 		'clang-tidy --quiet "$$@" -- $(WARNINGS) $(INCLUDES) -DBRIDGE_FILE=\"\"' sh
 	clang-tidy --quiet $(BRIDGE_SOURCES) -- $(BRIDGE_FLAGS)
 	clang-tidy --quiet bpf/tracer.bpf.c -- $(BPF_FLAGS)

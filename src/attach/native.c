@@ -180,7 +180,7 @@ static bool may_share(const struct site *sites, u32 count)
 static int name_event(struct native *native, struct binary *binary, u64 *left)
 {
 	const struct interpreter *python = binary->object->python;
-	struct site sites[SITES_PER_EVENT];
+	struct site sites[SITES_PER_EVENT] = { 0 };
 	u32 first = native->sites, count = 0;
 	int id = 0;
 

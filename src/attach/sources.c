@@ -50,7 +50,7 @@ static const struct source_ops sources[] = {
 		.id = SOURCE_SAMPLE,
 		.traits = { "sample", "samples", .pause = PAUSE_NEVER, .gives_samples = true },
 		/* Nobody has asked for the default kinds that it lacks, so they get no warning. */
-		.kinds = KINDS_DEFAULT | KINDS_OF_SCHEDULER,
+		.kinds = KINDS_DEFAULT | KIND_GIL,
 		.check = sample_source_check,
 		.connect_at_exec = sample_source_check,
 		.connect_running = sample_source_connect,

@@ -27,9 +27,9 @@ typedef int source_step(struct target *target, struct error *error);
 
 struct source_ops {
 	enum source id;
+	u32 kinds;		     /* of event that it gives */
 	struct source_traits traits; /* what the decoder needs to know */
-	bool arms_cpython_probes;    /* and so gives the kinds of event that those do */
-	u32 kinds;		     /* of event that it gives otherwise */
+	bool arms_cpython_probes;    /* it gives the kinds that those do, in place of `kinds` */
 	bool enters_process;	     /* it writes to the process's memory */
 
 	/* Once in the helper, unless NULL. stop() follows even a start() that failed. */

@@ -136,7 +136,7 @@ static void add_frames(struct reading *reading, struct dumped_stack *dumped,
 			add_label(reading, dumped, "<outer frames>");
 			return;
 		}
-		if (next < natives && native[next].inner <= inner)
+		if (inner >= stack->count || (next < natives && native[next].inner <= inner))
 			add_native_frame(reading, dumped, native[next++].function);
 		else
 			add_python_frame(reading, dumped, &stack->frames[inner++]);

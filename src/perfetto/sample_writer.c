@@ -20,6 +20,7 @@ static u32 find(struct interned *table, const u32 *key, size_t words)
 {
 	struct interned *entry;
 
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all bytes are set */
 	HASH_FIND(hh, table, key, words * sizeof(u32), entry);
 	return entry ? entry->iid : 0;
 }

@@ -33,10 +33,10 @@ struct symbol {
 	bool qualified;			  /* the name has its class, where it has one */
 	/* It is shown only because --within matched beneath it, so what else it did is unknown. */
 	bool caller_only;
-	const char *source; /* the function's text, or NULL */
 	/* In CATEGORY_SAMPLE: whether it is a Python function, and then its enum origin. */
 	bool is_function;
 	u8 origin;
+	const char *source; /* the function's text, or NULL */
 };
 
 /* After utf8_clean(), which can turn a byte into three. */

@@ -248,7 +248,10 @@ def test_passive_enters_nothing_and_shows_every_python(stack):
             assert bridge_mappings(process.pid) == 0
         result = capture.stop()
     assert "warning" not in result.stderr
-    found = {p["pid"]: source for p, source in zip(result.summary["processes"], sources_of(result))}
+    found = {
+        p["pid"]: source
+        for p, source in zip(result.summary["processes"], sources_of(result), strict=True)
+    }
     expected = [("native", "sample"), (None, "native"), *[(None, "sample")] * 3]
     assert [found[process.pid] for process in (busy, *others)] == expected
     burns = {s.pid: s.category for s in read_slices(result.trace) if s.function == "burn"}

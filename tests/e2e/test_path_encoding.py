@@ -2,11 +2,10 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from attaching import answer, ask, attach, joining, own_cgroup, target
-from harness import run, trace_command, write
+from harness import trace_command, write
 from perfetto import outline
 from rig import PROGRAMS, PYTHONS, sources
 

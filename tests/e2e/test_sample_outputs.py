@@ -62,7 +62,10 @@ def test_profile_formats():
         found = pprof("t.pprof", index)
         for name in "spins", "squeezes", "deflate":
             assert found[name][1] == expected[name][field]
-    table = {row["name"]: row for row in csv.DictReader(Path(convert(trace, "t.csv")).open())}
+    table = {
+        row["name"]: row
+        for row in csv.DictReader(Path(convert(trace, "t.csv")).read_text().splitlines())
+    }
     assert (table["naps"]["calls"], table["naps"]["samples"]) == (
         "",
         str(expected["naps"]["samples"]),

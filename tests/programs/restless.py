@@ -1,4 +1,6 @@
 """Enters and leaves frames in every way, as fast as it can. Each function has one caller."""
+# Its stacks have only its own functions.
+# ruff: noqa: SIM105
 
 import sys
 import time

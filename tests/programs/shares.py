@@ -1,4 +1,6 @@
 """Spends its time in known ways, and prints its own account of each, in seconds, as JSON."""
+# Each share is one line.
+# ruff: noqa: E701
 
 import json
 import os
