@@ -85,6 +85,7 @@ struct restart_block {
 };
 
 struct mm_struct {
+	unsigned long start_stack;
 	struct file *exe_file;
 };
 
@@ -144,6 +145,7 @@ struct task_struct {
 	struct restart_block restart_block;
 	unsigned int ptrace;
 	struct mm_struct *mm;
+	int *clear_child_tid;
 	unsigned long min_flt, maj_flt;
 	int pid;
 	int tgid;

@@ -21,7 +21,7 @@ struct sampler {
 	u64 runtime, seed;
 	u32 own_tid;
 	/* Loop variables; see repeat(). */
-	u64 interp, next_state, state, frame, code;
+	u64 interp, next_state, state, frame, code, stack_size;
 	u32 ends_in_entry, common;
 	u64 frame_words[FRAME_WORDS], code_words[CODE_HEADER_WORDS], contents[8];
 	struct sample_record sample; /* with the next, a native_sample_record */

@@ -85,7 +85,7 @@ static long stack_copy_step(u32 index, void *context)
 
 	asm volatile("" : "+r"(at), "+r"(size));
 	if (at > NATIVE_STACK_BYTES - STACK_CHUNK || size > STACK_CHUNK ||
-	    bpf_probe_read_user(&out->bytes[at], size, (void *)from))
+	    at >= sampler->stack_size || bpf_probe_read_user(&out->bytes[at], size, (void *)from))
 		return STEP_DONE;
 	out->size += size;
 	return STEP_AGAIN;
@@ -95,7 +95,8 @@ static long stack_copy_step(u32 index, void *context)
 INLINE u64 copy_native_stack(struct sampler *sampler)
 {
 	struct native_stack_copy *out = &sampler->native_stack;
-	void *registers = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+	struct task_struct *task = bpf_get_current_task_btf();
+	void *registers = (void *)bpf_task_pt_regs(task);
 
 	sampler->sample.record.type = RECORD_NATIVE_SAMPLE;
 	out->size = 0;
@@ -103,6 +104,10 @@ INLINE u64 copy_native_stack(struct sampler *sampler)
 			      MIN(bpf_core_type_size(struct pt_regs), sizeof(out->registers)),
 			      registers);
 	sampler->frame = out->registers[wrap(sp_register / 8, 32)];
+	/* A read past the top would take a page fault. glibc keeps a thread's id just above its
+	 * stack. */
+	sampler->stack_size = MIN(BPF_CORE_READ(task, mm, start_stack) - sampler->frame,
+				  (u64)BPF_CORE_READ(task, clear_child_tid) - sampler->frame);
 	repeat(NATIVE_STACK_BYTES / STACK_CHUNK, stack_copy_step, &sampler);
 
 	u64 size = out->size;

@@ -139,7 +139,13 @@ def test_every_option_is_in_both_the_manual_and_the_help():
     option = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
     helps = (tool(*words, "--help").stdout for words in ([], ["report"], ["ctl"], ["dump"]))
     real, shown = set(option.findall("".join(helps))), set(option.findall("".join(PAGES.values())))
-    assert shown - real == {"--with-dtrace", "--without-remote-debug", "--now", "--create"}
+    assert shown - real == {
+        "--with-dtrace",
+        "--without-remote-debug",
+        "--now",
+        "--create",
+        "--nonblocking",
+    }
     assert real - shown == set()
 
 

@@ -1,6 +1,7 @@
 """usage: samples.py TRACER RIG
 
 The sampler and `dump` beside py-spy, and what the hand-over from native probes costs.
+Figures are medians, with their quartiles.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from pathlib import Path
 from switches import empty_cgroup
 
 ROUNDS = 7
-CPU_SECONDS = 20
+CPU_SECONDS = 10
 # It works 30 frames deep, in pieces so short that most meet no sample. In a stretch of 40 ms, the
 # mean piece over the median one is then the time that was taken from it, whatever the machine's
 # speed is then. It gives the median stretch.
@@ -34,7 +35,7 @@ def down(depth):
     pieces = [b - a for a, b in zip(times, times[1:])]
     return statistics.fmean(pieces) / statistics.median(pieces)
 print(flush=True)
-for _ in sys.stdin: print(statistics.median(down(20) for _ in range(25)), flush=True)
+for _ in sys.stdin: print(statistics.median(down(20) for _ in range(9)), flush=True)
 """
 # Together the workers keep most of one CPU busy.
 WORKERS = """
@@ -108,19 +109,21 @@ def profilers(tracer: str, spy: str, pid: int) -> dict[str, list[str]]:
 
 
 def spread(values: list[float], digits: int) -> str:
-    low, middle, high = min(values), statistics.median(values), max(values)
+    low, middle, high = statistics.quantiles(values)
     return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
 def slowdowns(tracer: str, spy: str, python: str) -> dict[str, list[float]]:
     ratios: dict[str, list[float]] = {}
     with target(python, "-c", PIECES, cpu=1) as process:
-        for _ in range(ROUNDS):
+        for _ in range(3 * ROUNDS):
             for name, words in profilers(tracer, spy, process.pid).items():
-                alone = ask(process)
+                # Measured on both sides, which cancels the machine's drift.
+                before = ask(process)
                 with running(words, cpu=0):
-                    ask(process)
-                    ratios.setdefault(name, []).append(ask(process) / alone)
+                    time.sleep(0.4)
+                    during = ask(process)
+                ratios.setdefault(name, []).append(2 * during / (before + ask(process)))
     return ratios
 
 
