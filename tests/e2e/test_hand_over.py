@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import slow_requests
 from attaching import (
     answer,
     ask,
@@ -361,3 +362,15 @@ def test_a_rule_samples_by_default(stack):
     assert (index["trigger"]["name"], index["calls"]) == ("handle", 0)
     assert index["samples"] == report(trace)["samples"] > 29
     assert wait_until(lambda: host.rule("slow")["samples"]) >= index["samples"]
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("server", ["fastapi", "uwsgi"])
+def test_a_passive_trigger_catches_a_server_s_slow_requests(server):
+    delays = [slow_requests.SLOW * (number % 250 == 125) for number in range(1000)]
+    trigger = f"--trigger {slow_requests.HANDLER},duration>500ms --last 10ms"
+    source = Source(PYTHONS["conda-3.13"], "passive")
+    result, own = slow_requests.record(server, source, delays, "flight", trigger)
+    # A starved machine can make others slow too.
+    certain, possible = (sum(ns > limit for ns in own.values()) for limit in (0.9e9, 0.25e9))
+    assert 4 <= certain <= result.summary["triggers"] <= possible, result.stderr

@@ -13,6 +13,7 @@
 #define LISTS_COST_FACTOR 100
 #define LONGEST_SCAN_NS (NS_PER_S / 10)
 #define LISTS_LAST_NS (NS_PER_S / 4)
+#define CODES_LAST_NS (5 * NS_PER_S) /* since a code object's address may be reused */
 #define MOST_TRACKS 4096
 
 struct sampled_task {
@@ -27,8 +28,9 @@ struct sampled_task {
 
 struct sampled_tasks {
 	struct task_lists lists;
-	struct sampled_code *codes; /* kept as long as the lists are */
-	u64 lists_expire, lists_cost, scanned;
+	struct sampled_code *codes;
+	u64 lists_expire, lists_cost, codes_expire;
+	u64 scanned, cpu_time; /* the last scan, and the process's use of the CPU by then */
 	struct sampled_task *all, *busy, *idle;
 	size_t track_count;
 };
@@ -193,7 +195,10 @@ static void find_lists(const struct scan *scan)
 		scan->process->runtime + scan->process->layout.runtime_interpreters + sizeof(u64));
 
 	task_lists_clear(&tasks->lists);
-	sampled_stacks_end_scan(&tasks->codes);
+	if (scan->time >= tasks->codes_expire) {
+		sampled_stacks_end_scan(&tasks->codes);
+		tasks->codes_expire = scan->time + CODES_LAST_NS;
+	}
 	host->find_task_lists(host, scan->reader, interpreter, scan->time + LONGEST_SCAN_NS,
 			      &tasks->lists);
 	if (tasks->lists.other_scheduler)
@@ -206,6 +211,14 @@ static void find_lists(const struct scan *scan)
 	tasks->lists_expire = scan->time + MAX(LISTS_LAST_NS, cost * LISTS_COST_FACTOR);
 }
 
+static bool has_run(const struct decoder *decoder, const struct process *process)
+{
+	u64 cpu_time, resident;
+
+	return !decoder->host->read_usage((pid_t)process->pid, &cpu_time, &resident) ||
+	       TAKE(process->sampled_tasks->cpu_time, cpu_time) != cpu_time;
+}
+
 static u64 scan_process(struct decoder *decoder, struct process *process, u64 longest_gap)
 {
 	struct decoder_host *host = decoder->host;
@@ -214,19 +227,21 @@ static u64 scan_process(struct decoder *decoder, struct process *process, u64 lo
 
 	if (!tasks)
 		tasks = process->sampled_tasks = must_allocate(sizeof(*tasks));
-	if ((!tasks->lists.sets.count && now < tasks->lists_expire) ||
-	    !process_is_current(decoder, process))
+	if (!tasks->lists.sets.count && now < tasks->lists_expire)
 		return 0;
 	if (now > tasks->scanned + longest_gap)
 		cut_calls(tasks);
+	if (!has_run(decoder, process) && tasks->scanned) {
+		tasks->scanned = now;
+		return 1;
+	}
+	if (!process_is_current(decoder, process))
+		return 0;
 
 	u64 half = MIN(NS_PER_S / decoder->options.settings.rate, now - tasks->scanned) / 2;
-	struct scan scan = {
-		decoder,   process,
-		tasks,	   { &process->layout, host->open_memory((pid_t)process->pid, false) },
-		now,	   tasks->scanned ? tasks->scanned + half : now,
-		now - half
-	};
+	struct reader reader = { &process->layout, host->open_memory((pid_t)process->pid, false) };
+	u64 start = tasks->scanned ? tasks->scanned + half : now;
+	struct scan scan = { decoder, process, tasks, reader, now, start, now - half };
 
 	if (now >= tasks->lists_expire)
 		find_lists(&scan);
