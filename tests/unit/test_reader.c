@@ -121,10 +121,15 @@ static void sample(struct sink *sink, struct track *track, const struct sample *
 	}
 }
 
+static void step(struct sink *sink, struct track *track, struct step taken)
+{
+	fprintf(entry(sink, track, "step", 0), " %u", taken.act);
+}
+
 static void diary_open(struct diary *diary)
 {
 	*diary = (struct diary){ { open_track, describe_track, close_track, begin, end, lost, mark,
-				   count, .sample = sample } };
+				   count, .step = step, .sample = sample } };
 	diary->out = open_memstream(&diary->text, &diary->size);
 }
 
