@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from harness import write
 from reading import PYTHON, convert, pprof, record, report, shop, tool
+from rig import ROOT
 from sampling import stacks
 
 PROGRAM = """
@@ -122,3 +123,14 @@ def test_top(by, expected):
     path = write("p.py", PROGRAM)
     table = tool("top", "--probes=sample", "--idle", "--by", by, "--", PYTHON, path, 0.01).stdout
     assert "SAMPLES" in table and expected in table
+
+
+def test_a_stored_trace():
+    summed = report(ROOT / "tests/samples/format-2-samples.pftrace")
+    found = {row["name"]: row["samples"] for row in summed["rows"]}
+    assert (summed["samples"], found["naps"], found["squeezes"], found["deflate"]) == (
+        40,
+        20,
+        19,
+        14,
+    )

@@ -12,6 +12,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 SAMPLE = HERE.parent / "samples/format-1.pftrace"
 STEPS = HERE.parent / "samples/format-2.pftrace"
+SAMPLED = HERE.parent / "samples/format-2-samples.pftrace"
 FUNCTION = b"\0/usr/lib/python3.9/site-packages/zmq/sugar/poll.py\0Poller.poll\0zmq.sugar"
 FILTERS = [
     "module!=stdlib",
@@ -134,7 +135,7 @@ def seeds():
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
         Path(file.name).write_bytes(chrome)
         foreign = converted(file.name, ".pftrace")
-    traces = [SAMPLE.read_bytes(), STEPS.read_bytes(), foreign]
+    traces = [SAMPLE.read_bytes(), STEPS.read_bytes(), SAMPLED.read_bytes(), foreign]
     return {
         "filter": [text.encode() + FUNCTION for text in FILTERS],
         "patterns": [
@@ -156,6 +157,7 @@ def seeds():
             b"\x71" + gzip.compress(chrome),
             b"\2" + converted(SAMPLE, ".json")[:6000],
             *(bytes([choices]) + converted(STEPS, ".json.gz") for choices in (0, 120)),
+            b"\0" + converted(SAMPLED, ".json.gz"),
             b"\7" + converted(STEPS, ".json")[:16000],
         ],
         "control": [
