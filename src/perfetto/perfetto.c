@@ -20,9 +20,11 @@
 
 #define LONGEST_SUFFIX (SHORT_DELTA_BYTES + 4) /* a step's code, and the time with its tag */
 
+/* Those of steps are in the order of their codes. */
 enum prefix_kind {
 	PREFIX_PLAIN,
 	PREFIX_STEP,	      /* with the code 0 */
+	PREFIX_LATER_STEP,    /* with the code STEP_OF_LATER */
 	PREFIX_NUMBERED_STEP, /* it ends before the code */
 	PREFIX_KINDS,
 };
@@ -340,8 +342,8 @@ static bool make_prefix(struct prefix *prefix, const struct track *track,
 			    PACKET_TRACK_EVENT);
 
 	out = pb_close(event, put_slice_edge(event, symbol));
-	if (kind == PREFIX_STEP)
-		out = pb_number(out, PACKET_STEP, 0);
+	if (kind == PREFIX_STEP || kind == PREFIX_LATER_STEP)
+		out = pb_number(out, PACKET_STEP, kind - PREFIX_STEP);
 	out = pb_varint(out, (kind == PREFIX_NUMBERED_STEP ? PACKET_STEP : PACKET_TIMESTAMP) << 3 |
 				     WIRE_VARINT);
 	prefix->size = out - prefix->bytes;
@@ -375,7 +377,7 @@ INLINE void put_prefixed(struct writer *w, struct track *track, u64 time, struct
 
 	memcpy(packet, prefix->bytes, sizeof(prefix->bytes));
 
-	u8 *end = TAKE(track->step_field, 0) && track->step_value ?
+	u8 *end = TAKE(track->step_field, 0) && track->step_value >= FIRST_STEP_NUMBER ?
 			  pb_number(pb_varint(packet + size, track->step_value), PACKET_TIMESTAMP,
 				    delta) :
 			  pb_varint(packet + size, delta);
@@ -420,9 +422,9 @@ static void begin(struct sink *sink, struct track *track, u64 time, const struct
 		  enum cut cut)
 {
 	struct writer *w = writer_of(sink);
-	enum prefix_kind kind = !track->step_field ? PREFIX_PLAIN :
-				track->step_value  ? PREFIX_NUMBERED_STEP :
-						     PREFIX_STEP;
+	enum prefix_kind kind = track->step_field ?
+					PREFIX_STEP + MIN(track->step_value, FIRST_STEP_NUMBER) :
+					PREFIX_PLAIN;
 	u32 index = symbol->index * PREFIX_KINDS + kind;
 	struct prefix *prefix = &w->prefixes[(index + track->sequence * PREFIX_STRIDE) % PREFIXES];
 

@@ -76,8 +76,8 @@ INLINE u64 put_step(struct batch *batch, u32 *count, u32 event, u64 key, u64 tic
 {
 	if (unlikely(!batch->header.key_high_bits))
 		batch->header.key_high_bits = key >> SHORT_KEY_BITS;
-	if (likely(key >> SHORT_KEY_BITS == batch->header.key_high_bits &&
-		   !(event >> SHORT_ID_BITS) && !(ticks >> SHORT_TIME_BITS)))
+	if (likely(!((key >> SHORT_KEY_BITS ^ batch->header.key_high_bits) |
+		     event >> SHORT_ID_BITS | ticks >> SHORT_TIME_BITS)))
 		return short_step_word(event, key, ticks);
 	batch->events[wrap((*count)++, BATCH_EVENTS)] = payload_word(WORD_STEP, key);
 	return ticks << EVENT_TIME_SHIFT | event;
