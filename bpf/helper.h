@@ -5,8 +5,12 @@
 
 INLINE void request_attach(struct attach_request *request)
 {
+	struct shared *state = only_entry(&shared);
+
 	if (bpf_ringbuf_output(&attach_requests, request, sizeof(*request), BPF_RB_FORCE_WAKEUP))
 		count(lost_records, 1);
+	else if (state)
+		__sync_fetch_and_add(&state->requests, 1);
 }
 
 INLINE void request_inspection(u32 pid, u64 exec_time)

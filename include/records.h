@@ -390,5 +390,6 @@ struct shared {
 	u32 switches_refused; /* the helper couldn't attach on_switch */
 	u32 timers_refused;   /* the errno with which it couldn't start a timer */
 	u32 recorder_asleep;
+	u64 requests;	   /* how many `attach_requests` has been given */
 	struct batch tail; /* in and out, for the filter_tail program */
 };

@@ -208,8 +208,10 @@ static enum attach_result hand_over(struct target *target, enum attempt attempt)
 
 static enum attach_result disarm(struct target *target)
 {
-	if (read_state(target) && target->state.source != SOURCE_NATIVE)
+	if (read_state(target) && target->state.source != SOURCE_NATIVE) {
+		attacher_catch_up(target->attacher);
 		native_disarm(target->attacher->native, target->pid);
+	}
 	return ATTACH_DONE;
 }
 

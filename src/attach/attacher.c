@@ -66,3 +66,25 @@ void attacher_send(const struct attacher *attacher, enum record_type type, pid_t
 {
 	uprobe_post(attacher->bpf, &(struct record){ 0, pid, pid, type, value });
 }
+
+void attacher_count_request(struct attacher *attacher)
+{
+	pthread_mutex_lock(&attacher->handled.lock);
+	attacher->handled.count++;
+	pthread_cond_broadcast(&attacher->handled.progress);
+	pthread_mutex_unlock(&attacher->handled.lock);
+}
+
+void attacher_wait_for_requests(struct attacher *attacher, u64 count)
+{
+	pthread_mutex_lock(&attacher->handled.lock);
+	while (attacher->handled.count < count)
+		pthread_cond_wait(&attacher->handled.progress, &attacher->handled.lock);
+	pthread_mutex_unlock(&attacher->handled.lock);
+}
+
+void attacher_catch_up(struct attacher *attacher)
+{
+	attacher_wait_for_requests(
+		attacher, __atomic_load_n(&attacher->bpf->shared->requests, __ATOMIC_ACQUIRE));
+}

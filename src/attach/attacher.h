@@ -29,6 +29,11 @@ struct attacher {
 		pthread_mutex_t lock, removing;
 		struct awaited *by_pid;
 	} awaited;
+	struct handled_requests {
+		pthread_mutex_t lock;
+		pthread_cond_t progress;
+		u64 count; /* of those from BPF's `attach_requests` */
+	} handled;
 
 	/* Each source sets up its own state, if --probes allows it. */
 	size_t sources_started;
@@ -102,3 +107,9 @@ u32 attacher_missing_kinds(const struct attacher *attacher, const struct source_
 
 /* Sends the recorder a record with no payload. */
 void attacher_send(const struct attacher *attacher, enum record_type type, pid_t pid, u32 value);
+
+void attacher_count_request(struct attacher *attacher);
+/* Until so many of BPF's requests have been handled, or else queued. */
+void attacher_wait_for_requests(struct attacher *attacher, u64 count);
+/* Call before disarming a process. A child that we don't know of yet would lose its probes too. */
+void attacher_catch_up(struct attacher *attacher);

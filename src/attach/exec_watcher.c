@@ -44,10 +44,6 @@ struct watcher {
 		int poller;
 		int idle;
 	} groups[GROUPS];
-
-	pthread_mutex_t lock;
-	pthread_cond_t progress;
-	u64 handled; /* requests read from `attach_requests` */
 };
 
 enum seizure {
@@ -131,21 +127,9 @@ static void *handle_attach_requests(void *context)
 			native_exited(native, (pid_t)request.pid);
 		else
 			attach_queue_add_request(watcher->queue, &request);
-		pthread_mutex_lock(&watcher->lock);
-		watcher->handled++;
-		pthread_cond_broadcast(&watcher->progress);
-		pthread_mutex_unlock(&watcher->lock);
+		attacher_count_request(watcher->attacher);
 	}
 	return NULL;
-}
-
-/* Handled late, this process's fork or an earlier exit of its pid would undo its probes. */
-static void wait_for_earlier(struct watcher *watcher, const struct attach_request *request)
-{
-	pthread_mutex_lock(&watcher->lock);
-	while (watcher->handled < request->earlier)
-		pthread_cond_wait(&watcher->progress, &watcher->lock);
-	pthread_mutex_unlock(&watcher->lock);
 }
 
 enum hold_action {
@@ -206,7 +190,8 @@ static bool handle_hold(struct watcher *watcher, const struct attach_request *re
 		tracee_release_at_first_stop(tracee);
 		return done;
 	}
-	wait_for_earlier(watcher, request);
+	/* Handled late, this process's fork or an earlier exit of its pid would undo its probes. */
+	attacher_wait_for_requests(watcher->attacher, request->earlier);
 	if (tracee_start(tracee) < 0)
 		return true;
 	if (request->loader)
@@ -294,10 +279,7 @@ int exec_watcher_start(struct attacher *attacher, struct attach_queue *queue)
 	/* Processes of a cgroup or a host are never held. */
 	int groups = attacher->selection->scope == SCOPE_WIDE ? 0 : (int)GROUPS;
 
-	*watcher = (struct watcher){ .attacher = attacher,
-				     .queue = queue,
-				     .lock = PTHREAD_MUTEX_INITIALIZER,
-				     .progress = PTHREAD_COND_INITIALIZER };
+	*watcher = (struct watcher){ .attacher = attacher, .queue = queue };
 	/* This fails with more CPUs than a set holds. */
 	if (sched_getaffinity(0, sizeof(watcher->cpus), &watcher->cpus) < 0)
 		memset(&watcher->cpus, 0xff, sizeof(watcher->cpus));

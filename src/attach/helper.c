@@ -48,13 +48,15 @@ static _Noreturn void run_helper(int socket, struct bpf_handles *bpf,
 	int needed[BPF_HANDLE_FDS + 1] = { socket };
 	struct host_links host_links = { bpf, options->sample_period, PTHREAD_MUTEX_INITIALIZER,
 					 -1 };
-	struct attacher attacher = { bpf,
-				     options,
-				     options->selection,
-				     .objects.lock = PTHREAD_MUTEX_INITIALIZER,
-				     .stop_links = NO_STOP_LINKS,
-				     .awaited = { PTHREAD_MUTEX_INITIALIZER,
-						  PTHREAD_MUTEX_INITIALIZER } };
+	struct attacher attacher = {
+		bpf,
+		options,
+		options->selection,
+		.objects.lock = PTHREAD_MUTEX_INITIALIZER,
+		.stop_links = NO_STOP_LINKS,
+		.handled = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER },
+		.awaited = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER }
+	};
 	struct error error = { "" };
 	struct attach_queue *queue = NULL;
 	sigset_t all;

@@ -60,6 +60,7 @@ int native_source_connect_running(struct target *target, struct error *error)
 void native_source_pause(struct target *target, enum sleep why)
 {
 	attacher_send(target->attacher, RECORD_ASLEEP, target->pid, why);
+	attacher_catch_up(target->attacher);
 	native_pause(target->attacher->native, target->pid, true);
 }
 

@@ -17,7 +17,9 @@ int sample_source_connect(struct target *target, struct error *error)
 
 int sample_source_take_over(struct target *target, struct error *error)
 {
-	if (target_post(target, target->source, NULL) == POST_TAKEN)
+	if (target_post(target, target->source, NULL) == POST_TAKEN) {
+		attacher_catch_up(target->attacher);
 		native_disarm(target->attacher->native, target->pid);
+	}
 	return 0;
 }
