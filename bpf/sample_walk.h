@@ -21,7 +21,7 @@ struct sampler {
 	u64 runtime, seed;
 	u32 own_tid;
 	/* Loop variables; see repeat(). */
-	u64 interp, next_state, state, frame, code, stack_size;
+	u64 interp, next_state, state, frame, visited, code, stack_size;
 	u32 ends_in_entry, common;
 	u64 frame_words[FRAME_WORDS], code_words[CODE_HEADER_WORDS], contents[8];
 	struct sample_record sample; /* with the next, a native_sample_record */
@@ -239,10 +239,13 @@ static long sample_walk_step(u32 index, void *context)
 			   read_call_frame(sampler) :
 			   -1;
 
-	if (word < 0) {
+	/* Brent's test for a cycle, which a link that isn't set yet can make. */
+	if (word < 0 || sampler->frame == sampler->visited) {
 		sample->state = STACK_UNREADABLE;
 		return STEP_DONE;
 	}
+	if (!(index & (index - 1)))
+		sampler->visited = sampler->frame;
 	if (word) {
 		u64 id = identify_code(sampler);
 
@@ -288,6 +291,7 @@ INLINE void sample_walk(struct sampler *sampler, struct thread_state *thread)
 	sample->state = STACK_WHOLE;
 	sampler->frame = sampler->state ? top_frame(READER(sampler), sampler->state) : 0;
 	sampler->ends_in_entry = true;
+	sampler->visited = 0;
 	repeat(3 * SAMPLE_FRAMES, sample_walk_step, &sampler);
 	if (sample->state == STACK_WHOLE && sampler->frame)
 		sample->state = STACK_TOO_DEEP;

@@ -14,6 +14,10 @@ size_t arch_dwarf_registers(const u16 **offsets);
 /* Those and the instruction pointer, in the order that perf has them. Returns its mask for them. */
 u64 arch_perf_registers(const u16 **offsets);
 
+/* Where a long jump at `address` leads; 0 if these bytes aren't one. */
+#define JUMP_BYTES 6
+u64 arch_jump_target(const u8 code[JUMP_BYTES], u64 address);
+
 /* At a function's entry: its first arguments. */
 extern const u16 arch_argument_registers[SITE_ARGUMENTS];
 /* During a system call: its number, and then its arguments. */

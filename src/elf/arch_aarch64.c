@@ -48,3 +48,11 @@ u64 arch_perf_registers(const u16 **offsets)
 	*offsets = general_registers;
 	return (1ULL << ARRAY_SIZE(general_registers)) - 1;
 }
+
+u64 arch_jump_target(const u8 code[JUMP_BYTES], u64 address)
+{
+	u32 word;
+
+	memcpy(&word, code, sizeof(word));
+	return address % 4 || word >> 26 != 5 /* b */ ? 0 : address + ((s32)(word << 6) >> 4);
+}

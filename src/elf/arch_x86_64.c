@@ -64,3 +64,12 @@ u64 arch_perf_registers(const u16 **offsets)
 	*offsets = all;
 	return 0xff01ff; /* without the flags and the segments */
 }
+
+u64 arch_jump_target(const u8 code[JUMP_BYTES], u64 address)
+{
+	u32 opcode_size = code[0] == 0xe9 ? 1 : code[0] == 0x0f && code[1] >> 4 == 8 ? 2 : 0;
+	s32 distance;
+
+	memcpy(&distance, code + opcode_size, sizeof(distance));
+	return opcode_size ? address + opcode_size + sizeof(distance) + distance : 0;
+}

@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "base/utf8.h"
+#include "elf/cold_part.h"
 #include "function.h"
 #include "proc/impersonate.h"
 #include "unwind/demangle.h"
@@ -75,7 +76,7 @@ void native_file_open(struct native_file *file, pid_t pid, const struct mapping 
 	/* That process may have gone, and another may still have the file. */
 	file->opened = file->fd >= 0 || !code->inode;
 	if (file->fd >= 0 && elf_file_open(file->fd, &file->elf) >= 0)
-		file->is_interpreter |= elf_file_symbol(file->elf, "_PyEval_EvalFrameDefault") ||
+		file->is_interpreter |= elf_file_symbol(file->elf, EVAL_LOOP) ||
 					elf_file_section(file->elf, ".PyRuntime", NULL);
 }
 
@@ -159,12 +160,27 @@ static int compare_functions(const void *first, const void *second)
 	return order ? order : strncmp(b->symbol, a->symbol, TEXT_SIZE);
 }
 
+/* Without it, native frames would be put among the wrong Python frames. */
+static void add_cold_eval_loop(struct native_file *file)
+{
+	struct code_range cold = cold_part_find(
+		file->elf, (struct code_range){ elf_file_symbol(file->elf, EVAL_LOOP),
+						elf_file_symbol_size(file->elf, EVAL_LOOP) });
+
+	if (cold.size) {
+		GROW(file->functions, file->capacity, file->count + 1);
+		file->functions[file->count++] =
+			(struct native_function){ cold.start, cold.size, EVAL_LOOP, NULL, file };
+	}
+}
+
 static void read_functions(struct native_file *file, pid_t pid)
 {
 	if (!add_functions(file, file->elf, ".symtab", ".strtab")) {
 		find_debug_file(file, pid);
-		if (!add_functions(file, file->debug, ".symtab", ".strtab"))
-			add_functions(file, file->elf, ".dynsym", ".dynstr");
+		if (!add_functions(file, file->debug, ".symtab", ".strtab") &&
+		    add_functions(file, file->elf, ".dynsym", ".dynstr") && file->is_interpreter)
+			add_cold_eval_loop(file);
 	}
 	SORT(file->functions, file->count, compare_functions);
 }

@@ -6,6 +6,8 @@
 #include "elf/elf_file.h"
 #include "proc/mappings.h"
 
+#define EVAL_LOOP "_PyEval_EvalFrameDefault"
+
 struct native_function {
 	u64 start, size;    /* in the file's own addresses */
 	const char *symbol; /* NULL for all the code that has none */

@@ -5,8 +5,7 @@
 
 static bool is_eval_loop(const struct native_function *function)
 {
-	return function->file->is_interpreter &&
-	       !strcmp(function->name, "_PyEval_EvalFrameDefault");
+	return function->file->is_interpreter && !strcmp(function->name, EVAL_LOOP);
 }
 
 /* As the loop begins or ends, its frame is there and no Python frame of its own is. */

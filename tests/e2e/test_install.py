@@ -24,6 +24,7 @@ def check_help(prefix):
     helped = ""
     for page, words in (
         ("1/bpftrace-py.1", []),
+        ("1/bpftrace-py-dump.1", ["dump"]),
         ("1/bpftrace-py-report.1", ["report"]),
         ("8/bpftrace-py-daemon.8", ["daemon"]),
     ):

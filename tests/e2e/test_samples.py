@@ -267,22 +267,15 @@ def test_a_stack_that_is_too_deep():
     assert "over 480 Python frames" in result.summary["warnings"]["deep_samples"]
 
 
-@pytest.mark.parametrize(
-    ("lie", "shown"),
-    [
-        ("back.value = id(frame)", "<outer frames>"),
-        ("back.value = 8", "<unreadable>"),
-        ("back.value = ctypes.addressof(noise)", "<unreadable>"),
-    ],
-)
-def test_a_process_that_lies_about_its_frames(lie, shown):
+@pytest.mark.parametrize("link", ["id(frame)", "8", "ctypes.addressof(noise)"])
+def test_a_process_that_lies_about_its_frames(link):
     path = program(f"""
         import ctypes, os, sys
         def lies():
             noise = ctypes.create_string_buffer(os.urandom(4096))
             frame = sys._getframe()
             back = ctypes.c_uint64.from_address(id(frame) + 24)
-            {lie}
+            back.value = {link}
             spin(0.2)
             print("ready", flush=True)
             os.read(0, 1)
@@ -291,10 +284,9 @@ def test_a_process_that_lies_about_its_frames(lie, shown):
         """)
     python = PYTHONS["conda-3.9"]
     result = sample(python, path, flags=["--events=+native"])
-    assert sum(n for stack, n in stacks(result.trace).items() if stack[0] == shown) > 100
-    if shown == "<unreadable>":
-        assert result.summary["unreadable_samples"] > 100
-        assert "couldn't be read" in result.summary["warnings"]["unreadable_samples"]
+    assert sum(n for stack, n in stacks(result.trace).items() if stack[0] == "<unreadable>") > 100
+    assert result.summary["unreadable_samples"] > 100
+    assert "couldn't be read" in result.summary["warnings"]["unreadable_samples"]
     with target([python.path, path]) as process:
         answer(process)
         assert tool("dump", "--values", "--native", "--pid", process.pid).stdout

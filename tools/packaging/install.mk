@@ -1,6 +1,6 @@
 PREFIX ?= /usr/local
 PACKAGING := tools/packaging
-PAGES := $(BUILD)/bpftrace-py.1 $(BUILD)/bpftrace-py-report.1 $(BUILD)/bpftrace-py-daemon.8
+PAGES := $(BUILD)/bpftrace-py.1 $(BUILD)/bpftrace-py-dump.1 $(BUILD)/bpftrace-py-report.1 $(BUILD)/bpftrace-py-daemon.8
 
 # MODE:SOURCE:PLACE, under PREFIX
 INSTALLED := 755:$(BUILD)/bpftrace-py:bin/bpftrace-py \
@@ -20,6 +20,7 @@ CONFIG := $(DESTDIR)/etc/bpftrace-py
 .PHONY: install uninstall deb
 
 $(BUILD)/bpftrace-py.1: ABOUT = trace every call in Python programs
+$(BUILD)/bpftrace-py-dump.1: ABOUT = print where Python threads and tasks are
 $(BUILD)/bpftrace-py-report.1: ABOUT = report on, convert, merge and view traces
 $(BUILD)/bpftrace-py-daemon.8: ABOUT = trace Python services by rules
 $(PAGES): $(BUILD)/bpftrace-py
