@@ -39,8 +39,7 @@
 	  "samples don't show how long a call is suspended under %s, so a trigger can miss it. Use --probes auto", \
 	  outcome->unsampled_tasks) \
 	X(too_many_awaits, outcome->too_many_awaits, \
-	  "there were too many asyncio tasks to sample, so a trigger can have missed a slow %s. Use --probes auto", \
-	  "coroutine") \
+	  "there were too many asyncio tasks to sample, so a trigger can have missed a slow coroutine. Use --probes auto") \
 	X(no_timers, outcome->no_timers, \
 	  "time on some CPUs has no samples, because the kernel refused a timer (%s). Check the limit on files, and that perf_event_open is allowed", \
 	  strerror(outcome->no_timers)) \
