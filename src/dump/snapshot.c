@@ -190,10 +190,12 @@ static bool read_stack(struct reading *reading, u64 state, bool running, struct 
 	struct reader reader = reading->reader;
 	CLEANUP(stack_clear) struct stack last = { 0 };
 	CLEANUP(stack_clear) struct stack next = { 0 };
-	u64 until = now_ns() + WALKS_NS;
+	u64 until = clock_ns(CLOCK_THREAD_CPUTIME_ID) + WALKS_NS;
 	int alike = 0, rooted = 0; /* how many walks in a row agreed wholly, or in the outermost */
 
-	for (int i = 0; i <= alike + 1 || (now_ns() < until && (i < WALKS || !best->count)); i++) {
+	for (int i = 0; i <= alike + 1 ||
+			(clock_ns(CLOCK_THREAD_CPUTIME_ID) < until && (i < WALKS || !best->count));
+	     i++) {
 		stacks_walk(reader, top_frame(reader, state), state, reading->deadline, &next);
 
 		size_t common = count_common(&last, &next);

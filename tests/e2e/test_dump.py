@@ -276,13 +276,17 @@ def test_a_thread_that_never_rests_gives_no_false_frame(python):
                 "main" in [f["name"] for p in dump(process.pid) for f in p["threads"][0]["frames"]]
             )
         )
+        outermost = []
         for _ in range(30):
             frames = dump(process.pid)[0]["threads"][0]["frames"]
             names = [
                 f["name"].rpartition(".")[2] for f in reversed(frames) if f["category"] != "gap"
             ]
-            assert names[:2] == ["<module>", "main"]
+            assert names[:1] in ([], ["<module>"])
             assert [CALLERS[name] for name in names[1:]] == names[:-1]
+            outermost.append(names[:2])
+    # It can be preempted while its frames aren't linked.
+    assert outermost.count(["<module>", "main"]) > 25
 
 
 def test_what_can_t_be_dumped():
