@@ -370,15 +370,18 @@ int bridge_source_connect_running(struct target *target, struct error *error)
 	return enter_or_await(&injection);
 }
 
-/*
- * Without the GIL, calls go on as the hooks go in. A call filter's held entries are in the source.
- * And the two sources know a greenlet by different keys.
+/* Without the GIL, calls go on as the hooks go in. A call filter's held entries are in the source.
  */
-bool bridge_source_can_take_over(const struct target *target)
+static bool can_ever_take_over(const struct target *target)
 {
 	return !target->process.python->layout.free_threaded &&
-	       !target->process.program.has_greenlet &&
 	       !filter_needs_call_filter(target->attacher->options->filter);
+}
+
+/* The two sources know a greenlet by different keys. */
+bool bridge_source_can_take_over(const struct target *target)
+{
+	return can_ever_take_over(target) && !target->process.program.has_greenlet;
 }
 
 int bridge_source_take_over(struct target *target, struct error *error)
@@ -388,8 +391,7 @@ int bridge_source_take_over(struct target *target, struct error *error)
 			error, -ENOTSUP,
 			"it has suspended greenlets, whose calls would be counted twice. Start with --probes bridge");
 	/* It would have started on the bridge, so that was refused, and can say why. */
-	if (target->process.python->layout.free_threaded ||
-	    filter_needs_call_filter(target->attacher->options->filter))
+	if (!can_ever_take_over(target))
 		return check_process(target, error) < 0 ?
 			       -EPERM :
 			       error_set(

@@ -18,7 +18,15 @@ struct python_threads {
 void stacks_find_threads(struct reader reader, u64 runtime, const struct threads *threads,
 			 struct python_threads *found);
 /* 0 if it isn't among them. */
-u64 python_threads_state(const struct python_threads *found, pid_t tid);
+static inline u64 python_threads_state(const struct python_threads *found, pid_t tid)
+{
+	for (size_t i = 0; i < found->count; i++) {
+		if (found->entries[i].tid == tid)
+			return found->entries[i].state;
+	}
+	return 0;
+}
+
 void python_threads_clear(struct python_threads *found);
 
 struct stack {

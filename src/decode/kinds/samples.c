@@ -243,14 +243,11 @@ static void read_from_outside(struct decoder *decoder, struct process *process)
 		host->find_threads(reader, (pid_t)process->pid, process->runtime, &found);
 	for (struct thread *thread = process->threads; thread && host->now() < deadline;
 	     thread = thread->next) {
-		u64 state = 0;
-
 		if (!thread->sampled.wants_stack)
 			continue;
-		for (size_t i = 0; i < found.count && !state; i++)
-			state = (u32)found.entries[i].tid == thread->info.tid ?
-					found.entries[i].state :
-					0;
+
+		u64 state = python_threads_state(&found, (pid_t)thread->info.tid);
+
 		stack.count = 0;
 		if (state && !host->read_stack(reader, state, deadline, &stack))
 			continue;
