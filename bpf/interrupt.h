@@ -26,7 +26,6 @@
 #define AF_INET 2
 #define AF_INET6 10
 #define NO_TIMEOUT 0x7fffffffffffffffLL
-#define LONGEST_AWAIT_NS 500000000
 #define MOST_AWAIT_STEPS (1 << 23)
 
 const volatile u16 call_registers[7]; /* as arch_syscall_registers */

@@ -40,3 +40,5 @@ enum await_state {
 	AWAIT_STOPPED, /* and then stopped itself */
 	AWAIT_MISSED,  /* or went on */
 };
+
+#define LONGEST_AWAIT_NS 500000000 /* that a thread is held for */

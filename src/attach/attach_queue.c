@@ -27,6 +27,7 @@
 /* A busy host, or a busy process, only delays an attach: for this long at most. */
 #define PATIENCE_NS (30 * NS_PER_S)
 #define LONGEST_BUSY_WAIT_NS (16 * NS_PER_MS)
+#define URGENT_WAIT_US 10000 /* it runs at real-time priority, so must leave the CPU to others */
 #define RELEASE_TRIES 3
 #define RELEASE_NS (3 * NS_PER_S) /* for all processes together */
 #define RESCAN_NS (250 * NS_PER_MS)
@@ -223,10 +224,9 @@ static enum attach_result try_in_turn(struct attach_queue *queue, const struct j
 	return result;
 }
 
-/* Needs the lock, and releases it during the attempt. */
-static void run_job(struct attach_queue *queue, struct job job)
+/* Needs the lock. */
+static void schedule_retry(struct attach_queue *queue, struct job job, enum attach_result result)
 {
-	enum attach_result result = try_in_turn(queue, &job);
 	u64 now = now_ns();
 
 	if (result == ATTACH_BUSY) {
@@ -254,13 +254,22 @@ static void run_job(struct attach_queue *queue, struct job job)
 	schedule(queue, job);
 }
 
+/* It retries by itself while the hold lasts, since the queue's thread may be busy for longer. */
 static void *run_urgent(void *context)
 {
 	AUTO_FREE struct job *job = context;
 	struct attach_queue *queue = job->queue;
+	u64 until = now_ns() + LONGEST_AWAIT_NS;
+	enum attach_result result;
 
 	pthread_mutex_lock(&queue->lock);
-	run_job(queue, *job);
+	while ((result = try_in_turn(queue, job)) == ATTACH_BUSY && now_ns() < until &&
+	       !queue->stopping) {
+		pthread_mutex_unlock(&queue->lock);
+		usleep(URGENT_WAIT_US);
+		pthread_mutex_lock(&queue->lock);
+	}
+	schedule_retry(queue, *job, result);
 	queue->urgent_threads--;
 	pthread_cond_broadcast(&queue->wake);
 	pthread_mutex_unlock(&queue->lock);
@@ -385,7 +394,7 @@ static void *run(void *context)
 
 			HASH_DEL(queue->jobs, job);
 			free(job);
-			run_job(queue, due);
+			schedule_retry(queue, due, try_in_turn(queue, &due));
 		} else {
 			struct timespec until = time_after(MIN(next - now, 3600 * NS_PER_S));
 

@@ -64,6 +64,15 @@ bool thread_stop_is_possible(const struct thread_view *view, const struct caller
 						 view->stop_signal && view->number == NOT_IN_CALL);
 }
 
+/* Such a thread stops itself as soon as it has a CPU, before it can make another call. */
+static bool is_held(const struct thread_stop *stop)
+{
+	u32 state = AWAIT_MISSED;
+
+	bpf_map_lookup_elem(stop->bpf->awaited_threads, &stop->tracee.pid, &state);
+	return state == AWAIT_HELD;
+}
+
 /* Returns whether it has stopped or is about to. `wait` is set if we interrupted one. */
 static bool watch_until_stopped(struct thread_stop *stop, struct thread_view *wait)
 {
@@ -83,6 +92,8 @@ static bool watch_until_stopped(struct thread_stop *stop, struct thread_view *wa
 			*wait = *view;
 			return tracee_interrupt(&stop->tracee) >= 0;
 		}
+		if (is_held(stop))
+			start = now;
 		if (view && view->number == NOT_IN_CALL)
 			last_in_user_mode = now;
 		if (!view || now - start > LONGEST_WAIT_NS ||

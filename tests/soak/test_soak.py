@@ -10,6 +10,8 @@ from rig import PYTHONS
 from soaking import PLANS, attach_repeatedly, govern, kill_repeatedly, switch_repeatedly
 
 CASES = [(name, probes) for name, plan in PLANS.items() for probes in plan]
+# A group's calls all return at once, and each process is held for only half a second.
+GROUPS = [ASLEEP[0::3], ASLEEP[1::3], ASLEEP[2::3], NEVER_ASLEEP]
 
 
 @pytest.mark.parametrize("name", PLANS)
@@ -28,7 +30,7 @@ def test_kills(name, probes):
 
 
 @pytest.mark.parametrize("name", PLANS)
-@pytest.mark.parametrize("calls", [ASLEEP, NEVER_ASLEEP], ids=["asleep", "never_asleep"])
+@pytest.mark.parametrize("calls", GROUPS, ids=lambda calls: calls[0])
 def test_every_kind_of_blocking_call(name, calls):
     check_cases(PYTHONS[name], calls)
 
