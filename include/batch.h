@@ -51,11 +51,11 @@ INLINE u64 payload_bytes(u64 word)
 #define SHORT_KEY_SHIFT (EVENT_TIME_SHIFT + SHORT_TIME_BITS)
 #define LOW_BITS(value, count) ((value) & ((1ULL << (count)) - 1))
 
-INLINE u64 short_step_word(u32 id, u64 key, u64 ticks)
+/* These bits make a short step of a WORD_CALL whose number and time leave room for them. */
+INLINE u64 short_step_bits(u64 key)
 {
-	return id | LOW_BITS(key, SHORT_KEY_SPLIT) << SHORT_ID_BITS |
-	       WORD_SHORT_STEP << WORD_SORT_SHIFT | ticks << EVENT_TIME_SHIFT |
-	       key >> SHORT_KEY_SPLIT << SHORT_KEY_SHIFT;
+	return LOW_BITS(key, SHORT_KEY_SPLIT) << SHORT_ID_BITS |
+	       WORD_SHORT_STEP << WORD_SORT_SHIFT | key >> SHORT_KEY_SPLIT << SHORT_KEY_SHIFT;
 }
 
 INLINE u64 short_step_key(u64 word, u64 high_bits)

@@ -45,7 +45,7 @@
 	  strerror(outcome->no_timers)) \
 	X(skipped_events, outcome->skipped_events, \
 	  "the kernel didn't tell us of %s on this host, so a process may be missing. Boot with preempt=none, or start fewer processes at once", \
-	  units_count(outcome->skipped_events, "fork, exec or exit", "forks, execs or exits").text) \
+	  units_count(outcome->skipped_events, "fork, exec, exit or mapping", "forks, execs, exits or mappings").text) \
 	X(late_execs, outcome->late_execs, \
 	  "%s started before the helper process could see to them, so a Python may be missing or lack its first calls. Check that the tracer isn't stopped, frozen or short of CPU", \
 	  units_count(outcome->late_execs, "program", "programs").text) \

@@ -81,15 +81,15 @@ static void draw(struct top *top, bool last)
 static void read_and_draw(struct top *top, struct bundle_reader *bundles,
 			  struct trace_reader *reader)
 {
-	struct pb_span packets;
+	struct bundle bundle;
 
 	for (u64 next = top->screen ? 0 : now_ns() + REDRAW_NS;;) {
 		struct pollfd waits[] = { { top->trace, POLLIN },
 					  { top->screen ? STDIN_FILENO : -1, POLLIN } };
 		bool resized = poll(waits, ARRAY_SIZE(waits), WAIT_MS) < 0;
 
-		if (waits[0].revents && (bundle_reader_next(bundles, &packets) <= 0 ||
-					 reader_take(reader, packets) < 0))
+		if (waits[0].revents &&
+		    (bundle_reader_next(bundles, &bundle) <= 0 || reader_take(reader, bundle) < 0))
 			return;
 		if (__atomic_load_n(&top->signals.ending, __ATOMIC_RELAXED))
 			screen_close(TAKE_POINTER(top->screen));

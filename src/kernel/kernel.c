@@ -274,7 +274,8 @@ u64 kernel_skipped_events(const struct kernel *kernel)
 {
 	const struct bpf_program *programs[] = { kernel->skeleton->progs.on_fork,
 						 kernel->skeleton->progs.on_exec,
-						 kernel->skeleton->progs.on_exit };
+						 kernel->skeleton->progs.on_exit,
+						 kernel->skeleton->progs.on_mapping };
 	u64 skipped = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(programs); i++) {

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "base/utf8.h"
-#include "perfetto/perfetto_fields.h"
+#include "perfetto/bundle_writer.h"
 
 /* Perfetto's limit on a bundle, deflated or not. */
 #define MOST_BYTES (512 << 10)
@@ -17,8 +17,9 @@
 
 struct slot {
 	int result;
-	size_t size;
+	size_t size, step_bytes;
 	u8 packets[MOST_BYTES + BUNDLE_SLACK];
+	u8 steps[STEP_LIST_BYTES];
 };
 
 struct bundle_reader {
@@ -125,8 +126,13 @@ static int fill(struct bundle_reader *bundles, struct slot *slot)
 	struct pb_span packet;
 
 	slot->result = read_packet(bundles->fd, bundles->raw, sizeof(bundles->raw), &packet);
-	packet = pb_find(packet, PACKET_COMPRESSED).span;
 
+	struct pb_span steps = pb_find(packet, PACKET_STEP_LIST).span;
+
+	packet = pb_find(packet, PACKET_COMPRESSED).span;
+	slot->step_bytes = MIN(pb_size(steps), sizeof(slot->steps));
+	if (slot->step_bytes)
+		memcpy(slot->steps, steps.at, slot->step_bytes);
 	if (slot->result > 0 &&
 	    libdeflate_zlib_decompress(bundles->inflater, packet.at, pb_size(packet), slot->packets,
 				       MOST_BYTES, &slot->size))
@@ -163,7 +169,7 @@ struct bundle_reader *bundle_reader_new(int fd, bool ahead)
 	return bundles;
 }
 
-int bundle_reader_next(struct bundle_reader *bundles, struct pb_span *packets)
+int bundle_reader_next(struct bundle_reader *bundles, struct bundle *bundle)
 {
 	struct slot *slot = &bundles->slots[bundles->ahead ? bundles->taken++ % SLOTS : 0];
 
@@ -173,7 +179,8 @@ int bundle_reader_next(struct bundle_reader *bundles, struct pb_span *packets)
 	} else {
 		fill(bundles, slot);
 	}
-	*packets = (struct pb_span){ slot->packets, slot->packets + slot->size };
+	*bundle = (struct bundle){ { slot->packets, slot->packets + slot->size },
+				   { slot->steps, 8 * slot->step_bytes } };
 	return slot->result;
 }
 

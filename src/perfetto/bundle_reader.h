@@ -4,9 +4,15 @@
 #include "base/error.h"
 #include "base/protobuf.h"
 #include "perfetto/perfetto.h"
+#include "perfetto/step_numbers.h"
 
 /* It is safe to read this many bytes past the end of a bundle's packets. */
 #define BUNDLE_SLACK 48
+
+struct bundle {
+	struct pb_span packets;
+	struct step_list steps;
+};
 
 /*
  * Reads from the current offset. -ENODATA: the file is empty. -ENOEXEC: it isn't our trace.
@@ -18,7 +24,7 @@ int bundle_read_header(int fd, struct trace_header *header);
 struct bundle_reader *bundle_reader_new(int fd, bool ahead);
 /*
  * Returns how many bytes of the file it read, or 0 at the end; -EPIPE if the file is cut and
- * -EBADMSG if it is damaged. The packets are valid until the next call.
+ * -EBADMSG if it is damaged. The bundle is valid until the next call.
  */
-int bundle_reader_next(struct bundle_reader *bundles, struct pb_span *packets);
+int bundle_reader_next(struct bundle_reader *bundles, struct bundle *bundle);
 void bundle_reader_free(struct bundle_reader *bundles);

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/error.h"
 #include "base/protobuf.h"
 #include "base/system.h"
@@ -90,6 +91,13 @@ static void write_bundle(struct bundle_writer *b)
 				   deflated);
 	u8 inner[BUNDLE_HEADER_BYTES], both[BUNDLE_HEADER_BYTES];
 	size_t inner_size = pb_bytes_header(inner, PACKET_COMPRESSED, size) - inner;
+	size_t listed = (b->steps.bits + 7) / 8;
+
+	if (listed)
+		size = (u8 *)mempcpy(pb_bytes_header(deflated + size, PACKET_STEP_LIST, listed),
+				     b->step_bytes, listed) -
+		       deflated;
+
 	u8 *end =
 		mempcpy(pb_bytes_header(both, TRACE_PACKET, inner_size + size), inner, inner_size);
 	size_t prefix = end - both;
@@ -104,6 +112,7 @@ int bundle_writer_flush(struct bundle_writer *b)
 	b->header_only &= b->end == b->packets;
 	if (b->end > b->packets && !b->error)
 		write_bundle(b);
+	memset(b->step_bytes, 0, (TAKE(b->steps.bits, 0) + 7) / 8);
 	b->repeat_count = 0;
 	b->origin += b->end - b->packets + DEFLATE_WINDOW; /* a frame can't refer to another */
 	b->end = b->packets;
@@ -116,5 +125,6 @@ void bundle_writer_init(struct bundle_writer *b, int fd, const struct trace_head
 	b->header = *header;
 	b->end = b->packets;
 	b->origin = DEFLATE_WINDOW + 1;
+	b->steps.bytes = b->step_bytes;
 	b->deflater = deflater_new();
 }

@@ -7,6 +7,7 @@
 #include "perfetto/deflate.h"
 #include "perfetto/perfetto.h"
 #include "perfetto/perfetto_fields.h"
+#include "perfetto/step_numbers.h"
 
 /* Perfetto wants a bundle under 512 KB. */
 #define BUNDLE_BYTES (256 << 10)
@@ -14,6 +15,7 @@
 #define PACKET_ROOM ((24 << 10) + LONGEST_SOURCE)
 #define SHORTEST_PACKET 12
 #define BUNDLE_HEADER_BYTES 16
+#define STEP_LIST_BYTES ((BUNDLE_BYTES / SHORTEST_PACKET + 1) * sizeof(u32))
 #define DESCRIPTOR_SEQUENCE 1
 
 struct bundle_writer {
@@ -29,7 +31,10 @@ struct bundle_writer {
 	size_t repeat_count;
 	struct repeat repeats[BUNDLE_BYTES / SHORTEST_PACKET + 1];
 	u8 packets[BUNDLE_BYTES + PACKET_ROOM];
-	u8 bundle[BUNDLE_HEADER_BYTES + DEFLATE_ROOM(BUNDLE_BYTES + PACKET_ROOM)];
+	struct step_list steps;
+	u8 step_bytes[STEP_LIST_BYTES];
+	u8 bundle[2 * BUNDLE_HEADER_BYTES + DEFLATE_ROOM(BUNDLE_BYTES + PACKET_ROOM) +
+		  STEP_LIST_BYTES];
 };
 
 /* The writer must start zeroed. The caller frees its deflater. */

@@ -18,22 +18,16 @@
 #define PREFIXES 8192
 #define PREFIX_STRIDE 1571 /* spreads one function over different slots for each track */
 
-#define LONGEST_SUFFIX (SHORT_DELTA_BYTES + 4) /* a step's code, and the time with its tag */
-
-/* Those of steps are in the order of their codes. */
 enum prefix_kind {
 	PREFIX_PLAIN,
-	PREFIX_STEP,	      /* with the code 0 */
-	PREFIX_LATER_STEP,    /* with the code STEP_OF_LATER */
-	PREFIX_NUMBERED_STEP, /* it ends before the code */
-	PREFIX_KINDS,
+	PREFIX_STEP, /* and one after it for each further code */
+	PREFIX_KINDS = PREFIX_STEP + STEP_LISTED + 1,
 };
 
 /* The bytes of a begin or end without arguments, up to its time, cached for the next such event. */
 struct prefix {
-	u32 sequence, index, size;   /* the index counts a symbol's kinds of prefix */
-	u64 offsets[LONGEST_SUFFIX]; /* stream offsets of its latest copy, by size of what follows
-				      */
+	u32 sequence, index, size;	/* the index counts a symbol's kinds of prefix */
+	u64 offsets[SHORT_DELTA_BYTES]; /* of its latest copies in the stream, by the time's size */
 	u8 bytes[40];
 };
 
@@ -50,6 +44,7 @@ struct track {
 	/* A field for the packet of its next begin or end, or 0. */
 	u32 step_field;
 	u64 step_value;
+	u32 step_number;
 	struct step_numbers numbers;
 	u32 *number_of; /* by slot */
 	size_t slot_capacity;
@@ -228,6 +223,14 @@ static void start_sequence(struct writer *w, struct track *track, u64 time)
 	commit(w, packet, pb_close(part, out));
 }
 
+/* Only as its packet is written, so that both are in one bundle. */
+INLINE u32 take_step_field(struct writer *w, struct track *track)
+{
+	if (track->step_field == PACKET_STEP && track->step_value == STEP_LISTED)
+		step_list_add(&w->file.steps, &track->numbers, track->step_number);
+	return TAKE(track->step_field, 0);
+}
+
 /* Opens a packet with its time, and returns its end. */
 INLINE u8 *open_event_packet(struct writer *w, struct track *track, u64 time, u8 **packet)
 {
@@ -242,7 +245,7 @@ INLINE u8 *open_event_packet(struct writer *w, struct track *track, u64 time, u8
 	if (track->step_field == PACKET_SUSPENDED_FOR)
 		track->step_value = time - MIN(time, track->step_value);
 	if (track->step_field)
-		out = pb_number(out, TAKE(track->step_field, 0), track->step_value);
+		out = pb_number(out, take_step_field(w, track), track->step_value);
 	return pb_number(out, PACKET_SEQUENCE_FLAGS, SEQUENCE_NEEDS_STATE);
 }
 
@@ -342,10 +345,9 @@ static bool make_prefix(struct prefix *prefix, const struct track *track,
 			    PACKET_TRACK_EVENT);
 
 	out = pb_close(event, put_slice_edge(event, symbol));
-	if (kind == PREFIX_STEP || kind == PREFIX_LATER_STEP)
+	if (kind != PREFIX_PLAIN)
 		out = pb_number(out, PACKET_STEP, kind - PREFIX_STEP);
-	out = pb_varint(out, (kind == PREFIX_NUMBERED_STEP ? PACKET_STEP : PACKET_TIMESTAMP) << 3 |
-				     WIRE_VARINT);
+	out = pb_varint(out, PACKET_TIMESTAMP << 3 | WIRE_VARINT);
 	prefix->size = out - prefix->bytes;
 	prefix->sequence = track->sequence;
 	prefix->index = symbol ? symbol->index * PREFIX_KINDS + kind : 0;
@@ -376,11 +378,9 @@ INLINE void put_prefixed(struct writer *w, struct track *track, u64 time, struct
 	u64 offset = w->file.origin + at;
 
 	memcpy(packet, prefix->bytes, sizeof(prefix->bytes));
+	take_step_field(w, track);
 
-	u8 *end = TAKE(track->step_field, 0) && track->step_value >= FIRST_STEP_NUMBER ?
-			  pb_number(pb_varint(packet + size, track->step_value), PACKET_TIMESTAMP,
-				    delta) :
-			  pb_varint(packet + size, delta);
+	u8 *end = pb_varint(packet + size, delta);
 	u64 distance = offset - TAKE(prefix->offsets[end - packet - size - 1], offset);
 
 	packet[1] = end - packet - 2;
@@ -423,7 +423,7 @@ static void begin(struct sink *sink, struct track *track, u64 time, const struct
 {
 	struct writer *w = writer_of(sink);
 	enum prefix_kind kind = track->step_field ?
-					PREFIX_STEP + MIN(track->step_value, FIRST_STEP_NUMBER) :
+					PREFIX_STEP + MIN(track->step_value, STEP_LISTED) :
 					PREFIX_PLAIN;
 	u32 index = symbol->index * PREFIX_KINDS + kind;
 	struct prefix *prefix = &w->prefixes[(index + track->sequence * PREFIX_STRIDE) % PREFIXES];
@@ -464,12 +464,13 @@ static void end(struct sink *sink, struct track *track, u64 time, enum cut cut,
 		end_in_full(writer_of(sink), track, time, cut, arguments);
 }
 
-static void put_cut_call(struct writer *w, const struct track *track, u64 code, u64 time)
+static void put_cut_call(struct writer *w, const struct track *track, u32 number, u64 time)
 {
 	u8 *packet = pb_open(w->file.end, TRACE_PACKET);
 	u8 *out = pb_number(packet, PACKET_SEQUENCE, track->sequence);
 
-	commit(w, packet, pb_number(pb_number(out, PACKET_CUT_CALL, code), PACKET_CUT_TIME, time));
+	commit(w, packet,
+	       pb_number(pb_number(out, PACKET_CUT_CALL, number), PACKET_CUT_TIME, time));
 }
 
 static void step(struct sink *sink, struct track *track, struct step step)
@@ -480,13 +481,13 @@ static void step(struct sink *sink, struct track *track, struct step step)
 		GROW(track->number_of, track->slot_capacity, step.slot + 1);
 		track->number_of[step.slot] = step_numbers_take(&track->numbers);
 	} else if (step.act != STEP_JOINS) {
-		track->step_value =
-			step_numbers_encode(&track->numbers, track->number_of[step.slot]);
-		step_numbers_release(&track->numbers, track->number_of[step.slot]);
+		track->step_number = track->number_of[step.slot];
+		track->step_value = step_numbers_encode(&track->numbers, track->step_number);
+		step_numbers_release(&track->numbers, track->step_number);
 	}
 	if (step.act == STEP_CUT) {
 		track->step_field = 0;
-		put_cut_call(writer_of(sink), track, track->step_value, step.time);
+		put_cut_call(writer_of(sink), track, track->step_number, step.time);
 	}
 }
 

@@ -24,9 +24,10 @@ enum {
 	/* See step_numbers.h. */
 	PACKET_STEP = OWN_FIELDS, /* an end suspends; a begin resumes the call with this code */
 	PACKET_SUSPENDED_FOR,	  /* a begin resumes a call that is cut at the start */
-	PACKET_CUT_CALL,	  /* with no event: the code of a suspended call, */
+	PACKET_CUT_CALL,	  /* with no event: the number of a suspended call, */
 	PACKET_CUT_TIME,	  /* and when it is cut */
 	PACKET_SAMPLE,		  /* empty in a packet that only prepares for one */
+	PACKET_STEP_LIST,	  /* beside PACKET_COMPRESSED */
 	SEQUENCE_CLEARED = 1,
 	SEQUENCE_NEEDS_STATE = 2,
 

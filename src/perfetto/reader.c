@@ -34,6 +34,7 @@ struct source_track {
 	bool in_loss;
 	struct loss loss;
 	struct step_numbers numbers;
+	struct step_list *listed; /* the reader's */
 	UT_hash_handle hh;
 };
 
@@ -48,6 +49,7 @@ struct trace_reader {
 	struct symbols *symbols;
 	const struct symbol **by_iid[MOST_SYMBOLS / PAGE_SYMBOLS]; /* a file may use only a few */
 	struct sample_reader samples;
+	struct step_list listed; /* of the current bundle */
 	struct source_track *tracks, *latest;
 	struct source_process *processes,
 		*last_process; /* a track's descriptor follows its process's */
@@ -129,8 +131,8 @@ static bool take_descriptor(struct trace_reader *reader, struct pb_span descript
 	struct source_track *track = known ? known : must_allocate(sizeof(*track));
 
 	if (!known) {
-		*track = (struct source_track){ uuid / 2,
-						.info = track_info_of(reader, descriptor) };
+		*track = (struct source_track){ uuid / 2, .info = track_info_of(reader, descriptor),
+						.listed = &reader->listed };
 		HASH_ADD(hh, reader->tracks, sequence, sizeof(track->sequence), track);
 	}
 	free((char *)track->info.name);
@@ -220,10 +222,15 @@ static bool take_step(struct sink *sink, struct source_track *track, enum step_a
 		step = (struct step){ STEP_JOINS, 0, time - MIN(time, field.value) };
 	else if (act == STEP_SUSPENDS)
 		step.slot = step_numbers_take(&track->numbers);
-	else if ((step.slot = step_numbers_decode(&track->numbers, field.value)) != NO_STEP_NUMBER)
-		step_numbers_release(&track->numbers, step.slot);
+	else if (act == STEP_RESUMES)
+		step.slot = step_numbers_decode(&track->numbers, field.value, track->listed);
+	else
+		step.slot = step_numbers_have(&track->numbers, field.value) ? field.value :
+									      NO_STEP_NUMBER;
 	if (step.slot == NO_STEP_NUMBER || !track->info.tid)
 		return false;
+	if (step.act == STEP_RESUMES || step.act == STEP_CUT)
+		step_numbers_release(&track->numbers, step.slot);
 	sink->step(sink, track->track, step);
 	return true;
 }
@@ -441,10 +448,12 @@ INLINE const u8 *take_bare_event(struct trace_reader *reader, const u8 *at, cons
 		       NULL;
 }
 
-int reader_take(struct trace_reader *reader, struct pb_span packets)
+int reader_take(struct trace_reader *reader, struct bundle bundle)
 {
+	struct pb_span packets = bundle.packets;
 	struct pb_field packet;
 
+	reader->listed = bundle.steps;
 	while (packets.at < packets.end) {
 		const u8 *next = take_bare_event(reader, packets.at, packets.end);
 
@@ -473,10 +482,8 @@ bool reader_finish(struct trace_reader *reader)
 		while (end(reader->sink, track, last, CUT_END, NO_ARGUMENTS, NO_STEP_FIELD))
 			unended = true;
 		for (u32 number = 0; number < track->numbers.used; number++)
-			unended |= take_step(
-				reader->sink, track, STEP_CUT,
-				(struct step_field){ PACKET_CUT_CALL, FIRST_STEP_NUMBER + number },
-				last);
+			unended |= take_step(reader->sink, track, STEP_CUT,
+					     (struct step_field){ PACKET_CUT_CALL, number }, last);
 		free(track->numbers.entries);
 		free(track->open);
 		reader->sink->close_track(reader->sink, track->track);

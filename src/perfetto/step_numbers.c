@@ -37,14 +37,41 @@ u32 step_numbers_encode(const struct step_numbers *numbers, u32 number)
 {
 	return number == numbers->earlier ? STEP_OF_EARLIER :
 	       number == numbers->later	  ? STEP_OF_LATER :
-					    FIRST_STEP_NUMBER + number;
+					    STEP_LISTED;
 }
 
-u32 step_numbers_decode(const struct step_numbers *numbers, u64 code)
+static u32 width_of(const struct step_numbers *numbers)
 {
-	u64 number = code == STEP_OF_EARLIER ? numbers->earlier :
-		     code == STEP_OF_LATER   ? numbers->later :
-					       code - FIRST_STEP_NUMBER;
+	return 32 - __builtin_clz((numbers->used - 1) | 1);
+}
 
-	return number < numbers->used && numbers->entries[number].taken ? number : NO_STEP_NUMBER;
+void step_list_add(struct step_list *list, const struct step_numbers *numbers, u32 number)
+{
+	u8 *out = list->bytes + list->bits / 8;
+
+	for (u64 rest = (u64)number << list->bits % 8; rest; rest >>= 8)
+		*out++ |= rest;
+	list->bits += width_of(numbers);
+}
+
+static u32 take_listed(struct step_list *list, u32 width)
+{
+	size_t first = TAKE(list->read, list->read + width);
+	u64 bits = 0;
+
+	if (list->read > list->bits)
+		return NO_STEP_NUMBER;
+	for (size_t at = (list->read + 7) / 8; at-- > first / 8;)
+		bits = bits << 8 | list->bytes[at];
+	return bits >> first % 8 & ((1ULL << width) - 1);
+}
+
+u32 step_numbers_decode(const struct step_numbers *numbers, u64 code, struct step_list *list)
+{
+	u32 number = code == STEP_OF_EARLIER ? numbers->earlier :
+		     code == STEP_OF_LATER   ? numbers->later :
+		     code == STEP_LISTED     ? take_listed(list, width_of(numbers)) :
+					       NO_STEP_NUMBER;
+
+	return step_numbers_have(numbers, number) ? number : NO_STEP_NUMBER;
 }

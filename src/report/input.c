@@ -238,11 +238,11 @@ void inputs_play(struct inputs *inputs, struct input *input, struct sink *sink)
 	int result = fd < 0 ? fd : bundle_read_header(fd, &(struct trace_header){ 0 });
 	struct bundle_reader *bundles = bundle_reader_new(fd, result >= 0);
 	struct trace_reader *reader = reader_new(sink, &inputs->symbols);
-	struct pb_span packets;
+	struct bundle bundle;
 
-	while (result >= 0 && (result = bundle_reader_next(bundles, &packets)) > 0) {
+	while (result >= 0 && (result = bundle_reader_next(bundles, &bundle)) > 0) {
 		meter_add(&inputs->meter, result);
-		result = memory_is_over_budget() ? -ENOMEM : reader_take(reader, packets);
+		result = memory_is_over_budget() ? -ENOMEM : reader_take(reader, bundle);
 	}
 	bundle_reader_free(bundles);
 	if (reader_finish(reader) && !result)

@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from harness import trace_command, tree
+from harness import trace_command, tree, write
 from perfetto import query, read_slices
 from reading import PYTHON, calls_in, convert, pprof, record, report, tool
 from rig import PROGRAMS, ROOT, sources, with_libraries
@@ -171,3 +171,30 @@ def test_stored_traces():
     handle = row_of(new["rows"])
     assert (calls_in(new["rows"]), handle["max_ns"] // 10**8, handle["cpu_ns"]) == (CALLS, 3, None)
     assert [node["name"] for node in new["tree"]] == ["<module>"]
+
+
+@pytest.mark.parametrize("count", [2, 300, 5000])
+def test_calls_that_resume_in_any_order(count):
+    """Their numbers lie beside each of many bundles, and grow wider as calls begin."""
+    script = f"""
+        import random, types
+        @types.coroutine
+        def pause(): yield
+        async def short():
+            for _ in range(100_000 // {count}): await pause()
+        async def long():
+            for _ in range(200_000 // {count}): await pause()
+        random.seed(1)
+        calls = [kind() for kind in (short, long) for _ in range({count} // 2)]
+        while calls:
+            at = random.randrange(len(calls))
+            try: calls[at].send(None)
+            except StopIteration: calls[at] = calls[-1]; calls.pop()
+        """
+    trace_command([PYTHON, write("x.py", script)], "-f", "func==short or func==long")
+    # A step that was tied to the wrong call would soon be one of the other function's.
+    summed = report("t.pftrace")
+    assert calls_in(summed["rows"]) == {"short": count // 2, "long": count // 2}
+    assert not any("cut" in call for call in summed["slowest"])
+    convert("t.pftrace", "again.pftrace")
+    assert report("again.pftrace")["rows"] == summed["rows"]

@@ -329,13 +329,14 @@ static int read_file(int fd, struct diary *diary, u64 damage)
 	struct bundle_reader *bundles = bundle_reader_new(fd, !damage);
 	struct trace_reader *reader = reader_new(&diary->sink, &symbols);
 	struct author dice = { damage };
-	struct pb_span packets;
+	struct bundle bundle;
 	int result;
 
-	while ((result = bundle_reader_next(bundles, &packets)) > 0) {
+	while ((result = bundle_reader_next(bundles, &bundle)) > 0) {
 		for (int i = 0; damage && i < 2; i++)
-			((u8 *)packets.at)[pick(&dice, pb_size(packets))] = pick(&dice, 256);
-		if ((result = reader_take(reader, packets)) < 0)
+			((u8 *)bundle.packets.at)[pick(&dice, pb_size(bundle.packets))] =
+				pick(&dice, 256);
+		if ((result = reader_take(reader, bundle)) < 0)
 			break;
 	}
 	bundle_reader_free(bundles);

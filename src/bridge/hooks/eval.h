@@ -45,8 +45,15 @@ INLINE enum edge eval_entry_edge(void *frame)
 {
 	u32 flags = code_flags(OWN_MEMORY, (u64)code_of(frame));
 
-	return flags & CO_AWAITS && is_between_steps(flags, frame_resume_point(OWN_MEMORY,
-									       (u64)frame, false)) ?
+	if (!(flags & CO_AWAITS))
+		return EDGE_ENTRY;
+	/* What follows gives the same answers, but this saves a third of a step's cost. */
+	if (likely(!(flags & CO_ASYNC_GENERATOR)) &&
+	    (python.minor == 11 ?
+		     (u8)frame_instructions(OWN_MEMORY, (u64)frame) == YIELD_VALUE_TO_3_11 :
+		     (s32)read_int(OWN_MEMORY, (u64)frame + python.frame_instruction) >= 0))
+		return EDGE_RESUME;
+	return is_between_steps(flags, frame_resume_point(OWN_MEMORY, (u64)frame, false)) ?
 		       EDGE_RESUME :
 		       EDGE_ENTRY;
 }

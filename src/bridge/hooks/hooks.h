@@ -71,16 +71,13 @@ INLINE bool is_fast_path(const struct session *session, const struct thread *thr
 	       track->until_heartbeat > 1;
 }
 
-/* Returns the step's last word. If that can't hold the key, it adds one that does. */
-INLINE u64 put_step(struct batch *batch, u32 *count, u32 event, u64 key, u64 ticks)
+/* For a step that has no short word, or is its batch's first. Returns its last word. */
+static inline __attribute__((cold)) u64 put_step_key(struct batch *batch, u32 *count, u64 key,
+						     u64 word)
 {
-	if (unlikely(!batch->header.key_high_bits))
-		batch->header.key_high_bits = key >> SHORT_KEY_BITS;
-	if (likely(!((key >> SHORT_KEY_BITS ^ batch->header.key_high_bits) |
-		     event >> SHORT_ID_BITS | ticks >> SHORT_TIME_BITS)))
-		return short_step_word(event, key, ticks);
+	batch->header.key_high_bits = batch->header.key_high_bits ?: key >> SHORT_KEY_BITS;
 	batch->events[wrap((*count)++, BATCH_EVENTS)] = payload_word(WORD_STEP, key);
-	return ticks << EVENT_TIME_SHIFT | event;
+	return word;
 }
 
 /*
@@ -108,16 +105,22 @@ INLINE bool record_quickly(struct thread *thread, void *code, enum edge edge, co
 		     ticks > EVENT_MAX_TICKS || flags & CO_ASYNC_GENERATOR ||
 		     (!entry && address && track->calls[level].token != token)))
 		return false;
+
+	struct call *call = &track->calls[level];
+
 	if (entry)
-		track->calls[level] = (struct call){ ROLE_SHOWN | id, token };
+		*call = (struct call){ ROLE_SHOWN | id, token };
 
 	u32 event = entry ? id : ID_RETURN;
 	u64 word = ticks << EVENT_TIME_SHIFT | event;
 
 	if (flags & CO_AWAITS) {
-		token = python.minor == 12 ? address_token((u64)current_frame()) :
-					     track->calls[level].token;
-		word = put_step(batch, &count, event, coroutine_key(token), ticks);
+		u64 key = coroutine_key(entry ? token : call->token);
+
+		word = likely(key >> SHORT_KEY_BITS == batch->header.key_high_bits &&
+			      !(event >> SHORT_ID_BITS | ticks >> SHORT_TIME_BITS)) ?
+			       word | short_step_bits(key) :
+			       put_step_key(batch, &count, key, word);
 	}
 	track->depth = level + entry;
 	track->sent_depth += entry ? 1 : -1;

@@ -66,7 +66,9 @@ int monitoring_tool(void)
  */
 INLINE const void *call_token(const void *code)
 {
-	return python.minor >= 13 ? FIELD(api.PyThreadState_Get(), python.thread_frame) : code;
+	if (python.minor >= 13)
+		return FIELD(api.PyThreadState_Get(), python.thread_frame);
+	return is_known_by_code(code) ? code : current_frame();
 }
 
 /*

@@ -151,9 +151,10 @@ static u32 walk_frames(struct session *session, struct track *track, u64 frame, 
 				session, track,
 				(struct unhooked_frames){ (u64)api.PyThreadState_Get(), frame });
 		if (total - count < track->capacity)
-			track->calls[total - count] =
-				(struct call){ verdict,
-					       address_token(python.minor == 12 ? code : frame) };
+			track->calls[total - count] = (struct call){
+				verdict,
+				address_token(is_known_by_code((void *)code) ? code : frame)
+			};
 	}
 	return count;
 }

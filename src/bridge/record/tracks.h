@@ -15,10 +15,16 @@ typedef int (*trace_fn)(void *object, void *frame, int what, void *argument);
 /* An eager task takes its first step inside its creator's. */
 #define NESTED_STEPS 16
 
-/* The token tells a call from its caller. It is that of its frame, or on 3.12 of its code. */
+/* The token tells a call from its caller. It is that of its frame, or else of its code. */
 struct call {
 	u32 verdict, token;
 };
+
+/* On 3.12 the frame is dear to find, and only a call that suspends needs it. */
+INLINE bool is_known_by_code(const void *code)
+{
+	return python.minor == 12 && !(code_flags(OWN_MEMORY, (u64)code) & CO_AWAITS);
+}
 
 /* One thread's calls in one session. */
 struct track {
