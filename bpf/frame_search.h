@@ -39,6 +39,26 @@ INLINE bool frame_has_name(struct reader reader, u64 frame, u64 name)
 		str_utf8(reader, read_word(reader, code + reader.layout->code_name)) == name);
 }
 
+INLINE bool state_has_tid(struct reader reader, u64 state, u32 tid)
+{
+	return guess_tid(reader, state, 1) == tid || guess_tid(reader, state, 0) == tid ||
+	       guess_tid(reader, state, 2) == tid;
+}
+
+/* One step through all interpreters' thread states. Gives 0 where it goes on to an interpreter. */
+INLINE u64 next_state(struct reader reader, u64 *interp, u64 *next)
+{
+	u64 state = *next;
+
+	if (state) {
+		*next = read_word(reader, state + reader.layout->thread_next);
+	} else if (*interp) {
+		*next = read_word(reader, *interp + reader.layout->interp_threads);
+		*interp = read_word(reader, *interp + reader.layout->interp_next);
+	}
+	return state;
+}
+
 struct frame_search {
 	struct reader reader;
 	struct scratch *scratch;
@@ -51,20 +71,11 @@ static long frame_search_step(u32 index, void *context)
 	struct frame_search *search = context;
 	struct reader reader = search->reader;
 	struct scratch *scratch = search->scratch;
-	u64 thread = scratch->thread;
-	u32 tid = search->thread->own_tid;
+	u64 thread = next_state(reader, &scratch->interp, &scratch->thread);
 
-	if (!thread) {
-		if (!scratch->interp)
-			return STEP_DONE;
-		scratch->thread =
-			read_word(reader, scratch->interp + reader.layout->interp_threads);
-		scratch->interp = read_word(reader, scratch->interp + reader.layout->interp_next);
-		return STEP_AGAIN;
-	}
-	scratch->thread = read_word(reader, thread + reader.layout->thread_next);
-	if (guess_tid(reader, thread, 0) != tid && guess_tid(reader, thread, 1) != tid &&
-	    guess_tid(reader, thread, 2) != tid)
+	if (!thread)
+		return scratch->thread || scratch->interp ? STEP_AGAIN : STEP_DONE;
+	if (!state_has_tid(reader, thread, search->thread->own_tid))
 		return STEP_AGAIN;
 
 	u64 frame = top_frame(reader, thread);

@@ -60,14 +60,16 @@ __noinline int send_gil_holder(const struct image *image, struct thread_state *t
 	return 0;
 }
 
-/* For the current thread, as it begins to wait on a futex. Returns whether that is the GIL's. */
-__noinline int check_gil_wait(struct thread_state *thread, u64 futex)
+/* Returns whether the futex is the GIL's. Only the current thread's memory can be read. */
+__noinline int check_gil_wait(struct thread_state *thread, u64 futex, bool is_current)
 {
 	struct image *image = thread ? image_of(thread) : NULL;
 	struct holder_search search = { image, futex };
 
 	if (!thread || !image || futex - image->runtime >= image->runtime_size)
 		return false;
+	if (!is_current)
+		return image->gil_holder != 0;
 	if (!image->gil_holder)
 		repeat(GIL_SEARCH_WORDS, holder_search_step, &search);
 	if (!image->gil_holder)

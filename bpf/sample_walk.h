@@ -14,6 +14,7 @@
 #define FRAME_WORDS 16
 #define CODE_HEADER_WORDS 32
 #define MOST_SEARCHED_STATES 4096
+#define HASHED_VARIABLES 16
 #define KNOWN_CODES 32768
 
 struct sampler {
@@ -24,6 +25,7 @@ struct sampler {
 	u64 interp, next_state, state, frame, visited, code, stack_size;
 	u32 ends_in_entry, common;
 	u64 frame_words[FRAME_WORDS], code_words[CODE_HEADER_WORDS], contents[8];
+	u64 variables[HASHED_VARIABLES];
 	struct sample_record sample; /* with the next, a native_sample_record */
 	struct native_stack_copy native_stack;
 	struct function function;
@@ -48,15 +50,6 @@ INLINE u64 code_field(const struct sampler *sampler, u32 offset)
 	return sampler->code_words[wrap(offset / 8, CODE_HEADER_WORDS)] >> offset % 8 * 8;
 }
 
-INLINE bool is_own_state(const struct sampler *sampler, u64 state)
-{
-	struct reader reader = READER(sampler);
-
-	return (guess_tid(reader, state, 1) == sampler->own_tid ||
-		guess_tid(reader, state, 0) == sampler->own_tid ||
-		guess_tid(reader, state, 2) == sampler->own_tid);
-}
-
 /* From 3.15 a thread state that runs nothing still has a frame, a marker. */
 INLINE bool has_frames(const struct sampler *sampler, u64 state)
 {
@@ -70,18 +63,11 @@ static long state_search_step(u32 index, void *context)
 {
 	struct sampler *sampler = *(struct sampler **)context;
 	struct reader reader = READER(sampler);
-	u64 state = sampler->next_state;
+	u64 state = next_state(reader, &sampler->interp, &sampler->next_state);
 
-	if (!state) {
-		if (!sampler->interp)
-			return STEP_DONE;
-		sampler->next_state =
-			read_word(reader, sampler->interp + reader.layout->interp_threads);
-		sampler->interp = read_word(reader, sampler->interp + reader.layout->interp_next);
-		return STEP_AGAIN;
-	}
-	sampler->next_state = read_word(reader, state + reader.layout->thread_next);
-	if (!is_own_state(sampler, state) || !has_frames(sampler, state))
+	if (!state)
+		return sampler->next_state || sampler->interp ? STEP_AGAIN : STEP_DONE;
+	if (!state_has_tid(reader, state, sampler->own_tid) || !has_frames(sampler, state))
 		return STEP_AGAIN;
 	sampler->state = state;
 	return STEP_DONE;
@@ -98,7 +84,7 @@ __noinline int find_state(struct sampler *sampler)
 
 	sampler->interp = read_word(reader, sampler->runtime + reader.layout->runtime_interpreters);
 	if (state && read_word(reader, state + reader.layout->thread_interp) == sampler->interp &&
-	    is_own_state(sampler, state) && has_frames(sampler, state))
+	    state_has_tid(reader, state, sampler->own_tid) && has_frames(sampler, state))
 		return 0;
 	sampler->state = sampler->next_state = 0;
 	repeat(MOST_SEARCHED_STATES, state_search_step, &sampler);
@@ -130,6 +116,27 @@ __noinline u64 identify_code(struct sampler *sampler)
 	for (u32 i = 0; i < ARRAY_SIZE(sampler->contents); i++)
 		hash = hash_mix(hash, contents[i]);
 	return FRAME_CODE_ID(hash);
+}
+
+__noinline int hash_variables(struct sampler *sampler)
+{
+	if (!sampler)
+		return 0;
+
+	const struct layout *layout = &sampler->layout;
+	u64 names = code_field(sampler, layout->code_local_names), hash = 0;
+	u64 size =
+		MIN(read_word(READER(sampler), names + layout->object_header), HASHED_VARIABLES) *
+		8;
+
+	__builtin_memset(sampler->variables, 0, sizeof(sampler->variables));
+	asm volatile("" : "+r"(size));
+	if (size && size <= sizeof(sampler->variables))
+		read_memory(READER(sampler), sampler->variables, size,
+			    sampler->frame + layout->frame_locals);
+	for (u32 i = 0; i < HASHED_VARIABLES; i++)
+		hash = hash * 31 + sampler->variables[i];
+	return hash_mix(0, hash) >> 56;
 }
 
 __noinline int read_code_names(struct sampler *sampler)
@@ -249,6 +256,9 @@ static long sample_walk_step(u32 index, void *context)
 	if (word) {
 		u64 id = identify_code(sampler);
 
+		if (sample->record.value < HASHED_FRAMES)
+			sample->variables[wrap(sample->record.value, HASHED_FRAMES)] =
+				hash_variables(sampler);
 		*sampled_frame(sample, sample->record.value++) =
 			id << FRAME_CODE_SHIFT | FRAME_POSITION(word) << 1;
 		if (!bpf_map_lookup_elem(&known_codes, &id))
@@ -274,8 +284,6 @@ INLINE struct sampler *sample_begin(struct thread_state *thread)
 	sampler->own_tid = thread->own_tid;
 	sampler->state = thread->python_thread;
 	sampler->sample.record = record_of(thread, RECORD_SAMPLE, 0);
-	sampler->sample.state = STACK_SKIPPED;
-	sampler->sample.holds_gil = false;
 	return sampler;
 }
 

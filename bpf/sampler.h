@@ -2,13 +2,18 @@
  * Samples: of a running thread at each tick of its CPU's timer, and of a waiting one at each
  * multiple of the period. A wait's stack is copied as it begins, while the thread's memory is still
  * at hand, and is sent only if the wait proves to span a tick.
+ *
+ * A process that waits too often to afford that has it done only just before each tick, which is
+ * when a short wait must begin to span one. A long wait is read from outside.
  */
 #pragma once
 
 #include "sample_walk.h"
 
-/* Copying its waits' stacks may take a process one part in this many of its time, after a burst. */
+/* Its waits may take a process one part in this many of its time, after a burst. */
 #define WALK_COST_FACTOR 40
+#define BARE_WAIT_NS 250 /* what one costs without a stack */
+#define LAST_PART 128	 /* of a period */
 #define WALK_BURST_NS 200000000
 #define STACK_CHUNK 4096
 #define ALL_KEPT SAMPLE_FRAMES
@@ -29,15 +34,21 @@ struct comparison {
 	struct sample_record *last;
 };
 
-/* From the outermost frame in. One that has moved is still the same call, but its callee isn't. */
+/*
+ * From the outermost frame in. One that has moved is still the same call, but its callee isn't. Nor
+ * can a frame's variables change while it is in one call, which tells the turns of a loop apart.
+ */
 static long compare_step(u32 index, void *context)
 {
 	struct comparison *both = context;
-	struct sample_record *now = &both->sampler->sample;
-	u64 frame = *sampled_frame(now, now->record.value - 1 - index);
-	u64 before = *sampled_frame(both->last, both->last->record.value - 1 - index);
+	struct sample_record *now = &both->sampler->sample, *last = both->last;
+	u32 at = now->record.value - 1 - index, was_at = last->record.value - 1 - index;
+	u64 frame = *sampled_frame(now, at), before = *sampled_frame(last, was_at);
 
 	both->sampler->common += FRAME_CODE_ID(frame) == FRAME_CODE_ID(before);
+	if ((at | was_at) < HASHED_FRAMES &&
+	    now->variables[wrap(at, HASHED_FRAMES)] != last->variables[wrap(was_at, HASHED_FRAMES)])
+		return STEP_DONE;
 	return (frame ^ before) & ~FRAME_IS_ENTRY ? STEP_DONE : STEP_AGAIN;
 }
 
@@ -63,6 +74,7 @@ __noinline int store_sample(struct sampler *sampler)
 		sampler->common = ALL_KEPT;
 	sample->kept = MIN(both.last->kept, sampler->common);
 	bpf_probe_read_kernel(both.last, sample_size(sample), sample);
+	bpf_probe_read_kernel(both.last->variables, HASHED_FRAMES, sample->variables);
 	return true;
 }
 
@@ -117,24 +129,43 @@ INLINE u64 copy_native_stack(struct sampler *sampler)
 	       (size > NATIVE_STACK_BYTES ? 0 : size);
 }
 
+INLINE void charge(struct process_state *process, u64 now, u64 cost)
+{
+	process->walked_until = MIN(MAX(process->walked_until, now) + cost * WALK_COST_FACTOR,
+				    now + 2 * WALK_BURST_NS);
+}
+
+/* Whether its process can afford a stack for a wait that begins now. */
+INLINE bool can_walk(struct process_state *process, struct thread_state *thread, u64 now)
+{
+	u64 last_part = now - now % sample_period + sample_period - sample_period / LAST_PART;
+
+	charge(process, now, (thread->quiet_waits + 1ULL) * BARE_WAIT_NS);
+	thread->quiet_waits = 0;
+	if (process->walked_until < now + WALK_BURST_NS || now >= last_part)
+		return true;
+	if (process->source == SOURCE_SAMPLE)
+		thread->quiet_until = last_part;
+	return false;
+}
+
 /* For the current thread, once its `wait` is filled in. */
 INLINE void sample_wait_begin(struct thread_state *thread)
 {
 	struct process_state *process = entry_of(&processes, thread->pid);
-	struct sampler *sampler = is_sampled(process) ? sample_begin(thread) : NULL;
+	u64 start = thread->wait.start;
 
-	if (!process || !sampler)
+	if (!process || !is_sampled(process) || !can_walk(process, thread, start))
 		return;
 
-	u64 start = sampler->sample.record.time;
+	struct sampler *sampler = sample_begin(thread);
 
-	if (process->walked_until < start + WALK_BURST_NS) {
-		sample_walk(sampler, thread);
-		process->walked_until = MAX(process->walked_until, start) +
-					(bpf_ktime_get_boot_ns() - start) * WALK_COST_FACTOR;
-	}
+	if (!sampler)
+		return;
+	sample_walk(sampler, thread);
 	sampler->sample.wait = thread->wait;
 	store_sample(sampler);
+	charge(process, start, bpf_ktime_get_boot_ns() - start);
 }
 
 /* Returns whether the sample is all that the recorder needs of the wait. */
@@ -155,7 +186,7 @@ __noinline int sample_wait_end(struct thread_state *thread, u64 end)
 	if (last && last->wait.start == thread->wait.start) {
 		last->record.time = end;
 		send_sample(last, sample_size(last), thread->tid, ticks);
-	} else if (sampler) { /* it began before the attach */
+	} else if (sampler) { /* it began before the attach, or had no walk */
 		sampler->sample.record =
 			(struct record){ end, thread->pid, thread->tid, RECORD_SAMPLE };
 		sampler->sample.wait = thread->wait;

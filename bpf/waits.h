@@ -92,8 +92,7 @@ __noinline int find_cause(struct thread_state *thread, u64 address, u64 register
 		return poll_of(task, arguments[0], arguments[1]);
 	if (trait == TRAIT_SELECT) /* which time.sleep() is, before 3.11 */
 		return (u32)arguments[0] ? FOR_FILES : FOR_TIME;
-	return kinds & KIND_GIL &&
-			       check_gil_wait(thread, task == current_task() ? arguments[0] : 0) ?
+	return kinds & KIND_GIL && check_gil_wait(thread, arguments[0], task == current_task()) ?
 		       FOR_GIL :
 		       FOR_LOCK;
 }
@@ -106,7 +105,33 @@ INLINE bool is_on_native_probes(const struct thread_state *thread)
 	return process && process->source == SOURCE_NATIVE;
 }
 
-INLINE void switch_out(struct thread_state *thread, bool preempted)
+/* The cause is found if the wait proves to span a tick. Returns false if it needs more. */
+INLINE bool begin_quiet_wait(struct thread_state *thread, bool preempted, u64 now)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	u32 state = preempted ? 0 : task->__state;
+
+	if (!sample_period || now >= thread->quiet_until || thread->wait.start ||
+	    state & (TASK_STOPPED_OR_TRACED | TASK_UNINTERRUPTIBLE))
+		return false;
+	thread->wait =
+		(struct wait){ now, thread->wait.episode, -1, state ? FOR_UNKNOWN : FOR_CPU };
+	thread->lacks_cause = state;
+	thread->quiet_waits++;
+	thread->cpu_time = task->se.sum_exec_runtime;
+	return true;
+}
+
+INLINE void find_late_cause(struct thread_state *thread, struct task_struct *task)
+{
+	if (!sample_period || !thread->lacks_cause)
+		return;
+	thread->wait.what = find_cause(thread, pointer_to_number((u64)task),
+				       pointer_to_number(bpf_task_pt_regs(task)));
+	thread->lacks_cause = false;
+}
+
+INLINE void switch_out(struct thread_state *thread, bool preempted, u64 now)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	u32 what = FOR_CPU;
@@ -122,17 +147,20 @@ INLINE void switch_out(struct thread_state *thread, bool preempted)
 	    what != FOR_LOCK && what != FOR_GIL && stack_is_left(image_of(thread), thread))
 		leave_stack(thread);
 	thread->wait.what = what;
-	thread->wait.cut = false;
+	thread->wait.cut = thread->lacks_cause = false;
 	thread->cpu_time = task->se.sum_exec_runtime;
-	thread->wait.start = kinds & KIND_IDLE || what == FOR_GIL ? bpf_ktime_get_boot_ns() : 0;
+	thread->wait.start = kinds & KIND_IDLE || what == FOR_GIL ? now : 0;
 	if (sample_period && thread->wait.start)
 		sample_wait_begin(thread);
 }
 
-INLINE void switch_in(struct thread_state *thread)
+INLINE void switch_in(struct thread_state *thread, struct task_struct *task, u64 now)
 {
-	u64 now = bpf_ktime_get_boot_ns();
-
+	if (sample_period && now < thread->quiet_until) {
+		thread->wait.start = 0;
+		return;
+	}
+	find_late_cause(thread, task);
 	if (sample_period && sample_wait_end(thread, now))
 		thread->wait.start = 0;
 	else
@@ -143,18 +171,19 @@ INLINE void switch_in(struct thread_state *thread)
 SEC("tp_btf/sched_switch")
 int on_switch(u64 *arguments)
 {
-	const struct task_struct *previous = (void *)arguments[1], *next = (void *)arguments[2];
+	struct task_struct *previous = (void *)arguments[1], *next = (void *)arguments[2];
 	struct thread_state *thread = thread_if_any(previous->pid);
+	u64 now = thread ? bpf_ktime_get_boot_ns() : 0;
 
-	if (thread && !ended)
-		switch_out(thread, (u8)arguments[0]);
+	if (thread && !ended && !begin_quiet_wait(thread, (u8)arguments[0], now))
+		switch_out(thread, (u8)arguments[0], now);
 	thread = thread_if_any(next->pid);
 	if (thread && !ended && thread->wait.start)
-		switch_in(thread);
+		switch_in(thread, next, now ?: bpf_ktime_get_boot_ns());
 	return 0;
 }
 
-/* The recorder runs this at attach, to add threads that may never make a call. */
+/* The recorder runs this to add threads that may never make a call, and for long waits' causes. */
 SEC("iter/task")
 int add_existing_thread(struct bpf_iter__task *ctx)
 {
@@ -186,6 +215,8 @@ int add_existing_thread(struct bpf_iter__task *ctx)
 		thread->wait.start = MAX(process->reported, process->sampled);
 		if (!BPF_CORE_READ(task, __state))
 			thread->wait.start = 0;
+	} else if (thread && thread->wait.start) {
+		find_late_cause(thread, task);
 	}
 	return 0;
 }

@@ -329,7 +329,11 @@ struct thread_state {
 	u64 python_thread; /* the PyThreadState that it was last seen to run */
 			   /* Native, with greenlets; see bpf/greenlets.h. */
 	u64 top, thrown, thrower, root;
-	u64 cpu_time; /* as its wait began */
+	u64 cpu_time;	 /* as its wait began */
+	u64 quiet_until; /* sampled: until then, which is before the next tick, its waits are only
+			    timed */
+	u32 quiet_waits; /* that its process hasn't been charged for */
+	u32 lacks_cause; /* its wait is such a one */
 	struct wait wait;
 	struct gap gap;
 };

@@ -6,6 +6,7 @@
 #define DEFAULT_RATE 99 /* a prime, so that it keeps step with little else */
 #define MOST_RATE 1000
 #define SAMPLE_FRAMES 480 /* as many as the kernel allocates for a map entry at once */
+#define HASHED_FRAMES 128
 #define LINE_TABLE_BYTES 8192
 #define NATIVE_STACK_BYTES (32 << 10)
 #define REGISTER_WORDS 33 /* of struct pt_regs, on the CPU that has the most */
@@ -32,7 +33,8 @@ struct sample_record {
 	u32 kept;  /* outer frames that may be the same calls as in the thread's last record */
 	u16 state; /* an enum stack_state */
 	u16 holds_gil;
-	u64 frames[SAMPLE_FRAMES]; /* innermost first */
+	u64 frames[SAMPLE_FRAMES];   /* innermost first */
+	u8 variables[HASHED_FRAMES]; /* a hash of each frame's; never sent */
 };
 
 /* `value` is the number of bytes in `table`. */

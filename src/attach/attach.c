@@ -3,6 +3,7 @@
 #include <bpf/bpf.h>
 
 #include "attach/awaited.h"
+#include "attach/source_native.h"
 
 static bool read_state(struct target *target)
 {
@@ -208,10 +209,8 @@ static enum attach_result hand_over(struct target *target, enum attempt attempt)
 
 static enum attach_result disarm(struct target *target)
 {
-	if (read_state(target) && target->state.source != SOURCE_NATIVE) {
-		attacher_catch_up(target->attacher);
-		native_disarm(target->attacher->native, target->pid);
-	}
+	if (read_state(target) && target->state.source != SOURCE_NATIVE)
+		native_source_disarm(target);
 	return ATTACH_DONE;
 }
 

@@ -57,6 +57,12 @@ int native_source_connect_running(struct target *target, struct error *error)
 	return result;
 }
 
+void native_source_disarm(struct target *target)
+{
+	attacher_catch_up(target->attacher);
+	native_disarm(target->attacher->native, target->pid);
+}
+
 void native_source_pause(struct target *target, enum sleep why)
 {
 	attacher_send(target->attacher, RECORD_ASLEEP, target->pid, why);

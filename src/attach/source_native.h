@@ -12,3 +12,5 @@ void native_source_forget(struct attacher *attacher, pid_t pid);
 
 /* Turns the reason against native probes into a refusal, for when no other source is allowed. */
 void native_source_add_remedy(struct error *error);
+/* For good, once another source has taken over. */
+void native_source_disarm(struct target *target);

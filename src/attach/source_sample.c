@@ -1,6 +1,8 @@
 /* Nothing is done to the process: BPF samples whichever have been reported. */
 #include "attach/source_sample.h"
 
+#include "attach/source_native.h"
+
 int sample_source_check(struct target *target, struct error *error)
 {
 	return interpreter_check_layout(target->process.python, error);
@@ -17,9 +19,7 @@ int sample_source_connect(struct target *target, struct error *error)
 
 int sample_source_take_over(struct target *target, struct error *error)
 {
-	if (target_post(target, target->source, NULL) == POST_TAKEN) {
-		attacher_catch_up(target->attacher);
-		native_disarm(target->attacher->native, target->pid);
-	}
+	if (target_post(target, target->source, NULL) == POST_TAKEN)
+		native_source_disarm(target);
 	return 0;
 }

@@ -203,17 +203,19 @@ static struct reader with_cache(struct decoder_host *host, struct reader reader)
 	return reader;
 }
 
-static void find_task_lists(struct decoder_host *host, struct reader reader, u64 interpreter,
+static void find_task_lists(struct decoder_host *host, struct reader reader, u64 runtime,
 			    u64 deadline, struct task_lists *lists)
 {
+	u64 interpreter = read_main_interpreter(reader, runtime);
+
 	reader = with_cache(host, reader);
 	if (!lists->modules)
 		lists->modules = roots_find_modules(reader, interpreter);
-	tasks_find_lists(reader, interpreter, lists->modules, deadline, lists);
+	tasks_find_lists(reader, runtime, interpreter, deadline, lists);
 }
 
-static void read_tasks(struct decoder_host *host, struct reader reader,
-		       const struct task_lists *lists, u64 deadline, struct suspended_tasks *tasks)
+static void read_tasks(struct decoder_host *host, struct reader reader, struct task_lists *lists,
+		       u64 deadline, struct suspended_tasks *tasks)
 {
 	tasks_read(with_cache(host, reader), lists, deadline, tasks);
 }

@@ -36,10 +36,10 @@
 	  "%s of short waits are shown as <not sampled>, since copying every wait's stack would have slowed the process. --events -idle leaves them out", \
 	  SAMPLES(outcome->skipped_samples)) \
 	X(unsampled_tasks, outcome->unsampled_tasks, \
-	  "samples don't show how long a call is suspended under %s, so a trigger can miss it. Use --probes auto", \
+	  "samples don't show how long a call is suspended under %s on a free-threaded build, so a trigger can miss it. Use --probes auto", \
 	  outcome->unsampled_tasks) \
 	X(too_many_awaits, outcome->too_many_awaits, \
-	  "there were too many asyncio tasks to sample, so a trigger can have missed a slow coroutine. Use --probes auto") \
+	  "there were too many tasks or greenlets to sample, so a trigger can have missed a slow call. Use --probes auto") \
 	X(no_timers, outcome->no_timers, \
 	  "time on some CPUs has no samples, because the kernel refused a timer (%s). Check the limit on files, and that perf_event_open is allowed", \
 	  strerror(outcome->no_timers)) \

@@ -78,9 +78,8 @@ struct decoder_host {
 	void (*forget_mappings)(struct decoder_host *host, u32 pid);
 
 	/* As in heap/tasks.h. */
-	void (*find_task_lists)(struct decoder_host *host, struct reader reader, u64 interpreter,
+	void (*find_task_lists)(struct decoder_host *host, struct reader reader, u64 runtime,
 				u64 deadline, struct task_lists *lists);
 	void (*read_tasks)(struct decoder_host *host, struct reader reader,
-			   const struct task_lists *lists, u64 deadline,
-			   struct suspended_tasks *tasks);
+			   struct task_lists *lists, u64 deadline, struct suspended_tasks *tasks);
 };

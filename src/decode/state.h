@@ -107,6 +107,7 @@ struct process {
 	/* For kinds/async.c, kinds/sampled_tasks.c and kinds/counters.c. */
 	struct async_task *async_tasks;
 	struct sampled_tasks *sampled_tasks;
+	bool lacks_causes; /* of some long waits, which BPF only timed */
 	struct usage {
 		u64 time, cpu_time; /* at the last sample */
 		struct gauge {

@@ -200,9 +200,10 @@ static bool read_stack(struct reading *reading, u64 state, bool running, struct 
 
 		size_t common = count_common(&last, &next);
 		bool whole = i && common == last.count && common == next.count;
+		bool is_complete = ends_well(reading, &next);
 
 		alike = whole ? alike + 1 : 0;
-		if (ends_well(reading, &next))
+		if (is_complete)
 			rooted = common ? rooted + 1 : 0;
 		else if (alike < WALKS / 2)
 			common = 0;
@@ -213,7 +214,7 @@ static bool read_stack(struct reading *reading, u64 state, bool running, struct 
 			keep_outermost(best, &next, common);
 		if (certain && whole)
 			return true;
-		if (common || !rooted || ends_well(reading, &next))
+		if (common || !rooted || is_complete)
 			last = TAKE(next, last);
 	}
 	return false;

@@ -10,6 +10,7 @@
 #include "flight/flight.h"
 
 #include <pthread.h>
+#include <string.h>
 #include <utlist.h>
 
 #include "base/cleanup.h"
@@ -24,6 +25,7 @@ struct track {
 	struct event_history_track *history;
 	struct step step; /* for its next begin or end */
 	struct watched_calls watched;
+	u64 ran_from, ran_to; /* a sampled task's latest long step */
 	struct track *next, *prev;
 };
 
@@ -40,6 +42,7 @@ struct flight {
 	struct event_history *history;
 	struct track *tracks;
 	struct triggers triggers;
+	const struct track *firing;
 	u64 first, now;		/* the earliest and latest times seen */
 	u64 next_dump, written; /* the end of the cooldown, and of the last trigger's file */
 	u64 overdue;		/* the start of the first running call that needs a file */
@@ -145,6 +148,23 @@ static void queue_file(struct flight *flight, struct flight_file file)
 	advance_files(flight);
 }
 
+/* Whether this is a thread's slice for a step of a call that has a track of its own. */
+static bool is_sampled_step(const struct flight *flight, const struct fired_call *call)
+{
+	const struct track_info *thread = &flight->firing->history->info;
+	u64 middle = call->start + (call->end - call->start) / 2;
+
+	if (!thread->tid || !symbol_is_sampled(call->symbol))
+		return false;
+	for (const struct track *track = flight->tracks; track; track = track->next) {
+		if (track->history->info.process == thread->process && track->ran_from <= middle &&
+		    middle < track->ran_to &&
+		    track->ran_from + (middle - call->start) > call->start)
+			return true;
+	}
+	return false;
+}
+
 static void fire(void *context, const struct fired_call *call)
 {
 	struct flight *flight = context;
@@ -152,6 +172,8 @@ static void fire(void *context, const struct fired_call *call)
 	struct flight_dump *dump = &file->dump;
 	u64 from = window_start(flight, call->start);
 
+	if (is_sampled_step(flight, call))
+		return;
 	if (call->end - call->start >= dump->duration) {
 		dump->slowest = call->symbol;
 		dump->duration = call->end - call->start;
@@ -174,8 +196,10 @@ static u64 known_until(const struct track *track)
 
 static void queue_triggers(struct flight *flight)
 {
-	for (struct track *track = flight->tracks; track; track = track->next)
+	for (struct track *track = flight->tracks; track; track = track->next) {
+		flight->firing = track;
 		watched_calls_report(&track->watched, known_until(track), fire, flight);
+	}
 	flight->overdue = NO_TIME;
 	if (!flight->pending.dump.triggers)
 		return;
@@ -297,6 +321,11 @@ static void begin(struct sink *sink, struct track *track, u64 time, const struct
 	if (symbol->matches & flight->triggers.any)
 		watched_calls_begin(&track->watched, &flight->triggers, &track->history->now,
 				    track->step);
+	if (symbol->category == CATEGORY_SAMPLE && !symbol->is_function &&
+	    !strcmp(symbol->name, TASK_RUNS)) {
+		track->ran_from = time;
+		track->ran_to = NO_TIME;
+	}
 	track->step.act = STEP_NONE;
 }
 
@@ -309,9 +338,12 @@ static void end(struct sink *sink, struct track *track, u64 time, enum cut cut,
 	struct fired_call slow;
 
 	flight->now = MAX(flight->now, time);
+	flight->firing = track;
 	if (slice->symbol->matches & flight->triggers.any &&
 	    watched_calls_end(&track->watched, time, cut, track->step, &slow))
 		fire(flight, &slow);
+	if (track->ran_to == NO_TIME)
+		track->ran_to = time;
 	track->step.act = STEP_NONE;
 }
 
@@ -320,6 +352,7 @@ static void step(struct sink *sink, struct track *track, struct step step)
 	struct fired_call slow;
 
 	event_history_step(flight_of(sink)->history, track->history, step);
+	flight_of(sink)->firing = track;
 	if (step.act != STEP_CUT)
 		track->step = step;
 	else if (watched_calls_cut(&track->watched, step, &slow))

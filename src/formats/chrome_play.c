@@ -258,7 +258,7 @@ static void play(struct player *player, const struct chrome_event *event)
 		sink->count(sink, row_at(player, 0, 0)->track, event->time, event->value);
 	} else if (event->kind == CHROME_SAMPLE) {
 		event->sample->time = event->time;
-		if (player->info.tid)
+		if (track_takes_sample(&player->info, event->sample))
 			sink->sample(sink, row_at(player, 0, 0)->track, event->sample);
 	} else if (event->kind == CHROME_LOSS) {
 		play_loss(player, event);

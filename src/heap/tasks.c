@@ -1,6 +1,7 @@
 /*
- * asyncio keeps its tasks in sets, and from 3.14 in linked lists. Nothing lists greenlets but the
- * collector. Neither library publishes its structures, so their fields are found by their types.
+ * asyncio keeps its tasks in sets, and from 3.14 in linked lists. Greenlets, and the coroutines of
+ * other schedulers, come from the collector. No library publishes its structures, so their fields
+ * are found by their types.
  */
 #include "heap/tasks.h"
 
@@ -15,18 +16,18 @@
 
 #define MOST_AWAITS 1024
 #define LARGEST_OBJECT 512
-#define GC_HEADER 16
-#define LIST_ATTEMPTS 3
 #define FRAME_VALUE_STACK 64	 /* in 3.10 */
 #define SMALL_GREENLET 48	 /* from 2.0 it has only a pointer to the rest */
 #define GREENLET_STATE_BYTES 160 /* of that, as far as its innermost frame */
-#define OLD_COLLECTOR_BYTES 1024 /* where its lists lie before 3.13 */
-#define TYPE_VERDICTS 1024
+#define LARGEST_STACK (64 << 20)
+#define GREENLET "greenlet.greenlet"
 
 struct search {
 	struct reader reader;
 	u64 deadline;
 	struct suspended_tasks *tasks;
+	struct task_lists *lists;
+	struct addresses *awaited; /* the coroutines that a task or another one runs */
 };
 
 static bool has_time(const struct search *search)
@@ -98,8 +99,9 @@ static void add_task(const struct search *search, struct suspended_task task)
 	tasks->entries[tasks->count++] = task;
 }
 
-static struct stack follow_awaits(struct reader reader, u64 coroutine)
+static struct stack follow_awaits(const struct search *search, u64 coroutine)
 {
+	struct reader reader = search->reader;
 	struct stack stack = { 0 };
 
 	for (u64 frame; coroutine && stack.count < MOST_AWAITS &&
@@ -110,6 +112,7 @@ static struct stack follow_awaits(struct reader reader, u64 coroutine)
 		memmove(stack.frames + 1, stack.frames, stack.count++ * sizeof(found));
 		stack.frames[0] = found;
 		coroutine = found.position > 0 ? awaited_by(reader, frame) : 0;
+		addresses_add(search->awaited, coroutine);
 	}
 	return stack;
 }
@@ -131,9 +134,10 @@ static void take_task(const struct search *search, u64 task)
 	if (!is_coroutine(reader, coroutine))
 		return;
 
-	struct stack stack = follow_awaits(reader, coroutine);
+	struct stack stack = follow_awaits(search, coroutine);
 	s64 number = 0;
 
+	addresses_add(search->awaited, coroutine);
 	if (!stack.count && !is_running(reader, coroutine))
 		return;
 
@@ -185,17 +189,13 @@ static void take_each(const struct search *search, struct addresses *found,
 	}
 }
 
-void tasks_find_lists(struct reader reader, u64 interpreter, u64 modules, u64 deadline,
-		      struct task_lists *lists)
+static void find_asyncio(struct reader reader, u64 interpreter, u64 deadline,
+			 struct task_lists *lists)
 {
 	static const char *const sets[] = { "_all_tasks", "_scheduled_tasks", "_eager_tasks" };
-	static const char *const schedulers[] = { "gevent", "eventlet", "trio" };
 	CLEANUP(addresses_clear) struct addresses heads = { 0 };
-	u64 module = heap_dict_get(reader, modules, "asyncio.tasks");
+	u64 module = heap_dict_get(reader, lists->modules, "asyncio.tasks");
 
-	for (size_t i = 0; i < ARRAY_SIZE(schedulers) && !lists->other_scheduler; i++)
-		lists->other_scheduler =
-			heap_dict_get(reader, modules, schedulers[i]) ? schedulers[i] : NULL;
 	for (size_t i = 0; module && i < ARRAY_SIZE(sets); i++) {
 		u64 set = heap_attribute(reader, module, sets[i]);
 
@@ -218,36 +218,63 @@ void tasks_find_lists(struct reader reader, u64 interpreter, u64 modules, u64 de
 	}
 }
 
-void tasks_read(struct reader reader, const struct task_lists *lists, u64 deadline,
-		struct suspended_tasks *tasks)
+void tasks_find_lists(struct reader reader, u64 runtime, u64 interpreter, u64 deadline,
+		      struct task_lists *lists)
 {
-	struct search search = { reader, deadline, tasks };
-	CLEANUP(addresses_clear) struct addresses found = { 0 };
+	static const char *const schedulers[] = { "gevent", "eventlet", "trio" };
 
-	for (size_t i = 0; has_time(&search) && i < lists->sets.count; i++)
-		heap_set_members(reader, lists->sets.entries[i], &found);
-	for (size_t i = 0; i < lists->heads.count; i++)
-		add_listed_tasks(&search, lists->heads.entries[i], &found);
-	for (size_t i = 0; i < lists->tasks.count; i++)
-		addresses_add(&found, lists->tasks.entries[i]);
-	take_each(&search, &found, take_task);
+	addresses_clear(&lists->sets);
+	addresses_clear(&lists->heads);
+	find_asyncio(reader, interpreter, deadline, lists);
+	for (size_t i = 0; i < ARRAY_SIZE(schedulers); i++) {
+		bool awaits = !strcmp(schedulers[i], "trio");
+
+		if (!heap_dict_get(reader, lists->modules, schedulers[i]))
+			continue;
+		lists->other_scheduler = schedulers[i];
+		lists->collector.types[awaits] = awaits ? "coroutine" : GREENLET;
+	}
+	if (lists->other_scheduler)
+		collector_find_all(&lists->collector, reader, runtime, interpreter, deadline,
+				   &lists->others);
+}
+
+/*
+ * A greenlet that is switched out has where its stack starts and stops, a copy, and the size of
+ * that. The first is 0 once it has ended, which tells that from running.
+ */
+static u32 find_stack_start(const u64 *words, size_t count)
+{
+	for (u32 i = 1; i + 3 < count; i++) {
+		u64 size = words[i + 1] - words[i];
+
+		if (words[i] && size < LARGEST_STACK && words[i + 2] && words[i + 3] &&
+		    words[i + 3] <= size)
+			return i;
+	}
+	return 0;
 }
 
 static void take_greenlet(const struct search *search, u64 greenlet)
 {
 	struct reader reader = search->reader;
-	u64 size = heap_basic_size(reader, heap_base(reader, greenlet, "greenlet.greenlet"));
+	u64 size = heap_basic_size(reader, heap_base(reader, greenlet, GREENLET));
 	u64 start = size > SMALL_GREENLET ? greenlet : heap_field(reader, greenlet, 2), frame = 0;
+	u64 words[LARGEST_OBJECT / sizeof(u64)] = { 0 };
+	u32 *stack_start = &search->lists->stack_start;
 	char type[TYPE_NAME_SIZE];
 	struct stack stack = { 0 };
 
 	size = size > SMALL_GREENLET ? MIN(size, LARGEST_OBJECT) : GREENLET_STATE_BYTES;
-	for (u64 at = start; start && at < start + size && !frame; at += 8)
-		frame = heap_is(reader, read_word(reader, at), "frame") ? read_word(reader, at) : 0;
+	read_memory(reader, words, size, start);
+	for (size_t i = 0; i < size / sizeof(u64) && !frame; i++)
+		frame = heap_is(reader, words[i], "frame") ? words[i] : 0;
 	if (frame && reader.layout->frame_data)
 		frame = read_word(reader, frame + reader.layout->frame_data);
 	stacks_walk(reader, frame, 0, search->deadline, &stack);
-	if (!stack.count)
+	if (stack.count && !*stack_start)
+		*stack_start = find_stack_start(words, size / sizeof(u64));
+	if (!stack.count && !(*stack_start && words[*stack_start]))
 		return;
 	heap_type_name(reader, greenlet, type);
 	utf8_replace_controls(type, false);
@@ -256,52 +283,67 @@ static void take_greenlet(const struct search *search, u64 greenlet)
 					  stack, greenlet });
 }
 
-/* Returns whether it got round. `verdicts` has types that are greenlets, with their lowest bit set,
- * and others. */
-static bool add_collected_greenlets(const struct search *search, u64 head, u64 *verdicts,
-				    struct addresses *found)
+/* Keeps it for the next read if it is still a greenlet or a coroutine. */
+static void take_other(const struct search *search, u64 object)
 {
 	struct reader reader = search->reader;
-	u64 words[4] = { read_word(reader, head) }, node; /* two links, a count and a type */
+	bool is_greenlet = heap_base(reader, object, GREENLET);
 
-	while ((node = words[0] & ~LINK_FLAGS) != head) {
-		if (!read_memory(reader, words, sizeof(words), node) || !has_time(search))
-			return false;
-
-		u64 *verdict = &verdicts[hash_mix(0, words[3]) % TYPE_VERDICTS];
-
-		if ((*verdict & ~1ULL) != words[3])
-			*verdict = words[3] |
-				   !!heap_base(reader, node + GC_HEADER, "greenlet.greenlet");
-		if (*verdict & 1)
-			addresses_add(found, node + GC_HEADER);
+	if (!collector_tracks(reader, object) ||
+	    !(is_greenlet || heap_is(reader, object, "coroutine")))
+		return;
+	addresses_add(&search->lists->others, object);
+	if (is_greenlet) {
+		take_greenlet(search, object);
+		return;
 	}
-	return true;
+
+	struct stack stack = follow_awaits(search, object);
+
+	if (stack.count || is_running(reader, object))
+		add_task(search,
+			 (struct suspended_task){ "coroutine", must_copy(""), stack, object });
 }
 
-static void find_greenlets(const struct search *search, u64 runtime, u64 interpreter)
+static void drop_awaited(const struct search *search)
 {
-	struct reader reader = search->reader;
-	CLEANUP(addresses_clear) struct addresses found = { 0 };
-	CLEANUP(addresses_clear) struct addresses heads = { 0 };
-	u64 verdicts[TYPE_VERDICTS] = { 0 };
+	struct suspended_tasks *tasks = search->tasks;
+	struct addresses *awaited = search->awaited;
 
-	/* Without the GIL, the collector has no lists. */
-	search->tasks->incomplete |= reader.layout->free_threaded;
-	if (!reader.layout->free_threaded)
-		roots_find_lists(reader, reader.layout->minor == 8 ? runtime : interpreter,
-				 reader.layout->minor < 13 ? OLD_COLLECTOR_BYTES :
-							     INTERPRETER_SEARCH_BYTES,
-				 &heads);
-	for (size_t i = 0; i < heads.count; i++) {
-		int attempts = 0;
+	SORT(awaited->entries, awaited->count, compare_addresses);
+	for (size_t i = 0, all = TAKE(tasks->count, 0); i < all; i++) {
+		struct suspended_task task = tasks->entries[i];
 
-		while (attempts < LIST_ATTEMPTS &&
-		       !add_collected_greenlets(search, heads.entries[i], verdicts, &found))
-			attempts++;
-		search->tasks->incomplete |= attempts == LIST_ATTEMPTS;
+		if (awaited->count && bsearch(&task.address, awaited->entries, awaited->count,
+					      sizeof(u64), compare_addresses)) {
+			free(task.name);
+			free(task.stack.frames);
+		} else {
+			tasks->entries[tasks->count++] = task;
+		}
 	}
-	take_each(search, &found, take_greenlet);
+}
+
+void tasks_read(struct reader reader, struct task_lists *lists, u64 deadline,
+		struct suspended_tasks *tasks)
+{
+	CLEANUP(addresses_clear) struct addresses found = { 0 };
+	CLEANUP(addresses_clear) struct addresses awaited = { 0 };
+	CLEANUP(addresses_clear) struct addresses others = TAKE(lists->others, found);
+	struct search search = { reader, deadline, tasks, lists, &awaited };
+
+	for (size_t i = 0; has_time(&search) && i < lists->sets.count; i++)
+		heap_set_members(reader, lists->sets.entries[i], &found);
+	for (size_t i = 0; i < lists->heads.count; i++)
+		add_listed_tasks(&search, lists->heads.entries[i], &found);
+	for (size_t i = 0; i < lists->tasks.count; i++)
+		addresses_add(&found, lists->tasks.entries[i]);
+	take_each(&search, &found, take_task);
+	if (lists->other_scheduler)
+		collector_find_new(&lists->collector, reader, &others);
+	take_each(&search, &others, take_other);
+	if (others.count)
+		drop_awaited(&search);
 }
 
 static int compare_tasks(const void *first, const void *second)
@@ -315,12 +357,13 @@ static int compare_tasks(const void *first, const void *second)
 void tasks_find(struct reader reader, u64 runtime, u64 interpreter, u64 modules, u64 deadline,
 		struct suspended_tasks *tasks)
 {
-	struct search search = { reader, deadline, tasks };
-	CLEANUP(task_lists_clear) struct task_lists lists = { 0 };
+	CLEANUP(task_lists_clear)
+	struct task_lists lists = { modules, .collector.types = { GREENLET } };
 
-	tasks_find_lists(reader, interpreter, modules, deadline, &lists);
-	tasks_read(reader, &lists, deadline, tasks);
+	find_asyncio(reader, interpreter, deadline, &lists);
 	if (heap_dict_get(reader, modules, "greenlet"))
-		find_greenlets(&search, runtime, interpreter);
+		tasks->incomplete |= !collector_find_all(&lists.collector, reader, runtime,
+							 interpreter, deadline, &lists.others);
+	tasks_read(reader, &lists, deadline, tasks);
 	SORT(tasks->entries, tasks->count, compare_tasks);
 }

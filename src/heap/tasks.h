@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpython/stacks.h"
-#include "heap/addresses.h"
+#include "heap/collector.h"
 
 struct suspended_tasks {
 	struct suspended_task {
@@ -15,21 +15,24 @@ struct suspended_tasks {
 	bool incomplete; /* the deadline passed, or a list changed as it was read */
 };
 
-/* Where asyncio keeps its tasks. That is slower to find than the tasks are, and seldom changes. */
+/* Where tasks are kept. That is slower to find than the tasks are, and seldom changes. */
 struct task_lists {
-	u64 modules; /* for the caller to keep */
-	struct addresses sets, heads;
-	struct addresses tasks;	     /* single ones, which may be gone */
-	const char *other_scheduler; /* a loaded library whose tasks aren't asyncio's; or NULL */
+	u64 modules;		      /* the interpreter's sys.modules, which the caller sets */
+	struct addresses sets, heads; /* asyncio's */
+	struct addresses tasks;	      /* single ones, which may be gone */
+	const char *other_scheduler;  /* a loaded library whose tasks aren't asyncio's; or NULL */
+	struct collector collector;   /* which finds those */
+	struct addresses others;      /* the greenlets and coroutines that it has found */
+	u32 stack_start;	      /* which word of a greenlet has that, once it is known */
 };
 
-/* These two add to their last argument. `modules` is the interpreter's sys.modules. */
-void tasks_find_lists(struct reader reader, u64 interpreter, u64 modules, u64 deadline,
+void tasks_find_lists(struct reader reader, u64 runtime, u64 interpreter, u64 deadline,
 		      struct task_lists *lists);
-void tasks_read(struct reader reader, const struct task_lists *lists, u64 deadline,
+/* Adds to `tasks`. */
+void tasks_read(struct reader reader, struct task_lists *lists, u64 deadline,
 		struct suspended_tasks *tasks);
 
-/* Both of those, with greenlets, in order of name. */
+/* Adds asyncio's tasks and all greenlets, in order of name. */
 void tasks_find(struct reader reader, u64 runtime, u64 interpreter, u64 modules, u64 deadline,
 		struct suspended_tasks *tasks);
 
@@ -47,4 +50,6 @@ static inline void task_lists_clear(struct task_lists *lists)
 	addresses_clear(&lists->sets);
 	addresses_clear(&lists->heads);
 	addresses_clear(&lists->tasks);
+	addresses_clear(&lists->others);
+	collector_clear(&lists->collector);
 }

@@ -334,7 +334,7 @@ static bool take_sample(struct trace_reader *reader, struct pb_span packet)
 	struct sample sample;
 
 	if (!sample_reader_take(&reader->samples, reader->symbols, packet, &sample) ||
-	    (sample.count && !(track && track->info.tid)))
+	    (sample.count && !(track && track_takes_sample(&track->info, &sample))))
 		return false;
 	if (sample.count)
 		reader->sink->sample(reader->sink, track->track, &sample);

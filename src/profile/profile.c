@@ -407,7 +407,11 @@ static void lost(struct sink *sink, struct track *track, const struct loss *loss
 
 static void sample(struct sink *sink, struct track *track, const struct sample *sample)
 {
-	profile_add_sample((struct profile *)sink, track->row, sample);
+	struct profile *profile = (struct profile *)sink;
+
+	profile->sample_awaits = !track->tid;
+	profile->has_steps |= !track->tid;
+	profile_add_sample(profile, track->row, sample);
 }
 
 /* For a track that proves to lack waits after its calls have been added to the others. */

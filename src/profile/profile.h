@@ -76,6 +76,7 @@ struct profile {
 
 	u64 slow_threshold, track_count;
 	u64 sample_count;
+	bool sample_awaits; /* the one being added is of a suspended call */
 	struct sampled_line *sampled_lines;
 	struct symbol_info *infos;
 	size_t info_capacity;

@@ -31,7 +31,10 @@ static void add_to_row(const struct profile *profile, struct row *row, const str
 		row->gil += sample->holds_gil ? time : 0;
 		row->times.total += time;
 		row->times.cpu += cpu;
+		row->times.await += profile->sample_awaits ? time : 0;
 	}
+	if (profile->sample_awaits)
+		return;
 	row->times.self += is_self ? time : 0;
 	row->times.self_cpu += is_self ? cpu : 0;
 }
@@ -147,7 +150,9 @@ static void add_to_tree(struct profile *profile, const struct sample *sample)
 		if (i >= recorded || symbol_is_call(sample->frames[i].symbol))
 			node = add_node(profile, node, sample->frames[i].symbol, sample);
 	}
-	if (sample->wait)
+	if (profile->sample_awaits && node != TREE_NO_NODE)
+		profile->tree.nodes[node].await += weight_of(sample);
+	else if (sample->wait)
 		add_node(profile, node, sample->wait, sample);
 }
 
@@ -178,7 +183,7 @@ void profile_add_sample(struct profile *profile, const struct row *track_row,
 		add_to_track(profile, track_row, sample);
 	if (by == BY_FUNCTION || by == BY_MODULE)
 		add_to_functions(profile, sample);
-	if (sample->wait && !sample->beside_calls)
+	if (sample->wait && !sample->beside_calls && !profile->sample_awaits)
 		add_to_waits(profile, sample);
 	/* A recorded wait has its own node. pstats, which is by location, needs counts of calls. */
 	if (profile->options.tree && by != BY_LOCATION && !(sample->wait && sample->beside_calls))

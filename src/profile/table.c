@@ -158,11 +158,14 @@ const enum column *table_shown_columns(const struct profile *profile)
 		{ COLUMN_CALLS, COLUMN_SAMPLES, COLUMN_TOTAL, COLUMN_AWAIT, COLUMN_SELF, COLUMN_CPU,
 		  COLUMN_SELF_CPU, COLUMN_P50, COLUMN_P99, COLUMN_MAX, COLUMNS },
 	};
-	static const enum column sampled[] = { COLUMN_SAMPLES, COLUMN_TOTAL,	COLUMN_SELF,
-					       COLUMN_CPU,     COLUMN_SELF_CPU, COLUMN_GIL,
-					       COLUMNS };
+	static const enum column sampled[][COLUMNS + 1] = {
+		{ COLUMN_SAMPLES, COLUMN_TOTAL, COLUMN_SELF, COLUMN_CPU, COLUMN_SELF_CPU,
+		  COLUMN_GIL, COLUMNS },
+		{ COLUMN_SAMPLES, COLUMN_TOTAL, COLUMN_AWAIT, COLUMN_SELF, COLUMN_CPU,
+		  COLUMN_SELF_CPU, COLUMN_GIL, COLUMNS },
+	};
 
-	return table_is_sampled(profile) ? sampled :
+	return table_is_sampled(profile) ? sampled[profile->has_steps] :
 					   shown[2 * !!profile->sample_count + profile->has_steps];
 }
 
@@ -188,7 +191,8 @@ bool table_has_value(const u64 *values, enum column column)
 {
 	if (column >= COLUMN_SAMPLES)
 		return values[COLUMN_SAMPLES];
-	return !values[COLUMN_SAMPLES] || (column != COLUMN_CALLS && column < COLUMN_P50);
+	return !values[COLUMN_SAMPLES] || column == COLUMN_AWAIT ||
+	       (column != COLUMN_CALLS && column < COLUMN_P50);
 }
 
 struct amount table_cell_of(const u64 *values, enum column column)

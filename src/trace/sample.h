@@ -5,6 +5,9 @@
 
 #define SAMPLE_DEEPEST 768 /* Python and native frames together */
 
+/* The slice of a long step, on the track of a task that is sampled. */
+#define TASK_RUNS "running"
+
 struct sample_frame {
 	/* A Python call's own symbol if that call is recorded too; else one that is sampled. */
 	const struct symbol *symbol;

@@ -96,6 +96,11 @@ static inline u64 sink_advance(u64 *clock, u64 time)
 	return *clock = MAX(time, *clock + 1);
 }
 
+static inline bool track_takes_sample(const struct track_info *track, const struct sample *sample)
+{
+	return track->tid || (track->kind == TRACK_OF_SLICES && sample->wait);
+}
+
 /* Arguments that readers of a trace act on. */
 #define SHORT_WAITS "short_waits_ns"
 #define TOO_DEEP "too_deep"
@@ -147,7 +152,10 @@ struct sink {
 	 */
 	void (*annotate)(struct sink *sink, struct track *track, u64 start,
 			 struct arguments arguments);
-	/* On a thread's track. Samples are in order among themselves, but not with its slices. */
+	/*
+	 * On a thread's track, or for a suspended call on a TRACK_OF_SLICES. Samples are in order
+	 * among themselves, but not with its slices.
+	 */
 	void (*sample)(struct sink *sink, struct track *track, const struct sample *sample);
 	struct sink_totals totals;
 };

@@ -18,7 +18,7 @@ from attaching import (
     target,
     within,
 )
-from harness import trace_command, wait_until, write
+from harness import trace_command, tree, wait_until, write
 from hosts import Host, index_of
 from perfetto import outline, query, read_slices
 from reading import calls_in, report, tool
@@ -328,6 +328,8 @@ def test_a_trigger_on_samples_sees_a_coroutine_s_awaits(python, stack):
     )
     assert [row["dur"] for row in slow] == [pytest.approx(0.9e9, abs=0.15e9)] * 3
     assert {"name": "query (<string>)", "track": "sampled tasks"} in inside
+    [row] = [r for r in report(result.summary["files"][-2])["rows"] if r["name"] == "request"]
+    assert row["total_ns"] >= row["await_ns"] > 3 * 0.7e9 > 10 * row["self_ns"]
 
 
 def test_too_many_tasks_give_a_warning(stack):
@@ -340,13 +342,88 @@ def test_too_many_tasks_give_a_warning(stack):
         assert "--probes auto" in capture.stop().summary["warnings"]["too_many_awaits"]
 
 
-def test_a_trigger_on_samples_warns_of_greenlets(stack):
-    python = PYTHONS["conda-3.13"]
+GREENLETS = """
+import gevent
+def request(seconds):
+    for _ in range(20):
+        gevent.sleep(seconds / 20)
+        [[] for _ in range(200)]
+def connection(count, slow):
+    for number in range(count):
+        ended.append(gevent.spawn(request, 0.8 if number in slow else 0.02))
+        ended[-1].join()
+def main():
+    gevent.sleep(0.7)
+    gevent.joinall([gevent.spawn(connection, 20, [3] if n < 3 else []) for n in range(10)])
+    gevent.sleep(1)
+ended = []
+"""
+TRIO = """
+import trio
+async def request(seconds):
+    for _ in range(20):
+        await trio.sleep(seconds / 20)
+async def connection(count, slow):
+    for number in range(count):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(request, 0.8 if number in slow else 0.02)
+async def serve():
+    await trio.sleep(0.7)
+    async with trio.open_nursery() as nursery:
+        for n in range(10):
+            nursery.start_soon(connection, 20, [3] if n < 3 else [])
+    await trio.sleep(0.3)
+def main():
+    trio.run(serve)
+"""
+
+
+@pythons("conda-3.9", "system", "conda-3.13")
+@pytest.mark.parametrize("script", [GREENLETS, TRIO], ids=["gevent", "trio"])
+def test_a_trigger_on_samples_follows_other_schedulers(python, script, stack):
     process = serve(stack, python, env=with_libraries(Source(python, "")))
-    ask(process, "__import__('gevent').sleep(0)")
-    flags = ["--probes=passive", "--trigger", "func==handle && duration>100ms", "-d", "600ms"]
+    ask(process, f"exec({script!r}, globals())")
+    flags = ["--probes=passive", "--trigger", "func==request && duration>700ms", "--last=100ms"]
     with attach("--pid", process.pid, *flags) as capture:
-        assert "gevent" in capture.wait().summary["warnings"]["unsampled_tasks"]
+        ask(process, "main()")
+        result = capture.stop()
+    assert result.summary["triggers"] == 3, result.stderr
+
+
+def test_a_call_that_blocks_its_loop_triggers_once(stack):
+    process = serve(stack, PYTHONS["conda-3.13"])
+    script = """
+        import asyncio
+        async def request(before):
+            if before: await asyncio.sleep(before)
+            time.sleep(0.6)
+        async def main():
+            for before in 0.1, 0:
+                await asyncio.sleep(0.5)
+                await request(before)
+            await asyncio.sleep(0.3)
+        """
+    ask(process, f"exec({tree(script)!r}, globals())")
+    flags = ["--probes=sample", "--trigger", "func==request && duration>500ms"]
+    with attach("--pid", process.pid, *flags) as capture:
+        ask(process, "asyncio.run(main())")
+        assert capture.stop().summary["triggers"] == 2
+
+
+@pythons("conda-3.8", "system", "conda-3.14t")
+def test_calls_back_to_back_are_not_one_slow_call(python, stack):
+    process = serve(stack, python)
+    script = """
+        def main():
+            for seconds in [n / 1e6 + 0.03 for n in range(30)] + [0.6]: handle(seconds)
+            time.sleep(0.1)
+            for seconds in [n / 1e6 + 0.03 for n in range(30)]: handle(seconds)
+        """
+    ask(process, f"exec({tree(script)!r}, globals())")
+    flags = ["--probes=sample", "--trigger", "func==handle && duration>500ms"]
+    with attach("--pid", process.pid, *flags) as capture:
+        ask(process, "main()")
+        assert capture.stop().summary["triggers"] == 1
 
 
 def test_a_rule_samples_by_default(stack):

@@ -498,3 +498,24 @@ def check_sampled_image(image, interpreter):
         > 15
     )
     assert frame["file"] == "/p.py" and frame["source"].startswith("print(flush=True)")
+
+
+def test_a_process_that_waits_very_often():
+    """It can't afford a stack at each wait, but neither the short ones nor a long one is missed."""
+    path = program("""
+        import os
+        there, back = os.pipe(), os.pipe()
+        if not os.fork():
+            while os.read(there[0], 1) == b"x": os.write(back[1], b"x")
+            time.sleep(1); os.write(back[1], b"x"); os._exit(0)
+        def often():
+            end = time.monotonic() + 1
+            while time.monotonic() < end: os.write(there[1], b"x"); os.read(back[0], 1)
+        def once(): os.write(there[1], b"q"); os.read(back[0], 1)
+        often(); once()
+        """)
+    result = trace_command([PYTHON.path, path], "--probes=sample", "--no-children")
+    found = dict(nodes(report("--tree", result.trace)["tree"]))
+    skipped = result.summary["skipped_samples"] * 1e9 / 99
+    assert found["<module>", "often"]["total_ns"] + skipped == pytest.approx(1e9, rel=0.25)
+    assert found["<module>", "once", "pipe (read)"]["total_ns"] == pytest.approx(1e9, rel=0.25)

@@ -57,6 +57,25 @@ for _ in range(9): threading.Thread(target=down, args=[20]).start()
 print(flush=True)
 down(20)
 """
+# Two processes on one CPU that pass a byte to and fro. It prints the seconds of a round trip.
+PING_PONG = """
+import os, sys, time
+os.sched_setaffinity(0, [1])
+there, back, work = os.pipe(), os.pipe(), range(int(sys.argv[1]))
+if not os.fork():
+    os.close(there[1])
+    while os.read(there[0], 1): os.write(back[1], b"x")
+    os._exit(0)
+def serve(depth):
+    if depth: return serve(depth - 1)
+    start, trips = time.perf_counter(), 0
+    while time.perf_counter() < start + 0.25:
+        for _ in work: _ * _
+        os.write(there[1], b"x"); os.read(back[0], 1); trips += 1
+    return (time.perf_counter() - start) / trips
+print(flush=True)
+for _ in sys.stdin: print(serve(30), flush=True)
+"""
 FIB = """
 import time
 def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
@@ -178,11 +197,31 @@ def time_hand_overs(tracer: str, rig: str) -> None:
         print(f"| {version} | {spread(ratios, 1)} |")
 
 
+def time_waits(tracer: str, python: str) -> None:
+    print("\n| waits a second | the target's time | that of a process beside it |\n|---|---|---|")
+    for work in "0", "150", "1000":
+        with (
+            target(python, "-c", PING_PONG, work) as process,
+            target(python, "-c", STUCK) as other,
+        ):
+            ratios: dict[int, list[float]] = {process.pid: [], other.pid: []}
+            for pid in [*ratios] * ROUNDS:
+                before = ask(process)
+                with running(
+                    [tracer, "-q", "--probes=sample", "-o", "t.pftrace", f"--pid={pid}"], cpu=0
+                ):
+                    time.sleep(0.4)
+                    during = ask(process)
+                ratios[pid].append(2 * during / (before + ask(process)))
+        print(f"| {2 / before:,.0f} | {' | '.join(spread(each, 3) for each in ratios.values())} |")
+
+
 def main(tracer: str, rig: str) -> None:
     tracer, rig = os.path.abspath(tracer), os.path.abspath(rig)
     spy, python = f"{rig}/peers/3.13/bin/py-spy", f"{rig}/conda-3.13/bin/python"
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         compare_samplers(tracer, spy, python)
+        time_waits(tracer, python)
         compare_dumps(tracer, spy, python)
         time_hand_overs(tracer, rig)
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROUNDS = 7
+ROUNDS = 15
 PYTHONS = ["3.9", "3.11", "3.12", "3.13"]
 # The two kinds take turns, which cancels the machine's drift. Both have the same bytecode.
 PROGRAM = """

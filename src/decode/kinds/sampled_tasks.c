@@ -1,7 +1,7 @@
 /*
  * A suspended coroutine is on no thread's stack, so a trigger on samples would never see it. For a
- * trigger with a duration we therefore also read asyncio's tasks from outside, once a period, and
- * draw the chains of awaits that have a trigger's function in them.
+ * trigger with a duration we therefore also read tasks and greenlets from outside, once a period.
+ * Those with a trigger's function in their chain of awaits are drawn, and get samples.
  *
  * A task that resumes as it is read seems to have left its calls, and a set that grows to have
  * lost its members. So a call ends only if a second read of its task confirms that.
@@ -19,9 +19,13 @@
 struct sampled_task {
 	u64 id; /* from its address and name */
 	u64 address;
+	bool is_asyncio;
 	u64 call; /* from the frame of the outermost call that a trigger matches */
 	u64 seen; /* the last scan that had that call */
 	struct slice_builder slices;
+	struct sample awaits; /* its chain, with no depth while it runs; counted up to `time` */
+	size_t capacity;
+	u64 running_since;
 	struct sampled_task *next, *next_idle;
 	UT_hash_handle hh;
 };
@@ -31,6 +35,7 @@ struct sampled_tasks {
 	struct sampled_code *codes;
 	u64 lists_expire, lists_cost, codes_expire;
 	u64 scanned, cpu_time; /* the last scan, and the process's use of the CPU by then */
+	bool rescan;	       /* even if it has used none since, as when a task blocks its loop */
 	struct sampled_task *all, *busy, *idle;
 	size_t track_count;
 };
@@ -46,8 +51,24 @@ struct scan {
 	u64 start, end;
 };
 
+static void count_awaits(struct sampled_task *task, u64 until)
+{
+	struct sample sample = task->awaits;
+	struct sink *sink = task->slices.sink;
+
+	task->awaits.time = MAX(sample.time, until);
+	if (!sample.depth)
+		return;
+	sample.count = ticks_between(sample.time, until, sample.period);
+	sample.time = until - until % sample.period;
+	if (sample.count)
+		sink->sample(sink, task->slices.track, &sample);
+}
+
 static void release(struct sampled_tasks *tasks, struct sampled_task *task, u64 time, enum cut cut)
 {
+	count_awaits(task, time);
+	task->awaits.depth = task->running_since = 0;
 	slice_builder_unwind(&task->slices, task->slices.depth, time, cut);
 	HASH_DEL(tasks->busy, task);
 	task->next_idle = TAKE(tasks->idle, task);
@@ -78,6 +99,8 @@ static struct sampled_task *claim(const struct scan *scan, u64 id)
 		tasks->track_count++;
 		task = must_allocate(sizeof(*task));
 		task->next = TAKE(tasks->all, task);
+		task->awaits.period = NS_PER_S / scan->decoder->options.settings.rate;
+		task->awaits.wait = symbols_label(scan->decoder->symbols, CATEGORY_IDLE, "await");
 		task->slices.sink = sink;
 		task->slices.hidden = scan->process->window.gap;
 		task->slices.track = sink->open_track(
@@ -111,14 +134,55 @@ static u64 read_chain(const struct scan *scan, struct stack stack)
 	return 0;
 }
 
-static void draw_chain(const struct scan *scan, struct slice_builder *slices)
+static bool is_same_chain(const struct sample *a, const struct sample *b)
 {
+	for (size_t i = 0; i < a->depth && a->depth == b->depth; i++) {
+		if (a->frames[i].symbol != b->frames[i].symbol ||
+		    a->frames[i].line != b->frames[i].line)
+			return false;
+	}
+	return a->depth == b->depth;
+}
+
+static void set_awaits(const struct scan *scan, struct sampled_task *task,
+		       const struct sample *chain)
+{
+	if (is_same_chain(&task->awaits, chain))
+		return;
+	count_awaits(task, scan->start);
+	GROW(task->awaits.frames, task->capacity, chain->depth + 1);
+	for (size_t i = 0; i < chain->depth; i++)
+		task->awaits.frames[i] = chain->frames[i];
+	task->awaits.depth = chain->depth;
+}
+
+/* Its thread has samples for that time. A long step is drawn, so that it triggers only once. */
+static void take_running(const struct scan *scan, struct sampled_task *task)
+{
+	struct slice_builder *slices = &task->slices;
+
+	set_awaits(scan, task, &(struct sample){ 0 });
+	scan->tasks->rescan |= !task->running_since;
+	if (!task->running_since)
+		task->running_since = scan->start;
+	else if (slices->count && symbol_is_python(slices->stack[slices->count - 1].symbol))
+		slice_builder_enter(
+			slices, task->running_since,
+			symbols_label(scan->decoder->symbols, CATEGORY_SAMPLE, TASK_RUNS),
+			CUT_NONE);
+}
+
+static void draw_chain(const struct scan *scan, struct sampled_task *task)
+{
+	struct slice_builder *slices = &task->slices;
 	struct sampler *sampler = scan->decoder->sampler;
 	struct sample chain = { .depth = sampler->depth, .frames = sampler->frames };
 	size_t same = 0;
 
 	if (!sample_filter(&chain, scan->decoder->filter, false))
 		chain.depth = 0;
+	set_awaits(scan, task, &chain);
+	task->running_since = 0;
 	while (same < MIN(chain.depth, slices->count) &&
 	       slices->stack[same].symbol == chain.frames[same].symbol)
 		same++;
@@ -143,14 +207,17 @@ static void take_task(const struct scan *scan, const struct suspended_task *foun
 	if (!task && (!call || !(task = claim(scan, id))))
 		return;
 	task->address = found->address;
+	task->is_asyncio = !strcmp(found->kind, "task");
 	task->seen = scan->time;
 	if (call) {
 		task->call = call;
-		draw_chain(scan, &task->slices);
+		draw_chain(scan, task);
+	} else {
+		take_running(scan, task);
 	}
 }
 
-static void take_tasks(const struct scan *scan, const struct task_lists *lists, bool again)
+static void take_tasks(const struct scan *scan, struct task_lists *lists, bool again)
 {
 	struct decoder_host *host = scan->decoder->host;
 	CLEANUP(tasks_clear) struct suspended_tasks found = { 0 };
@@ -161,21 +228,28 @@ static void take_tasks(const struct scan *scan, const struct task_lists *lists, 
 		take_task(scan, &found.entries[i], again);
 }
 
-/* Returns the time that it took, or 0 if there is no asyncio. */
+static bool has_lists(const struct sampled_tasks *tasks)
+{
+	return tasks->lists.sets.count || tasks->lists.collector.heads.count;
+}
+
+/* Returns the time that it took, or 0 if it has no scheduler. */
 static u64 follow_tasks(const struct scan *scan)
 {
 	struct sampled_tasks *tasks = scan->tasks;
-	CLEANUP(task_lists_clear) struct task_lists unseen = { 0 };
+	CLEANUP(task_lists_clear)
+	struct task_lists unseen = { .stack_start = tasks->lists.stack_start };
 	u64 start = scan->decoder->host->now();
 
-	if (!tasks->lists.sets.count)
+	if (!has_lists(tasks))
 		return 0;
 	take_tasks(scan, &tasks->lists, false);
 	for (const struct sampled_task *task = tasks->busy; task; task = task->hh.next) {
 		if (task->seen != scan->time)
-			addresses_add(&unseen.tasks, task->address);
+			addresses_add(task->is_asyncio ? &unseen.tasks : &unseen.others,
+				      task->address);
 	}
-	if (unseen.tasks.count)
+	if (unseen.tasks.count || unseen.others.count)
 		take_tasks(scan, &unseen, true);
 	for (struct sampled_task *task = tasks->busy, *next; task; task = next) {
 		next = task->hh.next;
@@ -190,18 +264,14 @@ static void find_lists(const struct scan *scan)
 {
 	struct decoder_host *host = scan->decoder->host;
 	struct sampled_tasks *tasks = scan->tasks;
-	u64 interpreter = host->read_word(
-		scan->reader,
-		scan->process->runtime + scan->process->layout.runtime_interpreters + sizeof(u64));
 
-	task_lists_clear(&tasks->lists);
 	if (scan->time >= tasks->codes_expire) {
 		sampled_stacks_end_scan(&tasks->codes);
 		tasks->codes_expire = scan->time + CODES_LAST_NS;
 	}
-	host->find_task_lists(host, scan->reader, interpreter, scan->time + LONGEST_SCAN_NS,
-			      &tasks->lists);
-	if (tasks->lists.other_scheduler)
+	host->find_task_lists(host, scan->reader, scan->process->runtime,
+			      scan->time + LONGEST_SCAN_NS, &tasks->lists);
+	if (tasks->lists.other_scheduler && !tasks->lists.collector.heads.count)
 		scan->decoder->outcome->unsampled_tasks = tasks->lists.other_scheduler;
 
 	/* The lesser of two, since the first search is the longest, and any may be preempted. */
@@ -227,11 +297,11 @@ static u64 scan_process(struct decoder *decoder, struct process *process, u64 lo
 
 	if (!tasks)
 		tasks = process->sampled_tasks = must_allocate(sizeof(*tasks));
-	if (!tasks->lists.sets.count && now < tasks->lists_expire)
+	if (!has_lists(tasks) && now < tasks->lists_expire)
 		return 0;
 	if (now > tasks->scanned + longest_gap)
 		cut_calls(tasks);
-	if (!has_run(decoder, process) && tasks->scanned) {
+	if (!has_run(decoder, process) && tasks->scanned && !TAKE(tasks->rescan, false)) {
 		tasks->scanned = now;
 		return 1;
 	}
@@ -275,6 +345,7 @@ static void reset(struct process *process, u64 time)
 		release(tasks, tasks->busy, time, CUT_END);
 	while (tasks->all) {
 		slice_builder_close(&tasks->all->slices, time);
+		free(tasks->all->awaits.frames);
 		free(TAKE(tasks->all, tasks->all->next));
 	}
 	task_lists_clear(&tasks->lists);
@@ -327,9 +398,12 @@ static void settle(struct process *process, u64 time)
 {
 	struct sampled_tasks *tasks = process->sampled_tasks;
 
-	for (struct sampled_task *task = tasks ? tasks->all : NULL; task; task = task->next)
-		slice_builder_settle(&task->slices,
-				     tasks->scanned ? MIN(time, tasks->scanned) : time, 0);
+	if (tasks && tasks->scanned)
+		time = MIN(time, tasks->scanned);
+	for (struct sampled_task *task = tasks ? tasks->all : NULL; task; task = task->next) {
+		count_awaits(task, time);
+		slice_builder_settle(&task->slices, time, 0);
+	}
 }
 
 static void plan(struct process *process, u64 time)

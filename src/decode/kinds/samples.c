@@ -285,6 +285,7 @@ static void find_stack(struct decoder *decoder, const struct thread_state *state
 
 	if (!thread || thread->sampled.wait_start == state->wait.start)
 		return;
+	thread->process->lacks_causes |= state->lacks_cause;
 	if (decoder->host->read_last_stack(decoder->host, state->tid, &last) &&
 	    last.wait.start == state->wait.start && last.state <= STACK_TOO_DEEP &&
 	    last.record.value <= SAMPLE_FRAMES)
@@ -316,6 +317,8 @@ static void find_stacks(struct decoder *decoder)
 {
 	decoder->host->visit_threads(decoder->host, find_stack, decoder);
 	for (struct process *process = decoder->processes; process; process = process->hh.next) {
+		if (TAKE(process->lacks_causes, false))
+			decoder->host->register_threads(decoder->host, process->pid);
 		if (wants_stacks(process))
 			read_from_outside(decoder, process);
 		for (struct thread *thread = process->threads; thread; thread = thread->next)
