@@ -131,7 +131,7 @@ __noinline int hash_variables(struct sampler *sampler)
 
 	__builtin_memset(sampler->variables, 0, sizeof(sampler->variables));
 	asm volatile("" : "+r"(size));
-	if (size && size <= sizeof(sampler->variables))
+	if (size <= sizeof(sampler->variables))
 		read_memory(READER(sampler), sampler->variables, size,
 			    sampler->frame + layout->frame_locals);
 	for (u32 i = 0; i < HASHED_VARIABLES; i++)

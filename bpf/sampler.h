@@ -11,9 +11,11 @@
 #include "sample_walk.h"
 
 /* Its waits may take a process one part in this many of its time, after a burst. */
-#define WALK_COST_FACTOR 40
-#define BARE_WAIT_NS 250 /* what one costs without a stack */
-#define LAST_PART 128	 /* of a period */
+#define WALK_COST_FACTOR 64
+/* Far more than one costs without a stack, so that waits too short to need any more get none. */
+#define QUIET_WAIT_NS 1500
+#define UNTIMED_WAIT_NS 1000 /* what the clock here misses: the kernel's calls, and cold caches */
+#define LAST_PART 128	     /* of a period */
 #define WALK_BURST_NS 200000000
 #define STACK_CHUNK 4096
 #define ALL_KEPT SAMPLE_FRAMES
@@ -140,7 +142,7 @@ INLINE bool can_walk(struct process_state *process, struct thread_state *thread,
 {
 	u64 last_part = now - now % sample_period + sample_period - sample_period / LAST_PART;
 
-	charge(process, now, (thread->quiet_waits + 1ULL) * BARE_WAIT_NS);
+	charge(process, now, (u64)thread->quiet_waits * QUIET_WAIT_NS + UNTIMED_WAIT_NS);
 	thread->quiet_waits = 0;
 	if (process->walked_until < now + WALK_BURST_NS || now >= last_part)
 		return true;

@@ -33,7 +33,7 @@
 	  "%s had over %d Python frames, and have the innermost under <outer frames>. Record calls, with --probes bridge, to see the rest", \
 	  SAMPLES(outcome->deep_samples), SAMPLE_FRAMES) \
 	X(skipped_samples, outcome->skipped_samples > outcome->samples / 100, \
-	  "%s of short waits are shown as <not sampled>, since copying every wait's stack would have slowed the process. --events -idle leaves them out", \
+	  "short waits are shown as <not sampled> in %s, since copying every wait's stack would have slowed the process. --events -idle leaves them out", \
 	  SAMPLES(outcome->skipped_samples)) \
 	X(unsampled_tasks, outcome->unsampled_tasks, \
 	  "samples don't show how long a call is suspended under %s on a free-threaded build, so a trigger can miss it. Use --probes auto", \

@@ -57,7 +57,8 @@ for _ in range(9): threading.Thread(target=down, args=[20]).start()
 print(flush=True)
 down(20)
 """
-# Two processes on one CPU that pass a byte to and fro. It prints the seconds of a round trip.
+# Two processes on one CPU that pass a byte to and fro. It prints its time over that of the work
+# between, which cancels the machine's drift; or if it is asked to, its waits a second.
 PING_PONG = """
 import os, sys, time
 os.sched_setaffinity(0, [1])
@@ -68,13 +69,14 @@ if not os.fork():
     os._exit(0)
 def serve(depth):
     if depth: return serve(depth - 1)
-    start, trips = time.perf_counter(), 0
-    while time.perf_counter() < start + 0.25:
+    start, trips, working = time.perf_counter(), 0, 0
+    while (now := time.perf_counter()) < start + 0.25:
         for _ in work: _ * _
+        working += time.perf_counter() - now
         os.write(there[1], b"x"); os.read(back[0], 1); trips += 1
-    return (time.perf_counter() - start) / trips
+    return 2 * trips / (now - start) if line.strip() else (now - start) / working
 print(flush=True)
-for _ in sys.stdin: print(serve(30), flush=True)
+for line in sys.stdin: print(serve(30), flush=True)
 """
 FIB = """
 import time
@@ -98,9 +100,9 @@ def running(words: list[str], cpu: int | None = None) -> Iterator["subprocess.Po
             process.communicate()
 
 
-def ask(process: "subprocess.Popen[bytes]") -> float:
+def ask(process: "subprocess.Popen[bytes]", what: bytes = b"") -> float:
     assert process.stdin and process.stdout
-    os.write(process.stdin.fileno(), b"\n")
+    os.write(process.stdin.fileno(), what + b"\n")
     return float(process.stdout.readline())
 
 
@@ -199,13 +201,13 @@ def time_hand_overs(tracer: str, rig: str) -> None:
 
 def time_waits(tracer: str, python: str) -> None:
     print("\n| waits a second | the target's time | that of a process beside it |\n|---|---|---|")
-    for work in "0", "150", "1000":
+    for work in "200", "1000", "3000":
         with (
             target(python, "-c", PING_PONG, work) as process,
             target(python, "-c", STUCK) as other,
         ):
             ratios: dict[int, list[float]] = {process.pid: [], other.pid: []}
-            for pid in [*ratios] * ROUNDS:
+            for pid in [*ratios] * 2 * ROUNDS:
                 before = ask(process)
                 with running(
                     [tracer, "-q", "--probes=sample", "-o", "t.pftrace", f"--pid={pid}"], cpu=0
@@ -213,7 +215,8 @@ def time_waits(tracer: str, python: str) -> None:
                     time.sleep(0.4)
                     during = ask(process)
                 ratios[pid].append(2 * during / (before + ask(process)))
-        print(f"| {2 / before:,.0f} | {' | '.join(spread(each, 3) for each in ratios.values())} |")
+            rate = ask(process, b"rate")
+        print(f"| {rate:,.0f} | {' | '.join(spread(each, 3) for each in ratios.values())} |")
 
 
 def main(tracer: str, rig: str) -> None:
