@@ -35,7 +35,7 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(wildcard src/base/*.c src/filter/*.c src/trace/*.c src/flight/*.c src/perfetto/*.c) \
-	$(filter src/elf/%,$(SOURCES)) src/profile/histogram.c src/cpython/interpreter.c src/cpython/offsets.c \
+	$(filter src/elf/% src/requests/%,$(SOURCES)) src/cpython/interpreter.c src/cpython/offsets.c \
 	src/cpython/lines.c src/unwind/native_stack.c src/unwind/demangle.c)
 # Linking these without libbpf or src/proc shows that the decoder reaches those only through its host.
 DECODE_UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(filter src/decode/%,$(SOURCES)) \
@@ -94,7 +94,7 @@ test: rig
 rig:
 	@tools/install-packages build test
 	@$(SUDO) tools/make-rig $(RIG)
-	@$(SUDO) tools/make-attach-rig $(RIG) servers libraries numpy coverage cython pyinstaller torch s3 wheel
+	@$(SUDO) tools/make-attach-rig $(RIG) servers libraries frameworks databases numpy coverage cython pyinstaller torch s3 wheel
 
 $(BUILD)/unit/%.o: %.c
 	@mkdir -p $(@D)

@@ -23,8 +23,6 @@
 #define JOBCTL_TRAP_STOP (1 << 19)
 #define JOBCTL_TRAP_FREEZE (1 << 23)
 #define AF_UNIX 1
-#define AF_INET 2
-#define AF_INET6 10
 #define NO_TIMEOUT 0x7fffffffffffffffLL
 #define MOST_AWAIT_STEPS (1 << 23)
 

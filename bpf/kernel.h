@@ -44,8 +44,15 @@ struct file {
 	s64 f_pos;
 };
 
+struct in6_addr {
+	u8 bytes[16];
+};
+
 struct sock_common {
 	unsigned short skc_family;
+	u32 skc_daddr;
+	u16 skc_dport, skc_num;
+	struct in6_addr skc_v6_daddr;
 };
 
 struct sock {

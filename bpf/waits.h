@@ -13,6 +13,8 @@
 
 #define TASK_STOPPED_OR_TRACED (0x4 | 0x8)
 #define TASK_UNINTERRUPTIBLE 0x2
+#define AF_INET 2
+#define AF_INET6 10
 
 /* Makes the verifier forget that it is a pointer, since a global function can't take one. */
 INLINE u64 pointer_to_number(u64 pointer)
@@ -97,6 +99,35 @@ __noinline int find_cause(struct thread_state *thread, u64 address, u64 register
 		       FOR_LOCK;
 }
 
+/* For the current thread, as it begins to wait for a socket. */
+__noinline int send_peer(struct thread_state *thread, u64 registers)
+{
+	u64 argument = read_register((void *)registers, syscalls.arguments[0]);
+	u32 fd = argument;
+
+	if (!thread)
+		return 0;
+	if (syscalls.traits[wrap(thread->wait.syscall, MAX_SYSCALLS)] != TRAIT_FILE)
+		bpf_probe_read_user(&fd, sizeof(fd), (void *)argument);
+
+	struct file *file = open_file(current_task(), fd);
+	struct socket *socket = BPF_CORE_READ(file, private_data);
+	struct sock_common *sock = (void *)BPF_CORE_READ(socket, sk);
+	struct peer_record out = { record_of(thread, RECORD_PEER, 0),
+				   BPF_CORE_READ(sock, skc_family), BPF_CORE_READ(sock, skc_dport),
+				   BPF_CORE_READ(sock, skc_num) };
+	u64 hash = hash_mix((u64)sock, (u32)out.port << 16 | out.local_port);
+
+	if (hash == thread->peer)
+		return 0;
+	if (out.family == AF_INET)
+		bpf_core_read(out.address, sizeof(u32), &sock->skc_daddr);
+	else if (out.family == AF_INET6 && bpf_core_field_exists(sock->skc_v6_daddr))
+		bpf_core_read(out.address, sizeof(out.address), &sock->skc_v6_daddr);
+	thread->peer = ring_send(&out, sizeof(out), SEND_QUIETLY) ? hash : 0;
+	return 0;
+}
+
 /* The thread's own `source` follows a hand-over only at its next event. */
 INLINE bool is_on_native_probes(const struct thread_state *thread)
 {
@@ -142,6 +173,8 @@ INLINE void switch_out(struct thread_state *thread, bool preempted, u64 now)
 	if (!preempted && BPF_CORE_READ(task, __state))
 		what = find_cause(thread, (u64)current_task(),
 				  pointer_to_number(bpf_task_pt_regs(task)));
+	if (kinds & KIND_REQUESTS && what == FOR_SOCKET)
+		send_peer(thread, pointer_to_number(bpf_task_pt_regs(task)));
 	/* A lock may be the GIL, which is waited for even as a frame is half pushed. */
 	if (greenlets && is_on_native_probes(thread) && thread->wait.syscall >= 0 &&
 	    what != FOR_LOCK && what != FOR_GIL && stack_is_left(image_of(thread), thread))

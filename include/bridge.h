@@ -85,7 +85,7 @@ struct numbered_function {
 	X(11, 11, void *, PyBytes_FromStringAndSize, (const u8 *, long)) \
 	X(11, 11, void *, PyFunction_New, (void *, void *)) \
 	X(11, 11, void *, PyCode_New, (int, int, int, int, int, void *, void *, void *, void *, void *, void *, void *, void *, void *, int, void *, void *)) \
-	X(11, 11, void *, _PyType_Lookup, (void *, void *)) \
+	X(8, 99, void *, _PyType_Lookup, (void *, void *)) \
 	X(11, 11, void, PyObject_GetArenaAllocator, (void *)) \
 	X(11, 11, void, PyObject_SetArenaAllocator, (void *)) \
 	X(11, 11, void, PyThreadState_EnterTracing, (void *)) \
@@ -95,6 +95,19 @@ struct numbered_function {
 	X(12, 99, int, PyUnstable_Code_SetExtra, (void *, long, void *)) \
 	X(12, 99, void *, PyEval_GetFrame, (void)) \
 	X(12, 99, void *, PyFrame_GetVar, (void *, void *)) \
+	X(8, 99, void, PyGen_Type, (void)) \
+	X(8, 99, void *, PyContextVar_New, (const char *, void *)) \
+	X(8, 99, int, PyContextVar_Get, (void *, void *, void **)) \
+	X(8, 99, void *, PyContextVar_Set, (void *, void *)) \
+	X(8, 99, int, PySequence_Contains, (void *, void *)) \
+	X(8, 99, void *, PyObject_GetItem, (void *, void *)) \
+	X(8, 99, void *, PyObject_GenericGetAttr, (void *, void *)) \
+	X(8, 99, void *, PyUnicode_InternFromString, (const char *)) \
+	X(8, 99, void *, PyTuple_GetItem, (void *, long)) \
+	X(8, 99, void *, PyList_GetItem, (void *, long)) \
+	X(8, 99, int, PyCallable_Check, (void *)) \
+	X(8, 99, int, PyCode_Addr2Line, (void *, int)) \
+	X(8, 99, void *, PyWeakref_NewRef, (void *, void *)) \
 	X(8, 99, void, Py_IncRef, (void *)) \
 	X(8, 99, void *, Py_BuildValue, (const char *, ...)) \
 	X(8, 99, void *, PySys_GetObject, (const char *)) \

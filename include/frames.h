@@ -19,7 +19,10 @@
 #define TYPE_HAS_VECTORCALL (1UL << 11)
 #define TYPE_IS_INT (1UL << 24)
 #define TYPE_IS_LIST (1UL << 25)
+#define TYPE_IS_TUPLE (1UL << 26)
+#define TYPE_IS_BYTES (1UL << 27)
 #define TYPE_IS_STRING (1UL << 28)
+#define TYPE_IS_DICT (1UL << 29)
 #define TYPE_IS_TYPE (1UL << 31)
 
 struct reader {

@@ -9,7 +9,7 @@
 	X(KIND_IDLE, "idle") X(KIND_GIL, "gil") X(KIND_C, "c") X(KIND_GC, "gc") \
 	X(KIND_IMPORT, "import") X(KIND_AUDIT, "audit") X(KIND_ASYNC, "async") \
 	X(KIND_VALUES, "values") X(KIND_COUNTERS, "counters") \
-	X(KIND_SAMPLES, "samples") X(KIND_NATIVE, "native")
+	X(KIND_SAMPLES, "samples") X(KIND_NATIVE, "native") X(KIND_REQUESTS, "requests")
 
 #define KIND_INDEX(kind, name) kind##_INDEX,
 #define KIND_BIT(kind, name) kind = 1 << kind##_INDEX,
@@ -42,5 +42,19 @@ enum note {
 	NOTE_STEP,	/* that, a NUL, and its own name */
 	NOTE_STEP_DONE, /* - */
 	NOTE_TASK_DONE, /* - */
+	/* The number is the request's id; see request_notes.h. */
+	NOTE_REQUEST,	   /* its fields */
+	NOTE_ROUTE,	   /* the framework's pattern */
+	NOTE_ROUTE_PREFIX, /* that of an application which the route's is mounted in */
+	NOTE_STATUS,	   /* it begins with the number */
+	NOTE_FAILURE,	   /* - */
+	NOTE_RESPONDED,	   /* -; only if work may go on after that */
+	NOTE_REQUEST_DONE, /* - */
+	NOTE_SERVING,	   /* -; what the thread works for from now on */
+	NOTE_TOO_MANY,	   /* -, -; a request found no room */
+	/* The number is any key that no other open operation has. */
+	NOTE_OPERATION,	       /* its fields */
+	NOTE_OPERATION_DETAIL, /* more of them */
+	NOTE_OPERATION_DONE,   /* - */
 	NOTE_COUNT,
 };

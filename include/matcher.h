@@ -82,6 +82,7 @@ struct filter {
 	u64 kinds[RULE_KINDS]; /* for each kind, a bit for each of its rules */
 	u32 events;	       /* the KIND_* bits to record */
 	u32 rule_count;
+	u32 sql_literals;		    /* whether queries keep them */
 	u16 names_a_function, names_a_line; /* whether any test does */
 	u16 rules[FILTER_RULES];	    /* each rule's first test */
 	struct filter_test tests[FILTER_TESTS];

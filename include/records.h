@@ -68,6 +68,8 @@ enum record_type {
 	RECORD_SAMPLE,
 	RECORD_CODE,
 	RECORD_NATIVE_SAMPLE,
+
+	RECORD_PEER,
 };
 
 enum await_status {
@@ -205,6 +207,14 @@ struct wait_record {
 	struct wait wait;
 };
 
+/* With requests: the socket that a thread begins to wait for, if that isn't the one before. */
+struct peer_record {
+	struct record record;
+	u16 family, port, local_port; /* the peer's is in network order */
+	u16 unused;
+	u8 address[16];
+};
+
 /* Events that passed the filter but found the ring full. */
 struct gap {
 	u64 time, last; /* when the first and last were refused; 0 if there is no gap */
@@ -334,6 +344,7 @@ struct thread_state {
 			    timed */
 	u32 quiet_waits; /* that its process hasn't been charged for */
 	u32 lacks_cause; /* its wait is such a one */
+	u64 peer;	 /* a hash of the connection that it last waited for */
 	struct wait wait;
 	struct gap gap;
 };

@@ -21,14 +21,23 @@ TRACER = [
     ["config"],
     ["capture", "report", "dump"],
     ["decode/kinds"],
+    ["decode/requests"],
     ["decode", "attach"],
     ["inject", "formats", "heap"],
     ["perfetto", "profile", "flight"],
+    ["requests"],
     ["cpython", "kernel", "trace", "unwind"],
     ["proc", "elf", "filter"],
     ["base"],
 ]
-BRIDGE = [["bridge"], ["bridge/hooks"], ["bridge/kinds"], ["bridge/record"], ["bridge/base"]]
+BRIDGE = [
+    ["bridge"],
+    ["bridge/hooks"],
+    ["bridge/requests"],
+    ["bridge/kinds"],
+    ["bridge/record"],
+    ["bridge/base"],
+]
 MOST_MODULES = 16
 
 Graph = dict[str, dict[str, str]]  # file -> file that it uses -> one symbol that shows it

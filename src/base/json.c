@@ -55,6 +55,28 @@ json_object *json_add_object(json_object *object, const char *key)
 	return inner;
 }
 
+u64 json_number_at(json_object *object, const char *key)
+{
+	json_object *member = json_object_object_get(object, key);
+
+	return json_object_is_type(member, json_type_int) ? json_object_get_uint64(member) : 0;
+}
+
+const char *json_string_at(json_object *object, const char *key)
+{
+	json_object *member = json_object_object_get(object, key);
+
+	return json_object_is_type(member, json_type_string) ? json_object_get_string(member) :
+							       NULL;
+}
+
+json_object *json_item(json_object *array, size_t index)
+{
+	return json_object_is_type(array, json_type_array) ?
+		       json_object_array_get_idx(array, index) :
+		       NULL;
+}
+
 bool json_is_valid(const char *text)
 {
 	json_tokener *tokener = must_have(json_tokener_new_ex(JSON_DEPTH));

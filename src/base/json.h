@@ -28,6 +28,12 @@ json_object *json_add_array(json_object *object, const char *key);
 json_object *json_add_object(json_object *object, const char *key);
 json_object *json_append_object(json_object *array);
 
+/* For reading what may be anything: these give 0 or NULL for a member that isn't of their type. */
+u64 json_number_at(json_object *object, const char *key);
+const char *json_string_at(json_object *object, const char *key);
+/* NULL past the end, or if it is no array. */
+json_object *json_item(json_object *array, size_t index);
+
 bool json_is_valid(const char *text);
 
 /* These two free the object. */

@@ -1,5 +1,7 @@
 #include "bridge/lifecycle.h"
 
+#include "bridge/requests/requests.h"
+
 /* The tracer may withdraw it at any moment. */
 static void answer(struct session *session, enum offer_state state)
 {
@@ -219,6 +221,7 @@ static void wake(struct session *session, u64 since)
 
 static void fall_asleep(void)
 {
+	requests_adjust();
 	if (python.free_threaded && !sessions_listen()) {
 		monitoring_suspend();
 		tell_other_interpreters();
@@ -243,6 +246,7 @@ bool lifecycle_init(eval_fn trigger, void (*set_triggers)(void))
 	handlers.greenlet_switch = eval_on_greenlet_switch;
 	handlers.greenlet_frame = monitoring_refresh;
 	handlers.release_memory = threads_release_memory;
+	handlers.find_adapter = adapters_find;
 	handlers.catch_up = lock_and_catch_up;
 	handlers.set_triggers = set_triggers;
 	handlers.trigger = trigger;

@@ -132,6 +132,7 @@ static bool has_just_attached(const struct capture *capture)
 static void dump_now(struct capture *capture)
 {
 	drain_all(capture);
+	decoder_prepare_dump(capture->decoder);
 	tick(capture, true);
 	if (capture->options->flight && capture->outcome->started)
 		flight_dump(capture->options->sink, decoder_status(capture->decoder).settled,
@@ -433,7 +434,8 @@ static void run(struct capture *capture)
 		&host.operations, event_decoders, source_traits_of, &capture->ticks,
 		options->filter, options->symbols, options->sink, capture->outcome,
 		options->selection->pids, .launched = capture->launched,
-		.settings = options->decoding, sources_hand_over(options->probes) });
+		.settings = options->decoding, sources_hand_over(options->probes),
+		options->on_request, options->context });
 	capture->started = now_ns();
 	if (capture->launched)
 		write_all(options->gate, "", 1); /* if the command has died, `control` says so */

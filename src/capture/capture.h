@@ -44,6 +44,7 @@ struct capture_options {
 	void (*on_switch)(void *context, bool recording);
 	/* Called, if it is set, after COMMAND_DUMP. All events so far have reached the sink. */
 	void (*on_dump)(void *context, const struct outcome *outcome);
+	finished_request_fn *on_request; /* may be NULL */
 	void *context;
 };
 

@@ -4,11 +4,13 @@
 
 #include "base/memory.h"
 #include "base/units.h"
+#include "requests/routes.h"
 #include "samples.h"
 #include "trace/excerpt.h"
 #include "trace/slice_builder.h"
 
 #define CALLS(number) units_count(number, "call", "calls").text
+#define REQUESTS(number) units_count(number, "request", "requests").text
 #define SAMPLES(number) units_count(number, "sample", "samples").text
 
 /* X(name, when, format, ...). The names are a promise to users. */
@@ -40,6 +42,14 @@
 	  outcome->unsampled_tasks) \
 	X(too_many_awaits, outcome->too_many_awaits, \
 	  "there were too many tasks or greenlets to sample, so a trigger can have missed a slow call. Use --probes auto") \
+	X(lost_requests, outcome->lost_requests, \
+	  "%s aren't counted, since events were lost or a process had over %d open. Record less with --filter, or raise --ring-size", \
+	  REQUESTS(outcome->lost_requests), MAX_OPEN_REQUESTS) \
+	X(crowded_requests, outcome->crowded_requests, \
+	  "%s had more calls than could wait in memory, and were kept whether slow or not. Record less with --filter, or raise --buffer", \
+	  REQUESTS(outcome->crowded_requests)) \
+	X(too_many_routes, outcome->too_many_routes, \
+	  "past %d routes, the rest count as " OTHER_ROUTES ". A slow request still has its own name", MAX_ROUTES) \
 	X(no_timers, outcome->no_timers, \
 	  "time on some CPUs has no samples, because the kernel refused a timer (%s). Check the limit on files, and that perf_event_open is allowed", \
 	  strerror(outcome->no_timers)) \
@@ -80,7 +90,7 @@
 	X(over_budget, outcome->over_budget, \
 	  "a process went over --max-overhead, but couldn't have been woken from a pause. Run the tracer outside any seccomp sandbox") \
 	X(over_budget_for_triggers, outcome->over_budget_for_triggers, \
-	  "a process went over --max-overhead, and wasn't paused since it might have missed a trigger. Narrow the trigger or the filter") \
+	  "a process went over --max-overhead, and wasn't paused since it might have missed a trigger or a request. Narrow the trigger or the filter") \
 	X(ignored_requests, outcome->ignored_requests, \
 	  "ignored %s from the program. The first, '%s', %s", \
 	  units_count(outcome->ignored_requests, "request", "requests").text, outcome->ignored_request, outcome->ignored_because) \

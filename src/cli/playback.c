@@ -71,5 +71,6 @@ int playback_run(struct playback *playback, int (*open)(void *context, struct si
 
 void playback_close(struct playback *playback)
 {
+	replay_clear(&playback->replay);
 	inputs_clear(&playback->inputs);
 }

@@ -4,9 +4,11 @@
 #include "base/cleanup.h"
 #include "cli/playback.h"
 #include "cli/subcommands.h"
+#include "report/requests.h"
 
 #define TABLE_LINES 30
 #define TREE_LINES 100
+#define SLOWEST_REQUESTS 10
 #define SLOWEST_CALLS 10
 #define MOST_SLOWEST_CALLS 1000
 
@@ -23,7 +25,9 @@ static struct report_style style_of(const struct options *options)
 	style.limit = options->line_limit;
 	style.colour = report_may_colour();
 	if (!settings_find(&options->settings, "limit") && !options->json)
-		style.limit = style.tree ? TREE_LINES : TABLE_LINES;
+		style.limit = style.requests && !style.only_routes ? SLOWEST_REQUESTS :
+			      style.tree			   ? TREE_LINES :
+								     TABLE_LINES;
 	return style;
 }
 
@@ -32,12 +36,14 @@ static struct profile *new_profile(const struct options *options, struct report 
 	size_t limit = options->line_limit ? options->line_limit : MOST_SLOWEST_CALLS;
 	bool given = settings_find(&options->settings, "limit");
 	size_t slowest = given ? MIN(limit, MOST_SLOWEST_CALLS) : SLOWEST_CALLS;
-	struct profile_options wanted = { options->by, options->style.tree,
+	struct profile_options wanted = { options->by,
+					  options->style.tree,
 					  options->style.slowest || options->json ? slowest : 0,
 					  options->slowest_of.filter.rule_count ?
 						  &options->slowest_of.filter :
 						  NULL,
-					  .context = report };
+					  .context = report,
+					  .requests = options->style.requests };
 
 	return profile_new(&(struct destination){ STDOUT_FILENO, .shared = true }, &wanted);
 }
@@ -52,7 +58,11 @@ static void print(FILE *out, struct profile *profile)
 		say("warning: --slowest-of matched no call. Check it against the names in a report");
 	if (options->limits.split && !options->json)
 		fprintf(out, "%spart %zu: ", report->parts > 1 ? "\n" : "", report->parts);
-	(options->json ? report_print_json : report_print)(out, profile, &report->style);
+	if (report->style.requests)
+		(options->json ? requests_print_json : requests_print)(out, profile,
+								       &report->style);
+	else
+		(options->json ? report_print_json : report_print)(out, profile, &report->style);
 }
 
 static int open_part(void *context, struct sink **sink)

@@ -21,6 +21,7 @@
 #include "perfetto/reader.h"
 #include "proc/user.h"
 #include "report/screen.h"
+#include "requests/explain.h"
 
 #define REDRAW_NS NS_PER_S
 /* A thread's events reach us within this, so its open calls have lasted at least until then. */
@@ -62,16 +63,31 @@ static void print_deferred(struct top *top)
 		write_all(STDOUT_FILENO, bytes, got);
 }
 
+static void print_table(struct top *top, const struct table *table)
+{
+	if (!top->style.requests) {
+		report_print_table(stdout, top->profile, table, &top->style);
+		return;
+	}
+	explain_answer(stdout, &top->profile->requests);
+	putchar('\n');
+	explain_routes(stdout, &top->profile->requests, top->style.limit);
+}
+
 static void draw(struct top *top, bool last)
 {
 	u64 now = last ? 0 : now_ns() - LAG_NS;
 	CLEANUP(table_clear)
 	struct table table = table_of_live(top->profile, top->style.ranking, now);
+	struct request_table *routes = top->style.requests ? &top->profile->requests : NULL;
 
-	if (top->screen) {
+	request_table_sort_routes(&top->profile->requests);
+	if (top->screen && routes) {
+		screen_draw_routes(top->screen, routes);
+	} else if (top->screen) {
 		screen_draw(top->screen, top->profile, &table, top->style.ranking);
 	} else if (last || !top->deferred) {
-		report_print_table(stdout, top->profile, &table, &top->style);
+		print_table(top, &table);
 		fputs(last ? "" : "\n", stdout);
 		if (fflush(stdout) && !last)
 			kill(top->child, SIGINT);
@@ -112,7 +128,9 @@ static void show_table(struct top *top, enum grouping by)
 	CLEANUP(symbols_clear) struct symbols symbols = { 0 };
 	struct bundle_reader *bundles = bundle_reader_new(top->trace, false);
 
-	top->profile = profile_new(&(struct destination){ -1 }, &(struct profile_options){ by });
+	top->profile =
+		profile_new(&(struct destination){ -1 },
+			    &(struct profile_options){ by, .requests = top->style.requests });
 
 	CLEANUP(sink_destroy) struct sink *sink = &top->profile->printer.sink;
 	struct trace_reader *reader = reader_new(sink, &symbols);
@@ -155,7 +173,8 @@ int top_main(struct options *options, struct error *error)
 	static const int passed[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 };
 	bool interactive = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
 	AUTO_FCLOSE FILE *deferred = interactive ? tmpfile() : NULL;
-	struct top top = { { options->style.ranking, FINAL_LINES, .colour = report_may_colour() },
+	struct top top = { { options->style.ranking, FINAL_LINES, .colour = report_may_colour(),
+			     .requests = options->style.requests },
 			   -1,
 			   .deferred = deferred };
 	sigset_t signals, mask;

@@ -115,8 +115,10 @@ static const char *missing_for(const struct options *options, const struct optio
 		return "--probes sample, or samples in --events";
 	if (!strcmp(option->name, "by") && options->by == BY_LINE && !options->decoding.rate)
 		return "--probes sample, or samples in --events, since only samples have lines";
-	if (!strcmp(option->name, "buffer") && !options->flight.last)
-		return "--last or --trigger";
+	if (!strcmp(option->name, "buffer") && !options->flight.last && !options->decoding.slow)
+		return "--last, --trigger or --slow";
+	if (!strcmp(option->name, "sql-literals") && !(filter->events & KIND_REQUESTS))
+		return "--slow, or requests in --events";
 	if (!strcmp(option->name, "cooldown") && !filter->kinds[RULE_TRIGGER])
 		return "--trigger";
 	return NULL;
@@ -179,6 +181,9 @@ static const char *find_reader_fault(const struct options *options)
 		return "--diff compares two traces, as in: bpftrace-py report --diff A B";
 	if (options->diff && (splits || options->style.tree || options->style.slowest))
 		return "--diff compares tables, so it can't be given with --split, --tree or --slowest. Leave one out";
+	if (options->style.requests &&
+	    (options->diff || options->style.tree || options->style.slowest))
+		return "--requests is a report of its own. For another view of one request, give --request its id";
 	if (options->replay.to && options->replay.to <= options->replay.from)
 		return "--to isn't after --from, so nothing would be left. Both count from the trace's start";
 	return NULL;

@@ -80,7 +80,7 @@ const struct option_info option_table[] = {
 	  CUSTOM(value_events, NULL),
 	  "python,idle,gc,import,counters by default; +c or -idle changes\n"
 	  "that. The other kinds are gil, c, audit, async, values,\n"
-	  "samples (beside calls) and native (frames in samples)" },
+	  "requests, samples (beside calls), native (frames in samples)" },
 	{ "min-wait", 0, "TIME", IN_CAPTURE | IN_ANY_FILE | IN_RULE,
 	  TIME(decoding.min_wait, 0, "a time such as 0, 100us or 5ms"),
 	  "shorter waits are summed, not drawn (default: 100us)" },
@@ -89,6 +89,8 @@ const struct option_info option_table[] = {
 	  "audit events of these names, such as open or socket.*" },
 	{ "values", 0, "FUNC", IN_CAPTURE | IN_OWN_FILE | IN_RULE | REPEATS, RULE(RULE_VALUES),
 	  "arguments and results of these calls; they can hold secrets" },
+	{ "sql-literals", 0, NULL, IN_CAPTURE | IN_OWN_FILE | IN_RULE, SWITCH(sql_literals),
+	  "keep those of requests' queries; they can hold secrets" },
 
 	HEADING(IN_CAPTURE, "Which calls (each may be repeated):"),
 	{ "filter", 'f', "EXPR", CALL_FILTER, CUSTOM(value_filter, NULL), "only calls that pass" },
@@ -101,6 +103,8 @@ const struct option_info option_table[] = {
 	  "only these calls and those beneath, under their callers" },
 
 	HEADING(IN_CAPTURE, "When:"),
+	{ "slow", 0, "TIME", IN_CAPTURE | IN_OWN_FILE | IN_RULE, DURATION(decoding.slow),
+	  "keep only the requests that take so long, each explained" },
 	{ "start-stopped", 0, NULL, IN_CAPTURE | IN_ANY_FILE | IN_RULE,
 	  SWITCH(decoding.start_stopped),
 	  "wait for SIGUSR1, and stop again at SIGUSR2; or for\n"
@@ -117,7 +121,7 @@ const struct option_info option_table[] = {
 	  "between the files that triggers cause (default: 1s)" },
 	{ "buffer", 0, "SIZE", IN_CAPTURE | IN_OWN_FILE | IN_RULE,
 	  SIZE(flight.bytes, EVENT_HISTORY_LEAST_BYTES, "a size of 1MB or more, such as 256MB"),
-	  "memory for --last (default: 32MiB)" },
+	  "memory for --last or --slow (default: 32MiB)" },
 
 	HEADING(IN_CAPTURE, "Limits:"),
 	{ "max-events", 0, "N", IN_CAPTURE | IN_ANY_FILE, SLICES(limits.max_slices),
@@ -136,7 +140,7 @@ const struct option_info option_table[] = {
 
 	HEADING(IN_REPORT, "report:"),
 	{ "by", 0, "WHAT", IN_REPORT | IN_TOP, CUSTOM(value_grouping, NULL),
-	  "function (default), module, thread or process; or line, of samples" },
+	  "function (default), module, thread, process or route;\nor line, of samples" },
 	{ "sort", 0, "COLUMN", IN_REPORT | IN_TOP, CUSTOM(value_column, NULL),
 	  "self (default), total, await, calls, cpu, self-cpu, p50, p99,\nmax, samples or gil" },
 	{ "idle", 0, NULL, IN_REPORT | IN_TOP, SWITCH(style.ranking.idle),
@@ -147,6 +151,8 @@ const struct option_info option_table[] = {
 	{ "slowest", 0, NULL, IN_REPORT, SWITCH(style.slowest),
 	  "the longest single calls, with their callers" },
 	{ "slowest-of", 0, "FUNC", IN_REPORT | REPEATS, CUSTOM(value_slowest_of, NULL), "" },
+	{ "requests", 0, NULL, IN_REPORT, SWITCH(style.requests),
+	  "each route's figures, and where slow requests' time went" },
 	{ "diff", 0, NULL, IN_REPORT, SWITCH(diff) },
 	{ "json", 0, NULL, IN_REPORT | IN_INSPECT, SWITCH(json), "" },
 
@@ -163,6 +169,8 @@ const struct option_info option_table[] = {
 	{ "to", 0, "TIME", IN_REPLAYS, OFFSET(replay.to, 1), "" },
 	{ "pid", 'p', "PID[,...]", IN_REPLAYS | REPEATS,
 	  CUSTOM(value_replay_pids, "process ids, as in --pid 1234,1235"), "only these processes" },
+	{ "request", 0, "ID", IN_REPLAYS, TEXT(replay.request),
+	  "only what was done for this trace id or span id" },
 	{ "split", 0, "N", IN_REPLAYS,
 	  COUNT(limits.split, 1, "a number of slices above 0, such as 5M"),
 	  "another file, or report, after N slices" },

@@ -46,6 +46,37 @@ int options_apply(struct options *options, const struct settings *settings, u32 
 	return 0;
 }
 
+static int complete_requests(struct options *options, struct error *error)
+{
+	struct filter *filter = &options->filter.filter;
+	bool picks = options->decoding.slow || options->filter.names_a_request;
+
+	if (options->top && options->style.requests) {
+		options->decoding.slow = ONLY_ROUTES;
+		options->removed_events = ~0U;
+		filter->events = KIND_REQUESTS;
+	}
+	filter->events |= picks ? KIND_REQUESTS : 0;
+	filter->sql_literals = options->sql_literals;
+	options->decoding.request_bytes = options->flight.bytes;
+	if (!(filter->events & KIND_REQUESTS))
+		return 0;
+	/* These tell which line it was, and the GIL from other locks. */
+	filter->events |= (KIND_SAMPLES | (filter->events & KIND_IDLE ? KIND_GIL : 0)) &
+			  ~options->removed_events;
+	if (!setting_is_on(settings_find(&options->settings, "probes")))
+		options->probes = PROBES_AUTO;
+	if (!sources_allow(options->probes, SOURCE_BRIDGE))
+		return error_set(
+			error, -EINVAL,
+			"requests are found by the bridge, which that --probes rules out. Give it auto or bridge, or leave it out");
+	if (options->decoding.slow && options->flight.last)
+		return error_set(
+			error, -EINVAL,
+			"--slow writes each slow request as it ends, so it can't be given with --last or --trigger. Leave one out");
+	return 0;
+}
+
 static int complete_events(struct options *options, struct error *error)
 {
 	struct filter *filter = &options->filter.filter;
@@ -71,14 +102,14 @@ static int complete_events(struct options *options, struct error *error)
 static int check_duration(const struct options *options, struct error *error)
 {
 	const struct filter_builder *filter = &options->filter;
-	u64 longest = filter->filter.min_duration;
+	u64 longest = MAX(filter->filter.min_duration, options->top ? 0 : options->decoding.slow);
 
 	for (u32 i = 0; i < filter->filter.rule_count; i++)
 		longest = MAX(longest, filter->rules[i].limits.min_duration);
 	if (options->duration && longest > options->duration)
 		return error_set(
 			error, -EINVAL,
-			"--duration would end the recording before any call was as long as the filter or trigger asks. Give it longer");
+			"--duration would end the recording before any call was as long as the filter, trigger or --slow asks. Give it longer");
 	return 0;
 }
 
@@ -90,7 +121,9 @@ int options_complete(struct options *options, struct error *error)
 	options->decoding.embed_source |= options->format->has_sources;
 	if (filter->kinds[RULE_TRIGGER] && !options->flight.last)
 		options->flight.last = NS_PER_S;
-	return complete_events(options, error) < 0 ? -EINVAL : check_duration(options, error);
+	if (complete_requests(options, error) < 0 || complete_events(options, error) < 0)
+		return -EINVAL;
+	return check_duration(options, error);
 }
 
 void options_clear(struct options *options)

@@ -54,6 +54,8 @@ struct options {
 	const char *summary;
 	struct decoder_settings decoding;
 	size_t audit_count, audit_capacity;
+	u32 removed_events; /* by --events, so that no other option brings them back */
+	bool sql_literals;
 	u32 ring_bytes;
 	u64 duration; /* 0 for no limit */
 	struct flight_limits flight;

@@ -165,7 +165,13 @@ int value_rate(const struct option_value *value, struct error *error)
 
 int value_events(const struct option_value *value, struct error *error)
 {
-	return kinds_parse(value->text, &value->options->filter.filter.events, error);
+	struct options *options = value->options;
+	u32 left = ~options->removed_events;
+	int result = kinds_parse(value->text, &options->filter.filter.events, error);
+
+	kinds_parse(value->text, &left, error);
+	options->removed_events = ~left;
+	return result;
 }
 
 int value_audit(const struct option_value *value, struct error *error)
@@ -223,7 +229,15 @@ int value_ring_size(const struct option_value *value, struct error *error)
 
 int value_grouping(const struct option_value *value, struct error *error)
 {
-	return table_parse_grouping(value->text, &value->options->by, error);
+	struct options *options = value->options;
+	int result = table_parse_grouping(value->text, &options->by, error);
+
+	options->style.only_routes = options->by == BY_ROUTE;
+	if (options->style.only_routes) {
+		options->style.requests = true;
+		options->by = BY_FUNCTION;
+	}
+	return result;
 }
 
 int value_column(const struct option_value *value, struct error *error)

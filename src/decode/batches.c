@@ -156,6 +156,7 @@ void batches_take_gap(struct decoder *decoder, struct thread *thread, const stru
 	thread->unconfirmed = 0;
 	thread->outside.ended = (struct ended_early){ 0 };
 	decoder->saved_calls += calls;
+	CALL_KINDS(decoder, lose_events, thread, loss.start);
 	decoder->saved_returns += returns;
 	if (loss.calls || loss.returns)
 		slice_builder_gap(&thread->slices, &loss, gap->floor, gap->depth);

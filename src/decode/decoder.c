@@ -1,4 +1,7 @@
 #include "decode/internal.h"
+#include "requests/join_sink.h"
+#include "requests/request_filter.h"
+#include "requests/routes.h"
 #include "trace/duration_filter.h"
 
 /* The longest from exec until the helper has found the Python in a process. */
@@ -92,6 +95,30 @@ static void add_handlers(struct event_decoder *all, const struct event_decoder *
 		all->c_call = kind->c_call;
 }
 
+static void add_request_stages(struct decoder *decoder)
+{
+	const struct decoder_options *options = &decoder->options;
+	struct request_filter_options keeping = { !options->settings.slow &&
+							  !options->filter->names_a_request,
+						  .bytes = options->settings.request_bytes };
+
+	decoder->sink = decoder->request_filter = request_filter_new(decoder->sink, &keeping);
+	decoder->join_sink = join_sink_new(options->sink);
+	decoder->serving_marks[false] =
+		symbols_label(decoder->symbols, CATEGORY_SERVING, MARK_SERVED);
+	decoder->serving_marks[true] =
+		symbols_label(decoder->symbols, CATEGORY_SERVING, MARK_SERVING);
+}
+
+static void flush_request_stages(struct decoder *decoder)
+{
+	if (!decoder->request_filter)
+		return;
+	request_filter_drain(decoder->request_filter);
+	decoder->outcome->crowded_requests = request_filter_overflows(decoder->request_filter);
+	decoder->join_sink->flush(decoder->join_sink);
+}
+
 struct decoder *decoder_new(const struct decoder_options *options)
 {
 	static const struct symbol unnamed = { .file = "", .name = "<name lost>", .module = "?" };
@@ -105,8 +132,7 @@ struct decoder *decoder_new(const struct decoder_options *options)
 		filter,
 		options->symbols,
 		options->sink,
-		NULL,
-		options->outcome,
+		.outcome = options->outcome,
 		.handlers = memcpy(must_allocate(sizeof(common)), &common, sizeof(common)),
 		.recording = !options->settings.start_stopped,
 		.aux_rules = { filter->min_duration,
@@ -117,6 +143,8 @@ struct decoder *decoder_new(const struct decoder_options *options)
 	if (filter->min_duration)
 		decoder->sink = decoder->duration_filter =
 			duration_filter_new(options->sink, filter->min_duration, true);
+	if (filter->events & KIND_REQUESTS)
+		add_request_stages(decoder);
 	for (size_t i = 0; options->kinds[i]; i++)
 		add_handlers(decoder->handlers, options->kinds[i]);
 	decoder->outcome->ever_recorded = decoder->recording;
@@ -128,7 +156,10 @@ struct decoder *decoder_new(const struct decoder_options *options)
 void decoder_free(struct decoder *decoder)
 {
 	CALL_KINDS(decoder, destroy, decoder);
+	sink_destroy(&decoder->request_filter);
 	sink_destroy(&decoder->duration_filter);
+	sink_destroy(&decoder->join_sink);
+	routes_clear(&decoder->routes);
 	excerpts_clear(&decoder->excerpts);
 	free(decoder->shared_functions.entries);
 	free(decoder->handlers);
@@ -192,6 +223,13 @@ void decoder_settle(struct decoder *decoder)
 		process_tracks_settle(process, time);
 		overhead_limit_review(decoder, process, time);
 	}
+	flush_request_stages(decoder);
+	decoder->is_dumping = false;
+}
+
+void decoder_prepare_dump(struct decoder *decoder)
+{
+	decoder->is_dumping = true;
 }
 
 u64 decoder_sample(struct decoder *decoder)
@@ -244,6 +282,8 @@ void decoder_finish(struct decoder *decoder, struct counters counters)
 		list_if_running(decoder, process);
 		lifecycle_take_exit(decoder, process, &(struct record){ time });
 	}
+	flush_request_stages(decoder);
+	sink_destroy(&(struct sink *){ TAKE_POINTER(decoder->join_sink) }); /* it closes tracks */
 	counters.lost_calls -= decoder->saved_calls;
 	counters.lost_returns -= decoder->saved_returns;
 	counters.lost_records += decoder->outcome->kernel.lost_records;

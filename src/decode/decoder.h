@@ -21,6 +21,8 @@ struct decoder_options {
 	bool launched;	   /* the first of those is a command that we started */
 	struct decoder_settings settings;
 	struct hand_over hand_over;
+	finished_request_fn *on_request; /* or NULL */
+	void *context;
 };
 
 struct decoder_status {
@@ -41,6 +43,8 @@ void decoder_drained(struct decoder *decoder, u64 time);
 void decoder_check_stacks(struct decoder *decoder);
 /* Takes the events that threads haven't sent yet, and brings every track up to date. */
 void decoder_settle(struct decoder *decoder);
+/* Has the next decoder_settle() write even what could wait. */
+void decoder_prepare_dump(struct decoder *decoder);
 /* Samples counters and tasks. Returns when to call it next, or ~0 for never. */
 u64 decoder_sample(struct decoder *decoder);
 /* Ends every open call, and completes the outcome from BPF's final `counters`. */

@@ -47,6 +47,9 @@ struct event_decoder {
 	/* For kinds with tracks of their own: slice_builder_plan() and slice_builder_settle(). */
 	void (*plan)(struct process *process, u64 time);
 	void (*settle)(struct process *process, u64 time);
+	/* A thread's events from this time on have been lost; and it has ended. */
+	void (*lose_events)(struct thread *thread, u64 time);
+	void (*end_thread)(struct thread *thread, u64 time);
 	/* What the process was doing is over or unknown: at exec, after a sleep, and at exit. */
 	void (*reset)(struct process *process, u64 time);
 	/* At exec and at exit, after reset(). */

@@ -11,7 +11,9 @@ void notes_dispatch(struct decoded_note note)
 {
 	const struct note_handler *handlers = note.decoder->handlers->notes;
 
+	/* A process may send what this capture hasn't asked for. */
 	if (note.type >= NOTE_COUNT ||
+	    (note.type >= NOTE_REQUEST && !note.decoder->request_filter) ||
 	    !process_wants(note.thread->process, handlers[note.type].kind))
 		return;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernel/source_traits.h"
-#include "trace/sink.h"
+#include "requests/record.h"
 
 #define MAX_LISTED_PYTHONS 100000
 #define MAX_LABELS 65536      /* names of imports, audit events and the like */
@@ -24,6 +24,9 @@ struct running_process {
 	u32 pid;
 	char *name;
 };
+
+/* For each request as it ends, and for one that is kept as it is written unfinished. */
+typedef void finished_request_fn(void *context, const struct request_record *request, bool kept);
 
 struct outcome {
 	bool started;	/* the command got to run, or we got to attach */
@@ -54,6 +57,11 @@ struct outcome {
 	bool ever_recorded; /* some window was open */
 	u64 matched_rules;
 	u64 rule_calls[FILTER_RULES]; /* that matched each --start-on and --stop-on */
+
+	u64 requests, kept_requests; /* the first have ended */
+	u64 lost_requests,
+		crowded_requests; /* the second were kept for want of memory to wait in */
+	bool too_many_routes;
 
 	/* Scripts' requests that were ignored: how many, and the first. */
 	u64 ignored_requests;

@@ -216,7 +216,7 @@ static void mute_or_pause(struct decoder *decoder, struct process *process, u64 
 	if (process->source->pause == PAUSE_BY_HELPER) {
 		limit->waiting = decoder->host->ask_helper(decoder->host, ASK_TO_PAUSE,
 							   process->pid, SLEEP_PAUSED);
-	} else if (decoder->filter->kinds[RULE_TRIGGER]) {
+	} else if (decoder->filter->kinds[RULE_TRIGGER] || decoder->request_filter) {
 		mute_around_triggers(decoder, process, time);
 	} else if (process->buffers >= 0 && try_muting(decoder, process, time, &before_pausing)) {
 		limit->waiting = true;

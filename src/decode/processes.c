@@ -256,6 +256,7 @@ void thread_check_waits(struct decoder *decoder, struct thread *thread)
 void thread_remove(struct decoder *decoder, struct thread *thread, u64 time)
 {
 	thread_check_waits(decoder, thread);
+	CALL_KINDS(decoder, end_thread, thread, time);
 	slice_builder_close(&thread->slices, time);
 	decoder->outcome->too_deep += thread->slices.too_deep;
 

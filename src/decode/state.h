@@ -107,7 +107,8 @@ struct process {
 	/* For kinds/async.c, kinds/sampled_tasks.c and kinds/counters.c. */
 	struct async_task *async_tasks;
 	struct sampled_tasks *sampled_tasks;
-	bool lacks_causes; /* of some long waits, which BPF only timed */
+	struct process_requests *requests; /* from its first note about one */
+	bool lacks_causes;		   /* of some long waits, which BPF only timed */
 	struct usage {
 		u64 time, cpu_time; /* at the last sample */
 		struct gauge {
@@ -185,6 +186,7 @@ struct thread {
 		const struct symbol *symbol;
 		struct arguments arguments;
 	} holder;
+	struct thread_requests *requests;
 	/* For kinds/samples.c. */
 	struct sampled_thread {
 		u64 time;	 /* until when its slices are known to have lasted */
@@ -208,7 +210,9 @@ struct decoder {
 	struct decoder_host *host;
 	const struct filter *filter;
 	struct symbols *symbols;
-	struct sink *sink, *duration_filter; /* the same, if there is the second */
+	struct sink *sink;
+	/* Stages, or NULL. Requests' own slices go through the last alone, and all else past it. */
+	struct sink *request_filter, *duration_filter, *join_sink;
 	struct outcome *outcome;
 
 	struct event_decoder *handlers; /* of all kinds together */
@@ -224,6 +228,11 @@ struct decoder {
 	struct excerpts excerpts;
 	struct sampler *sampler;	    /* for kinds/samples.c, from its first use */
 	u64 next_task_scan, task_scan_cost; /* for kinds/sampled_tasks.c */
+	/* For requests/. */
+	struct route *routes; /* only their names */
+	const struct symbol *serving_marks[2];
+	u64 span_seed;
+	bool is_dumping; /* so nothing may wait for a later turn */
 	u32 span_names, event_names;
 	u64 serials, flows;
 	/* Events that BPF counted as lost, but that we had read from their shared buffer. */

@@ -203,8 +203,10 @@ static struct node *parse_comparison(struct parser *p)
 		const char *name;
 		enum node_kind kind;
 	} fields[] = {
-		{ "origin", NODE_ORIGIN }, { "module", NODE_MODULE }, { "file", NODE_FILE },
-		{ "func", NODE_FUNC },	   { "depth", NODE_DEPTH },   { "duration", NODE_DURATION },
+		{ "origin", NODE_ORIGIN },   { "module", NODE_MODULE },
+		{ "file", NODE_FILE },	     { "func", NODE_FUNC },
+		{ "depth", NODE_DEPTH },     { "duration", NODE_DURATION },
+		{ "request", NODE_REQUEST },
 	};
 	struct node node = { .start = p->at };
 	size_t field = 0;
@@ -214,7 +216,7 @@ static struct node *parse_comparison(struct parser *p)
 	if (field == ARRAY_SIZE(fields))
 		return syntax_error(
 			p, p->at, word_end(p->at),
-			"expected a field: origin, module, file, func, depth or duration");
+			"expected a field: origin, module, file, func, request, depth or duration");
 	if (++p->comparisons > FILTER_TESTS)
 		return syntax_error(p, node.start, p->at,
 				    "too many comparisons; join some with a wildcard");

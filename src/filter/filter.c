@@ -18,6 +18,7 @@ struct compiler {
 	const struct node *fault;
 	const char *problem;
 	struct limits limits;
+	bool takes_requests, in_requests; /* it is a filter's, and is in a part of it about them */
 };
 
 struct exits {
@@ -31,6 +32,7 @@ void filter_init(struct filter_builder *builder)
 			    .max_depth = FILTER_NO_DEPTH,
 			    .events = KINDS_DEFAULT },
 		.tests = FILTER_FIRST_TEST,
+		.request_start = FILTER_ACCEPT,
 	};
 }
 
@@ -149,9 +151,26 @@ static u32 compile_func(struct compiler *c, const struct node *node, struct exit
 	return add_glob(c, node, SUBJECT_NAME, pattern, to);
 }
 
+static bool is_about_requests(const struct node *node)
+{
+	return node->left ? is_about_requests(node->left) &&
+				    (!node->right || is_about_requests(node->right)) :
+			    node->kind == NODE_REQUEST;
+}
+
 /* `top` holds while only `and` lies between the node and the root. */
 static u32 compile(struct compiler *c, const struct node *node, struct exits to, bool top)
 {
+	struct filter_builder *builder = c->builder;
+
+	/* Those have tests of their own, which the recorder runs. */
+	if (top && c->takes_requests && is_about_requests(node)) {
+		c->in_requests = builder->names_a_request = true;
+		builder->request_start = compile(
+			c, node, (struct exits){ builder->request_start, FILTER_REJECT }, false);
+		c->in_requests = false;
+		return to.if_true;
+	}
 	switch (node->kind) {
 	case NODE_AND:
 		to.if_true = compile(c, node->right, to, top);
@@ -169,6 +188,15 @@ static u32 compile(struct compiler *c, const struct node *node, struct exits to,
 		return compile_file(c, node, to);
 	case NODE_FUNC:
 		return compile_func(c, node, to);
+	case NODE_REQUEST:
+		if (!c->in_requests)
+			return refuse(
+				c, node,
+				c->takes_requests ?
+					"request can only be joined to other fields with `and` or a comma" :
+					"a trigger can't name a request; put that in --filter, or use --slow");
+		to.if_false = add_glob(c, node, SUBJECT_MODULE, node->pattern, to);
+		return add_glob(c, node, SUBJECT_NAME, node->pattern, to);
 	case NODE_DEPTH:
 	case NODE_DURATION:
 		break;
@@ -207,7 +235,8 @@ static int compile_expression(struct compiler *c, const char *expression, u32 if
 int filter_add(struct filter_builder *builder, const char *expression, struct error *error)
 {
 	struct filter *filter = &builder->filter;
-	struct compiler c = { builder, .limits = { filter->max_depth, filter->min_duration } };
+	struct compiler c = { builder, .limits = { filter->max_depth, filter->min_duration },
+			      true };
 	int start = compile_expression(&c, expression, filter->start, error);
 
 	if (start < 0)
@@ -275,4 +304,23 @@ int filter_add_rule(struct filter_builder *builder, enum rule_kind kind, const c
 	filter->kinds[kind] |= 1ULL << filter->rule_count;
 	filter->rules[filter->rule_count++] = start;
 	return 0;
+}
+
+bool filter_passes_request(const struct filter_builder *builder, const char *name,
+			   const char *route)
+{
+	struct function request;
+	struct matching m = { &builder->filter, &request };
+	const char *texts[] = { [TEXT_NAME] = name, [TEXT_MODULE] = route };
+
+	if (!builder->names_a_request)
+		return true;
+	for (u32 i = TEXT_NAME; i <= TEXT_MODULE; i++) {
+		request.texts[i].length = strnlen(texts[i], TEXT_SIZE - 1);
+		*(u8 *)mempcpy(request.texts[i].bytes, texts[i], request.texts[i].length) = '\0';
+	}
+	request.loop.match.rule = 0;
+	request.loop.match.test = builder->request_start;
+	repeat(FILTER_TESTS, filter_step, &m);
+	return request.loop.match.test == FILTER_ACCEPT;
 }

@@ -20,6 +20,8 @@ struct filter_builder {
 	struct filter filter;
 	struct rule rules[FILTER_RULES];
 	u32 tests, pattern_bytes;
+	u32 request_start; /* the first test of those on a request's name */
+	bool names_a_request;
 	bool names_a_class; /* a func pattern is qualified, and some sources lack classes */
 };
 
@@ -34,3 +36,7 @@ int filter_add_any(struct filter_builder *builder, const char *const *patterns, 
 /* `text` is a pattern, or for a trigger an expression. It isn't copied. */
 int filter_add_rule(struct filter_builder *builder, enum rule_kind kind, const char *text,
 		    struct error *error);
+
+/* A pattern may match either of these. */
+bool filter_passes_request(const struct filter_builder *builder, const char *name,
+			   const char *route);

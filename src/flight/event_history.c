@@ -208,6 +208,8 @@ void event_history_mark(struct event_history *history, struct event_history_trac
 	u8 *out = start_event(history, track, LOG_MARK, CUT_NONE, instant->time);
 
 	*out++ = instant->category;
+	*out++ = instant->step;
+	out = pb_varint(out, instant->flow);
 	out = put_arguments(pb_varint(out, instant->time), instant->arguments);
 	history->newest->end = mempcpy(out, instant->name, strlen(instant->name) + 1);
 }

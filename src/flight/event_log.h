@@ -60,6 +60,8 @@ struct event {
 	struct loss loss;
 	const char *name;
 	enum category category;
+	enum flow_step flow_step;
+	u64 flow;
 	struct arguments arguments;
 	double value;
 	struct step step;
@@ -139,6 +141,8 @@ INLINE const u8 *log_read_event(const struct symbol *const *symbols, const u8 *i
 		return log_read_bytes(in, &event->loss, sizeof(event->loss));
 	case LOG_MARK:
 		event->category = *in++;
+		event->flow_step = *in++;
+		in = log_read_varint(in, &event->flow);
 		event->name = (const char *)log_read_arguments(log_read_varint(in, &event->time),
 							       &event->arguments);
 		return (const u8 *)event->name + strlen(event->name) + 1;

@@ -219,7 +219,8 @@ static void play_event(struct replay *replay, const struct event *event, const s
 	} else if (event->kind == LOG_MARK && inside) {
 		range->sink->mark(range->sink, slices->track,
 				  &(struct instant){ event->time, event->category, event->name,
-						     event->arguments });
+						     event->arguments, event->name,
+						     event->flow_step, event->flow });
 	} else if (event->kind == LOG_COUNT && inside) {
 		send_earlier_value(replay, range);
 		range->sink->count(range->sink, slices->track, event->time, event->value);

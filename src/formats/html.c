@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "formats/flame.h"
 #include "formats/formats.h"
+#include "formats/html_requests.h"
 #include "profile/table.h"
 
 EMBED(page_script, "src/formats/assets/page.js");
@@ -81,12 +82,14 @@ static void print(FILE *out, struct profile *profile)
 	fprintf(out,
 		"<!doctype html>\n<html lang=en><meta charset=utf-8><title>bpftrace-py</title>\n"
 		"<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'\">\n"
-		"<style>\n%s</style>\n<header><p>%s in %s</p></header>\n<div id=graph>",
+		"<style>\n%s</style>\n<header><p>%s in %s</p></header>\n",
 		page_style,
 		units_events(profile->printer.sink.totals.calls,
 			     profile->printer.sink.totals.samples)
 			.text,
 		units_time(profile_duration(profile)).text);
+	html_print_requests(out, profile);
+	fputs("<div id=graph>", out);
 	flame_print(out, profile);
 	fputs("</div>\n", out);
 	print_table(out, &table, table_shown_columns(profile));
@@ -96,5 +99,7 @@ static void print(FILE *out, struct profile *profile)
 	fprintf(out, "</aside>\n<script>\n%s</script>\n", page_script);
 }
 
-static const struct profile_options options = { .tree = true, .print = print, .lines = true };
+static const struct profile_options options = {
+	.tree = true, .print = print, .lines = true, .requests = true
+};
 const struct format html_format = { ".html", .profile = &options, .has_sources = true };

@@ -8,7 +8,6 @@
 
 #define TYPE_HAS_INLINE_VALUES (1UL << 2) /* from 3.13 */
 #define TYPE_HAS_MANAGED_DICT (1UL << 4)  /* from 3.11 */
-#define TYPE_IS_DICT (1UL << 29)
 #define MOST_BASES 32
 #define MOST_ENTRIES (1 << 20)
 #define DIGIT_BITS 30

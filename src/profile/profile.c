@@ -322,6 +322,9 @@ static void end(struct sink *sink, struct track *track, u64 time, enum cut cut,
 	if (__builtin_expect(arguments.size, 0)) {
 		frame->own_waits += MIN(arguments_number(arguments, SHORT_WAITS), time);
 		profile->too_deep += arguments_number(arguments, TOO_DEEP);
+		if (profile->options.requests && !track->tid)
+			request_table_take_slice(&profile->requests, track->pid, frame->symbol,
+						 frame->start, time, cut, arguments);
 	}
 
 	struct times times = charge_caller(frame, frame - 1, time);
@@ -403,6 +406,14 @@ static void lost(struct sink *sink, struct track *track, const struct loss *loss
 {
 	((struct profile *)sink)->lost_calls += loss->calls;
 	((struct profile *)sink)->lost_returns += loss->returns;
+}
+
+static void mark(struct sink *sink, struct track *track, const struct instant *instant)
+{
+	struct profile *profile = (struct profile *)sink;
+
+	if (profile->options.requests && !track->tid)
+		request_table_take_mark(&profile->requests, track->pid, instant);
 }
 
 static void sample(struct sink *sink, struct track *track, const struct sample *sample)
@@ -489,6 +500,7 @@ static void clear(struct printer *printer)
 	rows_free(profile->gaps);
 	profile_clear_samples(profile);
 	tree_clear(&profile->tree);
+	request_table_clear(&profile->requests);
 	while (profile->slow_count)
 		free(profile->slowest[--profile->slow_count].stack);
 	free(profile->slowest);
@@ -500,7 +512,7 @@ struct profile *profile_new(const struct destination *to, const struct profile_o
 	struct profile *profile = must_allocate(sizeof(*profile));
 
 	*profile = (struct profile){
-		.printer = { { open_track, describe_track, close_track, begin, end, lost,
+		.printer = { { open_track, describe_track, close_track, begin, end, lost, mark,
 			       .step = step, .sample = sample },
 			     .on_finish = print_result,
 			     .on_destroy = clear },

@@ -3,9 +3,10 @@
 
 #include <uthash.h>
 
-#include "profile/histogram.h"
+#include "base/histogram.h"
 #include "profile/printer.h"
 #include "profile/tree.h"
+#include "requests/request_table.h"
 
 enum grouping {
 	BY_FUNCTION,
@@ -13,6 +14,7 @@ enum grouping {
 	BY_THREAD,
 	BY_PROCESS,
 	BY_LINE,
+	BY_ROUTE,    /* only as an option: routes have a table of their own */
 	BY_LOCATION, /* a function, whatever module it was loaded as */
 };
 
@@ -60,6 +62,7 @@ struct profile_options {
 	void (*print)(FILE *out, struct profile *profile); /* at the end, if set */
 	void *context;
 	bool lines; /* as for BY_LINE, but beside the rows */
+	bool requests;
 };
 
 struct profile {
@@ -67,6 +70,7 @@ struct profile {
 	struct profile_options options;
 	struct row *rows, *waits, *gaps, *lines;
 	struct tree tree;
+	struct request_table requests;
 	struct slow_call *slowest; /* slowest first */
 	size_t slow_count;
 	u64 first, last; /* times */

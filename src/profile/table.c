@@ -12,8 +12,8 @@ const struct column_info table_columns[COLUMNS] = {
 	{ "samples", "samples" }, { "gil", "gil_ns" },
 };
 
-const char *const grouping_names[BY_LOCATION] = { "function", "module", "thread", "process",
-						  "line" };
+const char *const grouping_names[BY_LOCATION] = { "function", "module", "thread",
+						  "process",  "line",	"route" };
 
 int table_parse_column(const char *text, enum column *column, struct error *error)
 {
@@ -34,7 +34,8 @@ int table_parse_grouping(const char *text, enum grouping *by, struct error *erro
 			return 0;
 	}
 	return error_set(error, -EINVAL,
-			 "--by takes function, module, thread, process or line, not '%s'", text);
+			 "--by takes function, module, thread, process, line or route, not '%s'",
+			 text);
 }
 
 enum column ranking_column(struct ranking ranking)

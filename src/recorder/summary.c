@@ -174,6 +174,12 @@ static void explain_empty(const struct options *options, const struct outcome *o
 				       "no Python code ran");
 }
 
+static void warn_of_no_requests(const struct outcome *outcome)
+{
+	if (!outcome->requests && !outcome->kept_requests)
+		say("warning: no request began. If one did, its server isn't one that is recognised: declare them with bpftrace_py.span(name, request=True)");
+}
+
 static void warn_of_plain_names(const struct outcome *outcome)
 {
 	for (size_t i = 0; i < outcome->python_count; i++) {
@@ -222,8 +228,14 @@ static void print_totals(const struct summary *summary)
 	    units_count(outcome->kernel.lost_calls + outcome->kernel.lost_samples, "lost", "lost")
 		    .text,
 	    has_file ? wrote : "");
-	if (has_file && options->format->is_trace &&
-	    (outcome->calls || outcome->samples || !(options->filter.filter.events & KIND_PYTHON)))
+	if (has_file && (outcome->requests || outcome->kept_requests))
+		say("%s, %s kept%s", units_count(outcome->requests, "request", "requests").text,
+		    units_number(outcome->kept_requests).text,
+		    options->format->is_trace ? "; bpftrace-py report --requests explains them" :
+						"");
+	else if (has_file && options->format->is_trace &&
+		 (outcome->calls || outcome->samples ||
+		  !(options->filter.filter.events & KIND_PYTHON)))
 		say("to view it, open %s at https://ui.perfetto.dev, or use bpftrace-py report or view",
 		    summary->files->made > 1 ? "any of those" : "that file");
 }
@@ -248,6 +260,9 @@ void summary_print(const struct summary *summary)
 	else if (outcome->write_error)
 		say("can't write %s: %s. It holds what came before that; make room, or choose another file with --output",
 		    files->paths[files->count - 1], strerror(-outcome->write_error));
+	else if (options->filter.filter.events & KIND_REQUESTS && outcome_traced(outcome) &&
+		 outcome->ever_recorded)
+		warn_of_no_requests(outcome);
 	else if (!outcome->calls && !outcome->samples && !outcome->limit &&
 		 (options->filter.filter.events & KIND_PYTHON || !outcome_traced(outcome)))
 		explain_empty(options, outcome);

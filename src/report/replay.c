@@ -9,7 +9,10 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "profile/profile.h"
 #include "report/merge.h"
+#include "requests/join_sink.h"
+#include "requests/request_filter.h"
 #include "trace/duration_filter.h"
 
 /* A sink for a first pass over an input, which finds its first event and the --align mark. */
@@ -154,7 +157,8 @@ static u64 capture_of(const struct replay *replay)
 		capture = hash_mix(capture, inputs->entries[i].header.boottime);
 	for (size_t i = 0; replay->options->filtered && i < sizeof(*filter); i++)
 		capture = hash_mix(capture, ((const u8 *)filter)[i]);
-	return capture;
+	return replay->options->request ? hash_mix(capture, hash_string(replay->options->request)) :
+					  capture;
 }
 
 static void choose_header(struct replay *replay, s64 start)
@@ -179,6 +183,62 @@ static void choose_header(struct replay *replay, s64 start)
 		header->host[0] = '\0';
 }
 
+static void play_all(const struct replay *replay, struct sink *sink)
+{
+	struct inputs *inputs = replay->inputs;
+	CLEANUP(sink_destroy)
+	struct sink *merge = inputs->count > 1 ?
+				     merge_new(sink, replay->many_hosts, replay->options->align) :
+				     NULL;
+
+	begin_meter(inputs);
+	for (size_t i = 0; i < inputs->count; i++) {
+		if (merge)
+			merge_switch(merge, &inputs->entries[i]);
+		inputs_play(inputs, &inputs->entries[i], merge ? merge : sink);
+	}
+	meter_hide(&inputs->meter);
+}
+
+static bool is_picked(const struct replay_options *options, const struct listed_request *request)
+{
+	const struct request_record *record = &request->record;
+
+	return (!options->request ||
+		!strcasecmp(options->request, span_id_text(request->span).text) ||
+		!strcasecmp(options->request, trace_id_text(&record->context).text)) &&
+	       filter_passes_request(&options->filter, record->name, record->route);
+}
+
+/* A request's slice comes after its calls, so this takes a pass of its own. */
+static int pick_requests(struct replay *replay, struct error *error)
+{
+	struct profile *profile = profile_new(&(struct destination){ -1 },
+					      &(struct profile_options){ .requests = true });
+	CLEANUP(sink_destroy) struct sink *sink = &profile->printer.sink;
+	struct request_table *table = &profile->requests;
+
+	play_all(replay, sink);
+	request_table_finish(table);
+	replay->picks_requests = true;
+	replay->spans = must_allocate((table->count + 1) * sizeof(u64));
+	for (size_t i = 0; i < table->count; i++) {
+		if (is_picked(replay->options, table->requests[i]))
+			replay->spans[replay->span_count++] = table->requests[i]->span;
+	}
+	return replay->span_count ?
+		       0 :
+		       error_set(
+			       error, -ENOENT,
+			       "no request that the trace has kept has that %s. bpftrace-py report --requests lists them",
+			       replay->options->request ? "id" : "name");
+}
+
+void replay_clear(struct replay *replay)
+{
+	free(replay->spans);
+}
+
 int replay_plan(struct replay *replay, struct inputs *inputs, const struct replay_options *options,
 		struct error *error)
 {
@@ -200,12 +260,13 @@ int replay_plan(struct replay *replay, struct inputs *inputs, const struct repla
 	for (size_t i = 0; i < inputs->count; i++)
 		start = MIN(start, (s64)found[i].first + inputs->entries[i].shift);
 	choose_header(replay, start);
-	return 0;
+	return options->request || options->filter.names_a_request ? pick_requests(replay, error) :
+								     0;
 }
 
 /* The stages that filter the stream, from the last to the first. */
 struct stages {
-	struct sink *first, *all[3];
+	struct sink *first, *all[5];
 	size_t count;
 };
 
@@ -251,22 +312,18 @@ static void add_filters(const struct replay *replay, struct stages *stages,
 void replay_run(const struct replay *replay, struct sink *sink,
 		struct filter_sink_findings *findings)
 {
-	const struct replay_options *options = replay->options;
-	struct inputs *inputs = replay->inputs;
 	CLEANUP(stages_destroy) struct stages stages = { sink };
 
+	if (replay->inputs->count > 1 || replay->picks_requests)
+		add_stage(&stages, join_sink_new(stages.first));
 	add_filters(replay, &stages, findings);
-
-	struct sink *next = stages.first;
-	CLEANUP(sink_destroy)
-	struct sink *merge =
-		inputs->count > 1 ? merge_new(next, replay->many_hosts, options->align) : NULL;
-
-	begin_meter(inputs);
-	for (size_t i = 0; i < inputs->count; i++) {
-		if (merge)
-			merge_switch(merge, &inputs->entries[i]);
-		inputs_play(inputs, &inputs->entries[i], merge ? merge : next);
+	if (replay->picks_requests)
+		add_stage(&stages,
+			  request_filter_new(stages.first, &(struct request_filter_options){
+								   .filters_tracks = true }));
+	for (size_t i = 0; i < replay->span_count; i++) {
+		request_filter_open(stages.first, replay->spans[i]);
+		request_filter_decide(stages.first, replay->spans[i], true);
 	}
-	meter_hide(&inputs->meter);
+	play_all(replay, stages.first);
 }

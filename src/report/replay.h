@@ -12,6 +12,7 @@ struct replay_options {
 	u32 *pids;
 	size_t pid_count, pid_capacity;
 	bool find_sources;
+	const char *request; /* a trace id or a span id; or NULL */
 	bool align;
 	const char *mark; /* to align by; NULL for their starts */
 };
@@ -22,6 +23,9 @@ struct replay {
 	struct trace_header header; /* for the output */
 	u64 start;		    /* of the earliest event, if there is a time range */
 	bool many_hosts;
+	bool picks_requests;
+	u64 *spans; /* of those that it picks */
+	size_t span_count;
 };
 
 /* Sorts the inputs, of which there must be one, and works out their clocks. */
@@ -30,3 +34,4 @@ int replay_plan(struct replay *replay, struct inputs *inputs, const struct repla
 /* The caller finishes the sink. */
 void replay_run(const struct replay *replay, struct sink *sink,
 		struct filter_sink_findings *findings);
+void replay_clear(struct replay *replay);

@@ -8,8 +8,6 @@
 #include "base/system.h"
 #include "report/diff.h"
 
-#define BOLD "\033[1m"
-#define PLAIN "\033[m"
 #define MOST_CAUSES 4
 
 bool report_may_colour(void)

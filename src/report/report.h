@@ -3,11 +3,15 @@
 
 #include "profile/table.h"
 
+#define BOLD "\033[1m"
+#define PLAIN "\033[m"
+
 struct report_style {
 	struct ranking ranking;
 	size_t limit;	    /* of lines; 0 for none */
 	bool tree, slowest; /* as text, these take the table's place */
 	bool colour;
+	bool requests, only_routes;
 	bool incomplete; /* an input was cut or damaged */
 };
 

@@ -7,6 +7,7 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "requests/explain.h"
 
 #define SORT_KEYS "ntscu59maeg" /* by column */
 #define HELP "q quit; i idle; n calls t total a await s self c cpu u self-cpu 5 p50 9 p99 m max"
@@ -65,22 +66,46 @@ static char *compose(const struct profile *profile, const struct table *table,
 	return text;
 }
 
-void screen_draw(struct live_screen *screen, const struct profile *profile,
-		 const struct table *table, struct ranking ranking)
+static void draw_text(char *text, int skipped)
 {
-	int last_first = (int)table->count - (LINES - TITLE_ROW - 1);
-
-	screen->first = MAX(MIN(screen->first, last_first), 0);
-
-	AUTO_FREE char *text = compose(profile, table, ranking, screen->first);
-	char *rest = text;
-
 	erase();
-	for (int row = 0; rest && row < LINES; row++)
-		draw_row(row, strsep(&rest, "\n"));
+	for (int row = 0; text && row < LINES; row++) {
+		while (text && row > TITLE_ROW && skipped-- > 0)
+			strsep(&text, "\n");
+		draw_row(row, text ? strsep(&text, "\n") : "");
+	}
 	if (report_may_colour())
 		mvchgat(TITLE_ROW, 0, -1, A_REVERSE, 0, NULL);
 	refresh();
+}
+
+static void limit_scrolling(struct live_screen *screen, size_t lines)
+{
+	screen->first = MAX(MIN(screen->first, (int)lines - (LINES - TITLE_ROW - 1)), 0);
+}
+
+void screen_draw(struct live_screen *screen, const struct profile *profile,
+		 const struct table *table, struct ranking ranking)
+{
+	limit_scrolling(screen, table->count);
+
+	AUTO_FREE char *text = compose(profile, table, ranking, screen->first);
+
+	draw_text(text, 0);
+}
+
+void screen_draw_routes(struct live_screen *screen, const struct request_table *table)
+{
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	FILE *out = must_have(open_memstream(&text, &size));
+
+	limit_scrolling(screen, HASH_COUNT(table->routes));
+	explain_answer(out, table);
+	fputs("q quit\n\n", out);
+	explain_routes(out, table, 0);
+	fclose(out);
+	draw_text(text, screen->first);
 }
 
 bool screen_take_keys(struct live_screen *screen, struct ranking *ranking)

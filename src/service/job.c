@@ -41,6 +41,7 @@ int job_new(struct daemon_rule rule, const struct daemon_settings *daemon, struc
 void job_free(struct job *job)
 {
 	rule_clear(&job->rule);
+	route_metrics_clear(&job->routes);
 	free(job->error);
 	free(job);
 }
@@ -172,6 +173,8 @@ bool job_receive(struct job *job)
 		say("rule %s: starting afresh, since it has seen very many functions or interpreters",
 		    job->rule.name);
 		end_worker(job);
+	} else if (update.kind == UPDATE_ROUTE) {
+		route_metrics_add(&job->routes, update.text, &update.route);
 	} else if (update.kind == UPDATE_FAILED) {
 		job->write_errors +=
 			update.code == -ENOSPC || update.code == -EDQUOT || update.code == -EIO;

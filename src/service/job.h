@@ -31,6 +31,7 @@ struct job {
 	u32 processes;
 	struct job_counts earlier, latest; /* of past workers, and of this one */
 	u64 files, failures, write_errors;
+	struct route_metric *routes;
 	struct job *next;
 };
 

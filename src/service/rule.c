@@ -25,6 +25,7 @@ static int refuse(const struct daemon_rule *rule, const char *key, const char *f
 static int check(const struct daemon_rule *rule, const struct options *options, struct error *error)
 {
 	u64 every = options->rule.every, duration = options->rule.duration;
+	bool has_idle_buffer = has(rule, "buffer") && !options->decoding.slow;
 
 	if (!options->rule.all && !options->selection.conditions.count &&
 	    !options->selection.pids.count)
@@ -42,8 +43,8 @@ static int check(const struct daemon_rule *rule, const struct options *options, 
 			rule, "rotate",
 			"is a flight recorder, which writes a file only when asked. Leave out rotate",
 			error);
-	if (!options->flight.last && (has(rule, "buffer") || has(rule, "cooldown")))
-		return refuse(rule, has(rule, "buffer") ? "buffer" : "cooldown",
+	if (!options->flight.last && (has_idle_buffer || has(rule, "cooldown")))
+		return refuse(rule, has_idle_buffer ? "buffer" : "cooldown",
 			      "isn't a flight recorder. Give it last or a trigger", error);
 	return 0;
 }

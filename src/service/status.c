@@ -121,6 +121,21 @@ static void print_heading(FILE *out, const struct figure *figure)
 		strstr(figure->metric, "_total") ? "counter" : "gauge");
 }
 
+static void print_routes(FILE *out, const struct daemon *daemon)
+{
+	for (enum route_family family = 0; family < FAMILIES; family++) {
+		bool has_heading = false;
+
+		for (const struct job *job = daemon->jobs; job; job = job->next) {
+			if (job->obsolete || !job->routes)
+				continue;
+			if (!TAKE(has_heading, true))
+				route_metrics_print_heading(out, family);
+			route_metrics_print(out, family, job->rule.name, job->routes);
+		}
+	}
+}
+
 static void print_metrics(FILE *out, const struct daemon *daemon)
 {
 	struct figures own = of_daemon(daemon), names = of_job(&(struct job){ 0 });
@@ -169,5 +184,6 @@ int status_write_metrics(const struct daemon *daemon)
 	if (!out)
 		return error_errno();
 	print_metrics(out, daemon);
+	print_routes(out, daemon);
 	return fflush(out) || rename(temporary, path) < 0 ? error_errno() : 0;
 }

@@ -17,7 +17,8 @@
 /* Past any of these, the daemon replaces the worker to get its memory and files back. */
 #define RESTART_SYMBOLS 200000
 #define RESTART_PYTHONS 1000
-#define RESTART_FILES 256 /* which may be of containers long deleted */
+#define RESTART_FILES 256    /* which may be of containers long deleted */
+#define INDEXED_REQUESTS 100 /* for one file */
 #define REPORT_NS (5 * NS_PER_S)
 
 struct worker {
@@ -34,12 +35,16 @@ struct worker {
 	size_t logged; /* of the outcome's Pythons */
 	u64 warned;    /* a bit for each warning */
 	bool checked_triggers;
-	u32 dumps; /* that the daemon is waiting for */
+	u32 dumps;		     /* that the daemon is waiting for */
+	struct route_metric *routes; /* that it hasn't been sent */
+	u64 next_routes;
 
 	/* The file that is being written. A flight recorder's thread opens it. */
 	int fd;
 	char *name;
 	u64 calls_before, samples_before;
+	json_object *requests; /* the slowest in it, or NULL */
+	u64 kept_requests;
 };
 
 static void send_update(struct worker *worker, int kind)
@@ -74,6 +79,10 @@ static void release_file(struct worker *worker, const struct flight_dump *dump, 
 	json_add_number(fields, "calls", calls - TAKE(worker->calls_before, calls));
 	json_add_number(fields, "samples", samples - TAKE(worker->samples_before, samples));
 	add_labels(json_add_object(fields, "labels"), worker->options.decoding.labels);
+	if (worker->requests) {
+		json_add_number(fields, "kept_requests", TAKE(worker->kept_requests, 0));
+		json_object_object_add(fields, "requests", TAKE_POINTER(worker->requests));
+	}
 	if (dump && dump->triggers) {
 		json_object *trigger = json_add_object(fields, "trigger");
 
@@ -122,6 +131,60 @@ static void on_flight_file(void *context, const struct flight_dump *dump)
 		    worker->rule, units_duration(dump->held).text,
 		    units_duration(dump->wanted).text);
 	release_file(worker, dump, true);
+}
+
+static int compare_requests(const void *a, const void *b)
+{
+	return COMPARE(json_number_at(*(json_object *const *)b, "duration_ns"),
+		       json_number_at(*(json_object *const *)a, "duration_ns"));
+}
+
+static void index_request(struct worker *worker, const struct request_record *request)
+{
+	if (!worker->requests)
+		worker->requests = json_object_new_array();
+
+	json_object *entry = json_append_object(worker->requests);
+
+	json_add_string(entry, "route", request->route);
+	json_add_string(entry, "trace_id", trace_id_text(&request->context).text);
+	json_add_string(entry, "span_id", span_id_text(request->span).text);
+	json_add_number(entry, "duration_ns", request->end - request->start);
+	json_add_number(entry, "status", request->status);
+	json_add_bool(entry, "unfinished", request->cut);
+	json_object_array_sort(worker->requests, compare_requests);
+	json_object_array_del_idx(worker->requests, INDEXED_REQUESTS, 1);
+	worker->kept_requests++;
+}
+
+static void on_request(void *context, const struct request_record *request, bool kept)
+{
+	struct worker *worker = context;
+	struct route_counts counts = route_counts_of(request);
+
+	if (kept && worker->options.decoding.slow)
+		index_request(worker, request);
+	if (request->cut)
+		return;
+
+	AUTO_FREE char *name = must_copy(request->route);
+
+	utf8_replace_controls(name, false);
+	route_metrics_add(&worker->routes, name, &counts);
+}
+
+static void send_routes(struct worker *worker)
+{
+	for (const struct route_metric *route = worker->routes; route; route = route->hh.next) {
+		AUTO_FREE char *name = utf8_clean_within(route->name, strlen(route->name),
+							 sizeof(worker->update.text) - 1);
+
+		snprintf(worker->update.text, sizeof(worker->update.text), "%s", name);
+		worker->update.route = route->counts;
+		send_update(worker, UPDATE_ROUTE);
+	}
+	route_metrics_clear(&worker->routes);
+	worker->next_routes = now_ns() + NS_PER_S;
 }
 
 static void rotate(struct worker *worker)
@@ -227,6 +290,8 @@ static void on_progress(void *context, const struct outcome *outcome)
 	messages_push();
 	update_counts(worker, outcome);
 	check_triggers(worker, outcome);
+	if (now_ns() >= worker->next_routes)
+		send_routes(worker);
 	acknowledge_dumps(worker);
 	if (TAKE(worker->next_rotation, boundary) != boundary && !worker->options.rule.every) {
 		rotate(worker);
@@ -254,6 +319,7 @@ static void on_dump(void *context, const struct outcome *outcome)
 
 	rotate(worker);
 	update_counts(worker, outcome);
+	send_routes(worker);
 	worker->dumps++;
 	acknowledge_dumps(worker);
 }
@@ -303,12 +369,14 @@ static int record(struct worker *worker, u64 asked, struct error *error)
 	capture.on_progress = on_progress;
 	capture.on_switch = on_switch;
 	capture.on_dump = on_dump;
+	capture.on_request = on_request;
 	capture.context = worker;
 	worker->next_rotation = next_boundary(worker);
 
 	int result = capture_run(&capture, &outcome, error);
 
 	update_counts(worker, &outcome);
+	send_routes(worker);
 	release_file(worker, NULL, !outcome.write_error);
 	acknowledge_dumps(worker);
 	return result < 0 ? result : check_outcome(&outcome, error);

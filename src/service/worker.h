@@ -1,6 +1,7 @@
 /* A process of the daemon's that runs one capture into the spool. */
 #pragma once
 
+#include "service/route_metrics.h"
 #include "service/rule.h"
 #include "service/spool.h"
 
@@ -20,11 +21,13 @@ struct worker_update {
 		UPDATE_NEEDS_RESTART, /* its tables are large, and a new worker would start without
 					 them */
 		UPDATE_FAILED,
+		UPDATE_ROUTE,
 	} kind;
 	u32 processes;
 	struct job_counts counts;
 	int code;
-	char text[1024]; /* why it failed */
+	char text[1024];	   /* why it failed, or the route's name */
+	struct route_counts route; /* since the last */
 };
 
 /* Takes over the calling process. */

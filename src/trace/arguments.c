@@ -64,6 +64,15 @@ u64 arguments_number(struct arguments arguments, const char *name)
 	return 0;
 }
 
+const char *arguments_text(struct arguments arguments, const char *name)
+{
+	for (struct argument next; arguments_next(&arguments, &next);) {
+		if (next.text && next.type != ARGUMENT_PARAMETER && !strcmp(next.name, name))
+			return next.text;
+	}
+	return NULL;
+}
+
 void arguments_add_all(struct arguments *arguments, struct arguments more)
 {
 	u8 *out = extend(arguments, more.size);

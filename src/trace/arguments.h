@@ -41,4 +41,6 @@ void arguments_add_all(struct arguments *arguments, struct arguments more);
 bool arguments_next(struct arguments *rest, struct argument *argument);
 /* The number with that name, or 0. */
 u64 arguments_number(struct arguments arguments, const char *name);
+/* The text or JSON with that name, or NULL. */
+const char *arguments_text(struct arguments arguments, const char *name);
 void arguments_clear(struct arguments *arguments);

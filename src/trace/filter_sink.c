@@ -126,7 +126,8 @@ static bool keeps_aux_event(const struct filter_sink *f, const struct track *tra
 {
 	const struct filter *filter = f->options.filter;
 
-	if (!track->of_thread || category == CATEGORY_MARK || category == CATEGORY_FOREIGN)
+	if (!track->of_thread || category == CATEGORY_MARK || category == CATEGORY_FOREIGN ||
+	    category == CATEGORY_SERVING)
 		return wants_kind(filter, category);
 	return wants_kind(filter, category) &&
 	       call_is_within(&outer->scope, f->rules, outer - track->levels) &&

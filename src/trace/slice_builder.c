@@ -149,6 +149,8 @@ static bool may_draw(const struct slice_builder *slices, u32 category)
 
 	if (slices->drawn >= SLICE_BUILDER_MAX_DEPTH || slices->depth > SLICE_BUILDER_MAX_DEPTH)
 		return false;
+	if (category == CATEGORY_SERVING)
+		return true;
 	/*
 	 * A task's step is drawn even without its callers, and a C call was filtered at its source.
 	 */

@@ -12,7 +12,10 @@
 	X(CATEGORY_IMPORT, "import", KIND_IMPORT) X(CATEGORY_AUDIT, "audit", KIND_AUDIT) \
 	X(CATEGORY_TASK, "task", KIND_ASYNC) \
 	X(CATEGORY_SAMPLE, "sample", 0) /* what is known only from samples */ \
-	X(CATEGORY_NATIVE, "native", KIND_NATIVE) /* `module` and `file` are its library's */
+	X(CATEGORY_NATIVE, "native", KIND_NATIVE) /* `module` and `file` are its library's */ \
+	X(CATEGORY_REQUEST, "request", KIND_REQUESTS) \
+	X(CATEGORY_OPERATION, "operation", KIND_REQUESTS) \
+	X(CATEGORY_SERVING, "serving", KIND_REQUESTS) /* marks about requests */
 #define CATEGORY_ID(category, name, kind) category,
 
 /* The category of a Python call is its enum origin. These are the others. */

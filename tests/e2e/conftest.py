@@ -10,11 +10,13 @@ import pytest
 
 pytest.register_assert_rewrite(
     "attaching",
+    "backends",
     "harness",
     "hosts",
     "interrupting",
     "perfetto",
     "reading",
+    "requesting",
     "sampling",
     "scaling",
     "scenes",

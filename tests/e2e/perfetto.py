@@ -24,6 +24,7 @@ SLICES = """
     order by s.ts, s.depth"""
 
 AUX_CATEGORIES = ("c", "idle", "gil", "gc", "import", "audit", "task")
+OTHER_CATEGORIES = ("mark", "gap", "sample", "request", "operation", "serving")
 IS_CALL = "category in ('user', 'library', 'stdlib', 'core')"
 
 TOO_DEEP_FOR_V47 = "select 1 from slice where depth >= 254 limit 1"
@@ -143,7 +144,7 @@ def calls_of(slices):
     for s in slices:
         hidden = levels[s.utid]
         hidden[s.depth :] = [s.category in AUX_CATEGORIES]
-        if s.category not in (*AUX_CATEGORIES, "mark", "gap", "sample"):
+        if s.category not in (*AUX_CATEGORIES, *OTHER_CATEGORIES):
             calls.append(replace(s, depth=s.depth - sum(hidden)))
     return calls
 

@@ -11,7 +11,8 @@ import pytest
 from harness import TIMEOUT, Run
 from reading import report
 from rig import TRACER, with_libraries
-from test_servers import UVICORN, serving
+from requesting import serving
+from test_servers import UVICORN
 
 CLIENTS = 16
 HANDLER = "module==timed_site,func==handle"

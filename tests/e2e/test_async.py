@@ -10,7 +10,8 @@ from harness import OWN_CODE, TIMEOUT, tree
 from perfetto import full_outline, outline, query
 from rig import PROGRAMS, each_bridge, four_sources, sources, three_bridges, with_libraries
 from scenes import play
-from test_servers import UVICORN, serving
+from requesting import serving
+from test_servers import UVICORN
 
 TRACKS = """
     select k.name as track, s.name, s.ts, s.dur, extract_arg(s.arg_set_id, 'debug.cut') as cut

@@ -5,13 +5,13 @@ import http.client
 import os
 import re
 import signal
-import socket
 from collections import Counter
 
 import pytest
 from attaching import attach, descendants, target
 from harness import TIMEOUT
-from rig import PROGRAMS, RIG, sources
+from requesting import serving
+from rig import sources
 
 CAPTURES = 3
 REQUESTS = 30
@@ -20,19 +20,6 @@ GUNICORN = "-m gunicorn --bind=fd://{fd} --workers=2 --max-requests=100 --log-le
 UVICORN = "-m uvicorn --fd={fd} --lifespan=off --log-level=warning"
 UWSGI = """--plugin=python3 --http-socket=fd://{fd} --module=served:wsgi --need-app --master
     --processes=2 --disable-logging --add-header=Connection:close"""
-
-
-@contextlib.contextmanager
-def serving(program, arguments, env=None):
-    """The server, and its port. It is handed the socket, so no request can come too early."""
-    path = f"{PROGRAMS}:{RIG}/servers/site-packages"
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        # uvicorn doesn't set this on a socket it is handed, and each reply would wait 40 ms.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        fd = listener.fileno()
-        words = [program, *arguments.format(fd=fd).split()]
-        with target(words, pass_fds=[fd], env=env or {**os.environ, "PYTHONPATH": path}) as server:
-            yield server, listener.getsockname()[1]
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from attaching import answer, ask, attach, target
 from harness import TIMEOUT, source_flags, trace, trace_command, tree, write
 from perfetto import outline
 from rig import PROGRAMS, each_bridge, every_source, sources
-from test_servers import serving
+from requesting import serving
 
 INTERPRETERS = """
 import sys

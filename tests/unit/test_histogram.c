@@ -1,7 +1,7 @@
 #include "base/cleanup.h"
+#include "base/histogram.h"
 #include "base/memory.h"
 #include "function.h"
-#include "profile/histogram.h"
 #include "unit.h"
 
 static int compare(const void *a, const void *b)

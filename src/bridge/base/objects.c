@@ -163,6 +163,17 @@ void text_add(struct text *text, const char *bytes)
 		text_add_byte(text, *bytes);
 }
 
+void text_add_number(struct text *text, long number)
+{
+	u64 size = number < 0 ? -(u64)number : (u64)number, unit = 1;
+
+	text_add(text, number < 0 ? "-" : "");
+	while (size / unit >= 10)
+		unit *= 10;
+	for (; unit; unit /= 10)
+		text_add_byte(text, '0' + size / unit % 10);
+}
+
 /* By characters, because encoding a string can fail, and would leave a copy in it. */
 void text_add_string(struct text *text, void *string)
 {

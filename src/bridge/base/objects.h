@@ -5,6 +5,8 @@
 
 /* The words after an object's header. The tests check them against real interpreters. */
 enum member {
+	VARIABLE_SIZE = 0,
+	FLOAT_VALUE = 0,
 	TYPE_NAME = 1,
 	CFUNCTION_METHOD = 0,
 	CFUNCTION_SELF = 1,
@@ -13,6 +15,7 @@ enum member {
 	DESCRIPTOR_METHOD = 3,
 	DESCRIPTOR_WRAPPED = 4,
 	BOUND_FUNCTION = 0,
+	BOUND_SELF = 1,
 	CELL_CONTENTS = 0,
 	COROUTINE_FRAME = 0,   /* before 3.11 */
 	FUNCTION_VERSION = 14, /* on 3.11 */
@@ -96,6 +99,7 @@ struct method *find_sys_method(const char *name);
 void *callback_create(callback_fn callback);
 
 void text_add(struct text *text, const char *bytes);
+void text_add_number(struct text *text, long number);
 /* Adds nothing for what isn't a string. */
 void text_add_string(struct text *text, void *string);
 void text_add_attribute(struct text *text, void *object, const char *name);

@@ -15,6 +15,10 @@
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
+#define NOINLINE __attribute__((noinline))
+/* The bridge has no unwinding tables, so this is how a native stack trace gets past its frames. */
+#define KEEP_FRAME_POINTER __asm__ volatile("" : : "r"(__builtin_frame_address(0)))
+
 extern struct bridge_setup bridge_setup;
 #define api (bridge_setup.imports)
 #define python (bridge_setup.layout)

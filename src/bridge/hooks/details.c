@@ -3,6 +3,7 @@
  * _find_and_load(), so its return is also the time to look for the modules that we hook.
  */
 #include "bridge/hooks/eval.h"
+#include "bridge/requests/requests.h"
 
 bool details_need_return(void *code, void *globals)
 {
@@ -20,6 +21,7 @@ static void scan_modules(bool fresh)
 	greenlets_scan(fresh);
 	tasks_scan();
 	numpy_scan();
+	requests_adjust();
 	foreign_calls_scan(fresh);
 	if (python.minor < 12)
 		eval_hook_scan();
@@ -36,6 +38,8 @@ static void watch(struct session *session, struct track *track, const struct eve
 {
 	bool entry = event->edge <= EDGE_THROW;
 
+	if (session->offer->filter.events & KIND_REQUESTS && !requests_record(session, event))
+		return;
 	if (!code_is_named(event->code, "_find_and_load")) {
 		if (entry == code_is_named(event->code, "_bootstrap_inner"))
 			thread_names_record(event, entry);

@@ -1,10 +1,6 @@
 /* The frame evaluation hook itself. Its frames stay on the C stack, so they are kept small. */
 #include "bridge/hooks/eval.h"
 
-#define NOINLINE __attribute__((noinline))
-/* The bridge has no unwinding tables, so this is how a native stack trace gets past its frames. */
-#define KEEP_FRAME_POINTER __asm__ volatile("" : : "r"(__builtin_frame_address(0)))
-
 INLINE void *frame_among(void *first, void *second)
 {
 	return python.minor == 8 ? first : second;

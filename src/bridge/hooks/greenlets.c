@@ -4,6 +4,7 @@
  * program's own, which is all that settrace() and gettrace() show it.
  */
 #include "bridge/hooks/hooks.h"
+#include "bridge/requests/requests.h"
 
 #define METH_NOARGS 0x4
 
@@ -82,6 +83,8 @@ static void record_switch(struct thread *own, void *greenlets)
 	OWNED void *target = thread ? object_item(greenlets, 1) : NULL;
 	struct session *session;
 
+	if (thread && wanted_kinds & KIND_REQUESTS)
+		serving_switch(thread, target);
 	FOR_EACH_SESSION(session, thread ? __atomic_load_n(&active_ports, __ATOMIC_ACQUIRE) : 0) {
 		struct track *track = &thread->tracks[session->port];
 

@@ -66,16 +66,10 @@ static bool add_int(struct text *text, void *object)
 {
 	int overflow = !object_is(object, "int");
 	long value = overflow ? 0 : api.PyLong_AsLongAndOverflow(object, &overflow);
-	u64 size = value < 0 ? -(u64)value : (u64)value, unit = 1;
 
-	if (overflow)
-		return false;
-	text_add(text, value < 0 ? "-" : "");
-	while (size / unit >= 10)
-		unit *= 10;
-	for (; unit; unit /= 10)
-		text_add_byte(text, '0' + size / unit % 10);
-	return true;
+	if (!overflow)
+		text_add_number(text, value);
+	return !overflow;
 }
 
 static void add_type(struct text *text, void *object)

@@ -102,9 +102,47 @@ static void store_extra(void *code, long extra_index, void *value)
 	}
 }
 
+static void add_facts(struct session *session, struct numbered_function *found, void *code,
+		      struct recent *known)
+{
+	union code_facts *facts = &known->facts;
+	u32 id = known->verdict & EVENT_ID_MASK;
+
+	*facts = handlers.find_adapter(&found->function, code);
+	facts->is_watched = known->verdict & ROLE_WATCHED;
+	if (found->function.origin == ORIGIN_USER &&
+	    !text_has(&found->function.texts[TEXT_FILE], 0, "<"))
+		facts->user_id = id ? id : function_send(session, found);
+	if (facts->adapter || facts->follows)
+		known->verdict |= ROLE_WATCHED;
+}
+
+union code_facts function_facts(struct session *session, void *code)
+{
+	process_lock();
+
+	union code_facts facts = { word_map_get(&session->facts, (u64)code) };
+
+	process_unlock();
+	return facts;
+}
+
+void function_set_facts(struct session *session, void *code, union code_facts facts, bool watched)
+{
+	void *extra = NULL;
+
+	process_lock();
+	word_map_put(&session->facts, (u64)code, facts.word);
+	get_extra(code, session->extra_index, &extra);
+	if (!watched && !facts.follows && !facts.is_watched && (u64)extra >> 32 == session->tag)
+		store_extra(code, session->extra_index, (void *)((u64)extra & ~(u64)ROLE_WATCHED));
+	process_unlock();
+}
+
 u32 function_register(struct session *session, void *code, void *globals)
 {
 	static struct numbered_function found;
+	bool has_facts = session->offer->filter.events & KIND_REQUESTS;
 	u64 hash = 1;
 
 	process_lock();
@@ -117,7 +155,11 @@ u32 function_register(struct session *session, void *code, void *globals)
 	if (known->hash != hash) {
 		known->verdict = decide(session, &found, code);
 		known->hash = hash;
+		if (has_facts)
+			add_facts(session, &found, code, known);
 	}
+	if (has_facts) /* even if there are none, since the address may have been another's */
+		word_map_put(&session->facts, (u64)code, known->facts.word);
 
 	u32 verdict = known->verdict;
 

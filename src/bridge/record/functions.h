@@ -5,7 +5,7 @@
 
 /* Roles that only the bridge has. */
 #define ROLE_VALUES (ROLE_PASSES << 1U)
-#define ROLE_WATCHED (ROLE_PASSES << 2U) /* it imports a module, or names a thread */
+#define ROLE_WATCHED (ROLE_PASSES << 2U) /* it imports, names a thread, or has an adapter */
 #define ROLE_AWAITS ((u32)ROLE_PASSES << 3U)
 #define ROLES_DETAILED (ROLE_VALUES | ROLE_WATCHED | ROLE_AWAITS)
 
@@ -24,6 +24,11 @@ u32 function_filter(struct session *session, struct function *function);
 u32 function_send(struct session *session, struct numbered_function *found);
 /* `globals` is NULL for the code of the innermost frame. */
 u32 function_register(struct session *session, void *code, void *globals);
+
+/* For code that has a verdict, in a session with requests. */
+union code_facts function_facts(struct session *session, void *code);
+/* `watched`: its adapter still needs its events. */
+void function_set_facts(struct session *session, void *code, union code_facts facts, bool watched);
 
 /* The session's slot in a code object, without a call. 0 if that can't be had. */
 INLINE u64 peek_extra(const struct session *session, void *code)

@@ -20,6 +20,7 @@ struct interpreter {
 	} monitoring;
 	/* runtime.c */
 	void *gc_callbacks, *gc_callback;
+	void *request_variable; /* requests/serving.c */
 	/* tasks.c */
 	struct asyncio {
 		void *get_running_loop, *get_name;

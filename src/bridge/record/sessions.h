@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bridge/base/objects.h"
+#include "bridge/base/word_map.h"
 
 #define ALL_PORTS ((1U << PORTS) - 1)
 
@@ -32,6 +33,18 @@ struct process {
 	struct process_session sessions[PORTS];
 };
 
+/* What following requests needs to know of a code object, beyond its verdict. */
+union code_facts {
+	u64 word;
+	struct {
+		u32 user_id;   /* its number, if it is the user's own, even if it is rejected */
+		u8 adapter;    /* an index, or 0 */
+		u8 parameters; /* how many are positional */
+		bool follows;  /* it is a coroutine's, under a loop whose steps show no other way */
+		bool is_watched; /* for imports or thread names too */
+	};
+};
+
 /* The capture that one port serves. */
 struct session {
 	struct offer *offer;
@@ -60,7 +73,9 @@ struct session {
 	struct recent {
 		u64 hash;
 		u32 verdict;
+		union code_facts facts;
 	} recent[RECENT_FUNCTIONS];
+	struct word_map facts;	     /* by the code's address */
 	u64 *c_verdicts;	     /* c_calls.c */
 	u64 muted[MUTABLE_IDS / 64]; /* a bit for each function's number */
 };
@@ -77,6 +92,7 @@ struct handlers {
 		void *code);	/* from 3.12: for a frame that may have been switched out */
 	void (*catch_up)(void); /* with what another interpreter has changed */
 	void (*release_memory)(void);
+	union code_facts (*find_adapter)(const struct function *function, void *code);
 	void (*set_triggers)(void); /* in every interpreter but the caller's */
 	eval_fn trigger;	    /* only to be recognised */
 };

@@ -1,6 +1,8 @@
 /* Each thread's state, from its first call to its exit; and freeing the sessions' memory. */
 #include "bridge/record/threads.h"
 
+#include "bridge/record/open_requests.h"
+
 #define BLOCK_THREADS 63
 
 /* Never unmapped, so any thread may look through them. */
@@ -100,7 +102,9 @@ void threads_release_memory(void)
 			if (session->c_verdicts)
 				unmap_memory(session->c_verdicts, C_VERDICTS * sizeof(u64));
 			session->c_verdicts = NULL;
+			word_map_clear(&session->facts);
 		}
+		open_requests_unmap();
 	}
 	sessions_unlock();
 }

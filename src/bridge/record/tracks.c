@@ -41,7 +41,7 @@ static void free_calls(struct track *track)
 void track_free(struct track *track)
 {
 	free_calls(track);
-	step_roles_clear(&track->step_roles);
+	word_map_clear(&track->step_roles);
 }
 
 void track_grow(struct track *track, u32 count)
@@ -71,9 +71,9 @@ void track_filter(struct session *session, struct track *track, bool entry, u32 
 	u64 now = track->since = read_ticks(session);
 
 	if (is_coroutine_key(step) && entry)
-		verdict |= step_roles_take(&track->step_roles, step);
+		verdict |= word_map_take(&track->step_roles, step);
 	else if (is_coroutine_key(step))
-		step_roles_put(&track->step_roles, step, call_scope_roles(&call_filter->scope));
+		word_map_put(&track->step_roles, step, call_scope_roles(&call_filter->scope));
 	if (entry)
 		call_filter_enter(call_filter, rules, verdict, 0, now);
 
@@ -183,12 +183,13 @@ void track_start(struct session *session, struct track *track, enum edge edge)
 		track->capacity = FIRST_CALLS;
 	}
 	if (track->tag != session->tag)
-		step_roles_clear(&track->step_roles);
+		word_map_clear(&track->step_roles);
 	track->tag = session->tag;
 	track->epoch = session->epoch;
 	track->since = session->since;
 	track->until_heartbeat = HEARTBEAT_INTERVAL;
 	track->depth = track->step_count = 0;
+	track->serving = ~0ULL;
 	if (!again)
 		track->nonce = NO_BUFFER;
 

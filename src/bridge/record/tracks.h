@@ -3,7 +3,6 @@
 
 #include "bridge/record/functions.h"
 #include "bridge/record/interpreters.h"
-#include "bridge/record/step_roles.h"
 #include "steps.h"
 
 #define FIRST_CALLS 1024
@@ -44,7 +43,8 @@ struct track {
 		u64 near, far;
 	} checked;
 	struct unhooked_frames unhooked;
-	struct step_roles step_roles;
+	struct word_map step_roles; /* the call_scope_roles() of suspended coroutines, by key */
+	u64 serving;		    /* as the recorder was last told */
 	u32 step_count;
 	struct step {
 		void *task;
@@ -91,6 +91,11 @@ struct thread {
 	u32 greenlets_round;
 
 	u32 creating; /* how many tasks */
+
+	/* requests/serving.c */
+	u64 serving, served_outside; /* now, and before its outermost coroutine was entered */
+	u32 open_coroutines;
+	const void *querying; /* methods.c: the frame that is in such a method */
 };
 
 enum edge {

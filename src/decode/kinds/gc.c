@@ -1,5 +1,5 @@
 /* Garbage collections. */
-#include "decode/internal.h"
+#include "decode/requests/thread_time.h"
 
 static void begin(const struct decoded_note *note)
 {
@@ -10,6 +10,8 @@ static void begin(const struct decoded_note *note)
 	aux.symbol = symbols_label(note->decoder->symbols, CATEGORY_GC,
 				   note->number < ARRAY_SIZE(names) ? names[note->number] : "gc");
 	arguments_add_number(&aux.arguments, "generation", note->number);
+	if (note->decoder->request_filter)
+		thread_time_take_collection(note->thread, true, note->time);
 	notes_draw(note, aux);
 }
 
@@ -18,6 +20,8 @@ static void end(const struct decoded_note *note)
 	struct aux_event aux = { AUX_END, CATEGORY_GC };
 
 	arguments_add_number(&aux.arguments, "collected", note->number);
+	if (note->decoder->request_filter)
+		thread_time_take_collection(note->thread, false, note->time);
 	notes_draw(note, aux);
 }
 

@@ -7,6 +7,7 @@
  */
 #include "decode/kinds/sampled_stacks.h"
 #include "decode/kinds/waits.h"
+#include "decode/requests/thread_time.h"
 
 #define LONGEST_SCAN_NS (NS_PER_S / 10)
 /* Without `idle`, a thread with no sample for so many periods is taken to have left its calls. */
@@ -108,6 +109,8 @@ static void put_sample(struct decoder *decoder, struct thread *thread, const str
 	outcome->unreadable_samples += state == STACK_UNREADABLE ? sample->count : 0;
 	outcome->deep_samples += state == STACK_TOO_DEEP ? sample->count : 0;
 	outcome->skipped_samples += state == STACK_SKIPPED ? sample->count : 0;
+	if (decoder->request_filter)
+		thread_time_take_sample(thread, sample);
 	decoder->sink->sample(decoder->sink, thread->slices.track, sample);
 }
 

@@ -1,6 +1,7 @@
 /* Stretches that a thread spends off the CPU, as `idle` and `gil` slices. */
 #include "decode/kinds/waits.h"
 
+#include "decode/requests/thread_time.h"
 #include "kernel/syscalls.h"
 
 const struct symbol *waits_symbol(struct decoder *decoder, const struct wait *wait)
@@ -25,6 +26,8 @@ static void add_wait(struct decoder *decoder, struct thread *thread, const struc
 
 	if (thread->process->source->gives_samples)
 		return;
+	if (decoder->request_filter)
+		thread_time_take_wait(thread, wait, waits_symbol(decoder, wait), end);
 	if (gil) {
 		aux.episode = wait->episode;
 		aux.symbol = thread->holder.symbol ?

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         "counters",
         "samples",
         "native",
+        "requests",
     ]
     Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,6 +58,15 @@ def _tell(verb: str, name: object) -> None:
     # An event's name can hold no NUL and no surrogate.
     text = str(name)[:_LONGEST_NAME].replace("\0", "\ufffd").encode(errors="replace").decode()
     sys.audit(f"bpftrace_py.{verb} {text}")
+
+
+# The bridge watches these two, and reads their arguments.
+def _begin_request(name: str) -> None:
+    pass
+
+
+def _end_request(error: BaseException | None) -> None:
+    pass
 
 
 def start(*, all_processes: bool = False) -> None:
@@ -167,16 +177,27 @@ class recording(_Block):  # noqa: N801
 
 
 class span(_Block):  # noqa: N801
-    """A named slice on the process's `spans` track: `with span("load"):` or `@span("load")`."""
+    """A named slice on the process's `spans` track: `with span("load"):` or `@span("load")`.
 
-    def __init__(self, name: str) -> None:
+    With `request`, it is a request instead, for --slow and `report --requests`.
+    """
+
+    def __init__(self, name: str, *, request: bool = False) -> None:
         super().__init__()
         self._name = name
+        self._is_request = request
 
     def _begin(self) -> int:
+        if self._is_request:
+            _begin_request(str(self._name))
+            return id(sys.exc_info()[1])  # one that is being handled already isn't its failure
         number = next(_span_numbers)
         _tell(f"begin {number}", self._name)
         return number
 
     def _end(self, token: int) -> None:
-        sys.audit(f"bpftrace_py.end {token}")
+        if self._is_request:
+            error = sys.exc_info()[1]
+            _end_request(error if id(error) != token else None)
+        else:
+            sys.audit(f"bpftrace_py.end {token}")

@@ -16,6 +16,9 @@ struct histogram {
 void histogram_add_slowly(struct histogram *histogram, u64 value);
 /* Uses the nearest-rank method. */
 u64 histogram_percentile(const struct histogram *histogram, u32 percent);
+/* For saving one. *at starts at 0. Returns how many had about that value, or 0 after the last. */
+u32 histogram_next(const struct histogram *histogram, u32 *at, u64 *value);
+void histogram_add_many(struct histogram *histogram, u64 value, u32 count);
 void histogram_clear(struct histogram *histogram);
 
 /* Octave 0 has the values below 64, and octave N those from 64 << (N - 1). */

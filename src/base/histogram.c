@@ -1,4 +1,4 @@
-#include "profile/histogram.h"
+#include "base/histogram.h"
 
 #include <string.h>
 
@@ -63,6 +63,46 @@ static u64 exact_percentile(const struct histogram *histogram, u32 percent)
 	return histogram->count ? values[rank_among(histogram->count, percent) - 1] : 0;
 }
 
+static u64 middle_of(const struct histogram *histogram, u32 index)
+{
+	if (index < HISTOGRAM_BUCKETS)
+		return index;
+
+	u64 width = 1ULL << (index / HISTOGRAM_BUCKETS - 1);
+
+	return MIN((HISTOGRAM_BUCKETS + index % HISTOGRAM_BUCKETS) * width + width / 2,
+		   histogram->max);
+}
+
+u32 histogram_next(const struct histogram *histogram, u32 *at, u64 *value)
+{
+	if (!histogram->octaves) {
+		*value = *at < histogram->count ? histogram->first[*at] : 0;
+		return (*at)++ < histogram->count;
+	}
+	for (; *at < ALL_BUCKETS; ++*at) {
+		if (bucket_at(histogram, *at) && *bucket_at(histogram, *at)) {
+			*value = middle_of(histogram, *at);
+			return *bucket_at(histogram, (*at)++);
+		}
+	}
+	return 0;
+}
+
+void histogram_add_many(struct histogram *histogram, u64 value, u32 count)
+{
+	for (u32 alone = 0; count && alone <= HISTOGRAM_EXACT; alone++, count--)
+		histogram_add(histogram, value);
+	if (!count)
+		return;
+
+	u32 octave = histogram_octave(value);
+	u32 *bucket = &histogram->octaves[octave][histogram_bucket(value, octave)];
+
+	*bucket += MIN(count, ~0U - *bucket);
+	histogram->count += count;
+}
+
 u64 histogram_percentile(const struct histogram *histogram, u32 percent)
 {
 	u64 count = 0, seen = 0;
@@ -75,13 +115,7 @@ u64 histogram_percentile(const struct histogram *histogram, u32 percent)
 	while ((seen += bucket_at(histogram, index) ? *bucket_at(histogram, index) : 0) <
 	       rank_among(count, percent))
 		index++;
-	if (index < HISTOGRAM_BUCKETS)
-		return index;
-
-	u64 width = 1ULL << (index / HISTOGRAM_BUCKETS - 1);
-
-	return MIN((HISTOGRAM_BUCKETS + index % HISTOGRAM_BUCKETS) * width + width / 2,
-		   histogram->max);
+	return middle_of(histogram, index);
 }
 
 void histogram_clear(struct histogram *histogram)

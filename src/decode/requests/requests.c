@@ -1,0 +1,415 @@
+/*
+ * Requests, from the bridge's notes. Each thread's notes come in batches of its own, so another
+ * thread's work for a request may arrive before its start, or after its end. A request is therefore
+ * summed up only once all of its process's threads have caught up.
+ */
+#include <sys/random.h>
+#include <utlist.h>
+
+#include "decode/requests/state.h"
+#include "decode/requests/thread_time.h"
+#include "requests/request_filter.h"
+
+/* A request that ends this soon after it has become slow is written only once. */
+#define GRACE_NS (500 * NS_PER_MS)
+/* Its route is known by then, which a filter may need. */
+#define ROUTING_NS (100 * NS_PER_MS)
+/* No thread is waited for longer. */
+#define LONGEST_LAG_NS (5 * NS_PER_S)
+#define MOST_UNSUMMED 1024
+#define MOST_OPEN_OPERATIONS 4096 /* in one request */
+#define KEPT_COLLECTIONS 64
+#define LONGEST_NAME 600
+
+static struct process_requests *state_of(const struct decoded_note *note)
+{
+	struct process *process = note->thread->process;
+
+	if (!process->requests) {
+		process->requests = must_allocate(sizeof(*process->requests));
+		*process->requests = (struct process_requests){ note->decoder, process };
+	}
+	return process->requests;
+}
+
+/* The field at this index, as valid UTF-8; or NULL if it is empty. */
+static char *field_of(const struct decoded_note *note, u32 index, size_t most)
+{
+	const u8 *at = note->bytes, *end = at + note->length;
+
+	for (; index && at < end; index--)
+		at += strnlen((const char *)at, end - at) + 1;
+
+	size_t size = at < end ? strnlen((const char *)at, end - at) : 0;
+
+	return size ? utf8_clean_within(at, size, most) : NULL;
+}
+
+/* NULL if that is no request's id, or there are too many. */
+static struct open_request *find_or_add(const struct decoded_note *note)
+{
+	struct process_requests *state = state_of(note);
+	struct open_request *request = open_request_find(state, note->number);
+	struct decoder *decoder = note->decoder;
+
+	if (request || note->number <= SERVING_OTHER_WORK)
+		return request;
+	if (HASH_COUNT(state->open) >= 4 * MAX_OPEN_REQUESTS) {
+		decoder->outcome->lost_requests += note->type == NOTE_REQUEST;
+		return NULL;
+	}
+	if (!decoder->span_seed)
+		(void)!getrandom(&decoder->span_seed, sizeof(decoder->span_seed), GRND_NONBLOCK);
+	request = must_allocate(sizeof(*request));
+	request->id = note->number;
+	request->noticed = note->time;
+	request->record.span =
+		hash_mix(hash_mix(decoder->span_seed, state->process->info->serial), note->number) |
+		1;
+	request->record.pid = state->process->pid;
+	HASH_ADD(hh, state->open, id, sizeof(request->id), request);
+	request_filter_open(decoder->request_filter, request->record.span);
+	return request;
+}
+
+static void take_request(const struct decoded_note *note)
+{
+	struct open_request *request =
+		process_records(note->thread->process, KIND_REQUESTS) ? find_or_add(note) : NULL;
+
+	if (!request || request->record.target)
+		return;
+
+	struct request_record *record = &request->record;
+	AUTO_FREE char *traceparent = field_of(note, REQUEST_TRACEPARENT, LONGEST_NAME);
+
+	record->target = field_of(note, REQUEST_NAME, LONGEST_NAME) ?: must_copy("request");
+	record->link = field_of(note, REQUEST_LINK, LONGEST_NAME / 4);
+	record->start = note->time;
+	if (traceparent)
+		record->context = traceparent_parse(traceparent);
+	if (!record->context.parent)
+		record->context = (struct trace_context){ { hash_mix(record->span, 1),
+							    hash_mix(record->span, 2) } };
+	request->tid = note->thread->info.tid;
+}
+
+static void take_detail(const struct decoded_note *note)
+{
+	struct open_request *request = find_or_add(note);
+
+	if (!request)
+		return;
+	if (note->type == NOTE_ROUTE) {
+		free(TAKE(request->pattern,
+			  utf8_clean_within(note->text, strlen(note->text), LONGEST_NAME / 2)));
+	} else if (note->type == NOTE_ROUTE_PREFIX) {
+		AUTO_FREE char *both =
+			must_format("%s%s", request->prefix ? request->prefix : "", note->text);
+
+		free(TAKE(request->prefix,
+			  utf8_clean_within(both, strlen(both), LONGEST_NAME / 4)));
+	} else if (note->type == NOTE_STATUS) {
+		request->record.status = strtoul(note->text, NULL, 10) % 1000;
+	} else if (note->type == NOTE_FAILURE) {
+		request->record.failed = true;
+	} else if (!request->record.end) {
+		request->record.end = note->time;
+	}
+}
+
+static void decide(struct process_requests *state, struct open_request *request, u64 time)
+{
+	const struct decoder_options *options = &state->decoder->options;
+	const struct request_record *record = &request->record;
+	bool keeps = record->target && time - MIN(time, record->start) >= options->settings.slow;
+
+	if (TAKE(request->decided, true))
+		return;
+	if (keeps && options->filter->names_a_request) {
+		request_output_name(state, request);
+		keeps = filter_passes_request(options->filter, record->name, record->route);
+	}
+	request->kept =
+		request_filter_decide(state->decoder->request_filter, record->span, keeps) &&
+		record->target;
+}
+
+static void end_request(struct process_requests *state, struct open_request *request, u64 time,
+			bool cut)
+{
+	struct request_record *record = &request->record;
+
+	if (request->done)
+		return;
+	request->done = time;
+	record->cut = cut && !record->end;
+	record->end = MAX(record->end ? record->end : time, record->start + 1);
+	if (record->target)
+		decide(state, request, record->end);
+}
+
+static void take_done(const struct decoded_note *note)
+{
+	struct open_request *request = find_or_add(note);
+
+	if (request)
+		end_request(state_of(note), request, note->time, false);
+}
+
+static void take_serving(const struct decoded_note *note)
+{
+	const struct open_request *request = find_or_add(note);
+	struct thread_requests *own = thread_time_of(note->thread);
+	struct aux_event aux = { AUX_INSTANT, CATEGORY_SERVING };
+	u64 span = request ? request->record.span : 0;
+
+	thread_time_switch(note->thread, note->number, note->time);
+	if (TAKE(own->shown, span) == span)
+		return;
+	aux.symbol = note->decoder->serving_marks[!!span];
+	if (span) {
+		arguments_add_span(&aux.arguments, span);
+		arguments_add_flow(&aux.arguments, span);
+	}
+	notes_draw(note, aux);
+}
+
+static void take_too_many(const struct decoded_note *note)
+{
+	note->decoder->outcome->lost_requests++;
+}
+
+static void free_operation(struct process_requests *state, struct open_operation *open)
+{
+	if (open->operation.end == STILL_OPEN && open_operation_find(state, open->key) == open)
+		HASH_DEL(state->operations, open);
+	DL_DELETE(open->request->operations, open);
+	open->request->operation_count--;
+	operation_clear(&open->operation);
+	free(open);
+}
+
+static void end_operation(const struct decoded_note *note)
+{
+	struct process_requests *state = state_of(note);
+	struct open_operation *open = open_operation_find(state, note->number);
+
+	if (!open)
+		return;
+	thread_time_advance(note->thread, note->time, true);
+	note->thread->requests->operation = 0;
+	HASH_DEL(state->operations, open);
+	open->operation.end = MAX(note->time, open->operation.start + 1);
+
+	struct interval interval = causes_of_operation(note->decoder, open);
+
+	intervals_add(&open->request->intervals, &interval);
+	if (!open->is_listed)
+		free_operation(state, open);
+}
+
+/* A template leaves its colon where it found no host or no port. */
+static char *tidy_peer(char *peer)
+{
+	size_t size = peer ? strlen(peer) : 0;
+
+	if (size && peer[size - 1] == ':')
+		peer[size - 1] = '\0';
+	if (size && (!*peer || *peer == ':'))
+		free(TAKE_POINTER(peer));
+	return peer;
+}
+
+static void take_fields(const struct decoded_note *note, struct operation *operation)
+{
+	char *peer = tidy_peer(field_of(note, OPERATION_PEER, LONGEST_NAME / 2));
+	char *link = field_of(note, OPERATION_LINK, LONGEST_NAME / 4);
+	AUTO_FREE char *traceparent = field_of(note, OPERATION_TRACEPARENT, LONGEST_NAME);
+
+	if (peer)
+		free(TAKE(operation->peer, peer));
+	if (link)
+		free(TAKE(operation->link, link));
+	if (traceparent)
+		operation->context = traceparent_parse(traceparent);
+}
+
+static void begin_operation(const struct decoded_note *note)
+{
+	struct process_requests *state = state_of(note);
+	struct thread_requests *own = thread_time_of(note->thread);
+	struct open_request *request = open_request_find(state, own->serving);
+	char *rest;
+	u64 kind = strtoull(note->text, &rest, 10), function = strtoull(rest, &rest, 10);
+
+	end_operation(note); /* one with the same key was given up */
+	if (!request || !note->number || kind >= OPERATION_KINDS ||
+	    request->operation_count >= request->listed_count + MOST_OPEN_OPERATIONS)
+		return;
+	thread_time_advance(note->thread, note->time, true);
+
+	struct open_operation *open = must_allocate(sizeof(*open));
+
+	*open = (struct open_operation){
+		note->number,
+		request,
+		{ request->record.span, request->listed_count, kind,
+		  field_of(note, OPERATION_TEXT, TEXT_SIZE) ?: must_copy(""), .start = note->time,
+		  STILL_OPEN },
+		{ function ? functions_symbol(state->process, (u32)function) : NULL,
+		  strtoul(rest, NULL, 10) },
+		own->stretch,
+		note->thread->info.tid,
+		kind < LISTED_KINDS && request->listed_count < MAX_OPERATIONS
+	};
+	take_fields(note, &open->operation);
+	own->operation = open->key;
+	request->operation_count++;
+	request->listed_count += open->is_listed;
+	if (kind < LISTED_KINDS)
+		request->record.counts[kind]++;
+	DL_APPEND(request->operations, open);
+	HASH_ADD(hh, state->operations, key, sizeof(open->key), open);
+}
+
+static void describe_operation(const struct decoded_note *note)
+{
+	struct open_operation *open = open_operation_find(state_of(note), note->number);
+
+	if (open)
+		take_fields(note, &open->operation);
+}
+
+static void finish_request(struct process_requests *state, struct open_request *request)
+{
+	decide(state, request, request->record.end);
+	if (request->record.target) {
+		request->record.end = MAX(request->record.end, request->record.start + 1);
+		causes_account(state, request, request->record.end);
+		if (request->kept)
+			request_output_whole(state, request);
+		else
+			request_output_name(state, request);
+		request_output_count(state, request);
+	}
+	request_filter_close(state->decoder->request_filter, request->record.span);
+	HASH_DEL(state->open, request);
+	while (request->operations)
+		free_operation(state, request->operations);
+	causes_clear(request);
+	request_clear(&request->record);
+	free(request->prefix);
+	free(request->pattern);
+	free(request);
+}
+
+/* All of its events until `time` have come. */
+static void review(struct process_requests *state, struct open_request *request, u64 time)
+{
+	const struct request_record *record = &request->record;
+	u64 slow = state->decoder->options.settings.slow, age = time - MIN(time, record->start);
+
+	if (record->target ? request->done && request->done <= time : request->noticed < time) {
+		finish_request(state, request);
+		return;
+	}
+	if (!record->target || record->end)
+		return;
+	if (age >= MAX(slow, ROUTING_NS))
+		decide(state, request, time);
+
+	bool is_due = request->kept && !request->lane && age >= slow + GRACE_NS;
+
+	if (is_due || request->intervals.count + request->samples.count > MOST_UNSUMMED)
+		causes_account(state, request, time);
+	if (is_due)
+		request_output_running(state, request, time);
+}
+
+static void settle(struct process *process, u64 time)
+{
+	struct process_requests *state = process->requests;
+	struct open_request *request, *next;
+
+	if (state)
+		time = MAX(time,
+			   state->decoder->settled - MIN(state->decoder->settled, LONGEST_LAG_NS));
+	for (struct thread *thread = process->threads; thread; thread = thread->next) {
+		if (thread->requests)
+			thread_time_advance(thread, time, false);
+	}
+	if (!state)
+		return;
+	HASH_ITER(hh, state->open, request, next)
+		review(state, request, time);
+	if (state->collections.count > 2 * KEPT_COLLECTIONS)
+		memcpy(state->collections.entries,
+		       state->collections.entries +
+			       TAKE(state->collections.count, KEPT_COLLECTIONS) - KEPT_COLLECTIONS,
+		       KEPT_COLLECTIONS * sizeof(struct interval));
+	request_output_settle(state, time);
+}
+
+/* The ends of its requests may be among what was lost. */
+static void lose_events(struct thread *thread, u64 time)
+{
+	struct process_requests *state = thread->process->requests;
+
+	if (!state)
+		return;
+	thread_time_switch(thread, SERVING_NOTHING, time);
+	thread->requests->shown = 0;
+	for (struct open_request *request = state->open; request; request = request->hh.next) {
+		if (request->tid != thread->info.tid || request->done)
+			continue;
+		end_request(state, request, time, true);
+		state->decoder->outcome->lost_requests += request->record.cut;
+	}
+}
+
+static void reset(struct process *process, u64 time)
+{
+	struct process_requests *state = process->requests;
+
+	for (struct thread *thread = process->threads; state && thread; thread = thread->next)
+		thread_time_switch(thread, SERVING_NOTHING, time);
+	while (state && state->open) {
+		end_request(state, state->open, time, true);
+		finish_request(state, state->open);
+	}
+}
+
+static void close_process(struct decoder *decoder, struct process *process)
+{
+	struct process_requests *state = TAKE_POINTER(process->requests);
+
+	if (!state)
+		return;
+	request_output_close(state, decoder->settled);
+	free(state->collections.entries);
+	free(state);
+}
+
+const struct event_decoder requests_decoder = {
+	.records[RECORD_PEER].plain = thread_time_take_peer,
+	.notes = {
+		[NOTE_REQUEST] = { take_request, KIND_REQUESTS },
+		[NOTE_ROUTE] = { take_detail },
+		[NOTE_ROUTE_PREFIX] = { take_detail },
+		[NOTE_STATUS] = { take_detail },
+		[NOTE_FAILURE] = { take_detail },
+		[NOTE_RESPONDED] = { take_detail },
+		[NOTE_REQUEST_DONE] = { take_done },
+		[NOTE_SERVING] = { take_serving },
+		[NOTE_TOO_MANY] = { take_too_many },
+		[NOTE_OPERATION] = { begin_operation },
+		[NOTE_OPERATION_DETAIL] = { describe_operation },
+		[NOTE_OPERATION_DONE] = { end_operation },
+	},
+	.settle = settle,
+	.lose_events = lose_events,
+	.end_thread = thread_time_end,
+	.reset = reset,
+	.close = close_process,
+};

@@ -1,0 +1,189 @@
+/* What the decoder keeps about requests. Each file here uses only those that are listed before it.
+ */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "decode/internal.h"
+#include "requests/routes.h"
+
+#define PEER_SIZE (INET6_ADDRSTRLEN + sizeof("[]:65535"))
+#define STILL_OPEN (~0ULL)
+
+struct line_ref {
+	const struct symbol *function; /* NULL if it isn't known */
+	u32 line;
+};
+
+/* Where several hold at one moment, the last of these is what the request was doing. */
+enum rank {
+	RANK_OTHERS_COLLECT, /* it counts only in place of the GIL or a blocked loop */
+	RANK_AWAITS,	     /* an operation, which may have been ready to go on */
+	RANK_BLOCKED,
+	RANK_SLEEPS,
+	RANK_LOCKED, /* often for another of its threads */
+	RANK_WAITS,
+	RANK_RUNS,
+	RANK_OPERATES, /* without having suspended */
+	RANK_WANTS_GIL,
+	RANK_COLLECTS,
+};
+
+struct interval {
+	u64 start, end;
+	enum rank rank;
+	enum part part;
+	const struct symbol *name, *by; /* either may be NULL */
+	struct line_ref at;		/* if it has none, samples give it */
+	char peer[PEER_SIZE];
+};
+
+struct intervals {
+	struct interval *entries;
+	size_t count, capacity;
+};
+
+struct weighted_line {
+	struct line_ref at;
+	u64 weight, time; /* the second is a sample's */
+};
+
+struct weighted_lines {
+	struct weighted_line *entries;
+	size_t count, capacity;
+};
+
+struct open_operation {
+	u64 key;
+	struct open_request *request;
+	struct operation operation; /* its place is made only to be written */
+	struct line_ref at;
+	u64 stretch; /* of its thread, as it began */
+	u32 tid;
+	bool is_listed, written;
+	struct open_operation *next, *prev;
+	UT_hash_handle hh;
+};
+
+struct open_request {
+	u64 id; /* the bridge's */
+	struct request_record record;
+	char *prefix, *pattern; /* of the framework's route */
+	u32 tid;		/* that it began on */
+	u64 noticed;		/* the time of the first note about it */
+	u64 done;		/* 0 until then; its `end` may be earlier */
+	bool decided, kept;
+	struct lane *lane; /* that its slice is open on */
+
+	/* What is known from `accounted` on, and the sums until then. */
+	struct intervals intervals;
+	struct weighted_lines samples;
+	u64 accounted;
+	struct summed_cause {
+		struct interval sort; /* with no times */
+		u64 total;
+		struct weighted_lines lines;
+	} * causes;
+	size_t cause_count, cause_capacity;
+	struct open_operation *operations;
+	u32 operation_count, listed_count;
+	UT_hash_handle hh;
+};
+
+/* Perfetto shows a process's tracks of one name as one. */
+struct lanes {
+	struct lane {
+		struct track *track;
+		u64 time;
+		bool busy;
+		struct lane *next;
+	} * first;
+	size_t count;
+};
+
+struct process_requests {
+	struct decoder *decoder;
+	struct process *process;
+	struct open_request *open;
+	struct open_operation *operations; /* that are open, by key */
+	struct intervals collections;	   /* the latest long ones */
+	struct route *routes;		   /* since they were last written */
+	u64 routes_due;
+	struct lanes request_lanes, operation_lanes;
+	struct track *routes_track;
+};
+
+#define REMEMBERED_BLOCKS 16
+
+struct thread_requests {
+	u64 serving,
+		shown; /* a request's id or the like; and the span id that the trace has for it */
+	u64 stretch, began; /* how often that has changed, and when it last did */
+	u64 since;	    /* its time is accounted for until then */
+	u64 operation;	    /* the key of the one that it is in, or 0 */
+	u64 idle_until;	    /* when it last came back from a wait with nothing to do */
+	u64 collection;	    /* when the current one began, or 0 */
+	/* These come earlier than the notes that say whose they are. */
+	struct pending_wait {
+		struct interval interval;
+		u16 local_port;
+	} * waits;
+	size_t wait_count, wait_capacity;
+	struct weighted_lines samples;
+	struct weighted_line hottest, latest; /* of the samples in this stretch */
+	char peer[PEER_SIZE];
+	u16 local_port;
+	struct interval blocks[REMEMBERED_BLOCKS]; /* stretches that were long, latest last */
+	u64 blockers[REMEMBERED_BLOCKS];
+	size_t block_count;
+};
+
+/* causes.c */
+void intervals_add(struct intervals *intervals, const struct interval *interval);
+void weighted_lines_add(struct weighted_lines *lines, struct weighted_line line);
+/* The interval of an operation, as far as it is known. */
+struct interval causes_of_operation(struct decoder *decoder, const struct open_operation *open);
+/* Sums up the request's time as far as `until`. No interval may come for that time later. */
+void causes_account(struct process_requests *state, struct open_request *request, u64 until);
+void causes_sum(const struct open_request *request, u64 *times);
+/* Replaces those of its record. */
+void causes_record(struct open_request *request);
+struct place place_of(struct line_ref at);
+void causes_clear(struct open_request *request);
+
+/* output.c */
+/* Sets the name and the route of its record, by what is known so far. */
+void request_output_name(struct process_requests *state, struct open_request *request);
+/* For one that is kept: as it stands at `time`, or whole. */
+void request_output_running(struct process_requests *state, struct open_request *request, u64 time);
+void request_output_whole(struct process_requests *state, struct open_request *request);
+/* For one that has ended, kept or not. */
+void request_output_count(struct process_requests *state, struct open_request *request);
+void request_output_settle(struct process_requests *state, u64 time);
+void request_output_close(struct process_requests *state, u64 time);
+
+/* thread_time.c */
+struct thread_requests *thread_time_of(struct thread *thread);
+/* Gives the thread's time until then to what it serves. `runs`: it has an event at that time. */
+void thread_time_advance(struct thread *thread, u64 time, bool runs);
+void thread_time_switch(struct thread *thread, u64 serving, u64 time);
+void thread_time_end(struct thread *thread, u64 time);
+
+static inline struct open_request *open_request_find(const struct process_requests *state, u64 id)
+{
+	struct open_request *request = NULL;
+
+	if (state && id > SERVING_OTHER_WORK)
+		HASH_FIND(hh, state->open, &id, sizeof(id), request);
+	return request;
+}
+
+static inline struct open_operation *open_operation_find(const struct process_requests *state,
+							 u64 key)
+{
+	struct open_operation *open = NULL;
+
+	if (state && key)
+		HASH_FIND(hh, state->operations, &key, sizeof(key), open);
+	return open;
+}

@@ -1,0 +1,292 @@
+/*
+ * Divides a thread's time among the requests that it serves.
+ *
+ * While one step blocks a loop, timers and sockets aren't polled, so nothing says which requests
+ * were ready. Those that run straight after it are taken to have been.
+ */
+#include "decode/requests/thread_time.h"
+
+#include <arpa/inet.h>
+
+#include "decode/requests/state.h"
+
+#define BLOCKING_NS (20 * NS_PER_MS)
+#define LONG_COLLECTION_NS NS_PER_MS
+#define MOST_PENDING 65536
+
+struct thread_requests *thread_time_of(struct thread *thread)
+{
+	if (!thread->requests)
+		thread->requests = must_allocate(sizeof(*thread->requests));
+	return thread->requests;
+}
+
+void thread_time_take_peer(struct decoder *decoder, const struct record *record)
+{
+	const struct peer_record *peer = (const void *)record;
+	struct thread *thread = lifecycle_aux_thread(decoder, record);
+	char address[INET6_ADDRSTRLEN];
+
+	if (!thread)
+		return;
+
+	struct thread_requests *own = thread_time_of(thread);
+	bool is_known =
+		peer->port && inet_ntop(peer->family, peer->address, address, sizeof(address));
+
+	own->local_port = is_known ? peer->local_port : 0;
+	*own->peer = '\0';
+	if (is_known)
+		snprintf(own->peer, sizeof(own->peer),
+			 peer->family == AF_INET6 ? "[%s]:%u" : "%s:%u", address,
+			 ntohs(peer->port));
+}
+
+static struct interval interval_of(const struct wait *wait, const struct symbol *name)
+{
+	static const enum part parts[FOR_COUNT] = { [FOR_CPU] = PART_PREEMPTED,
+						    [FOR_SOCKET] = PART_SOCKET,
+						    [FOR_TIME] = PART_SLEEP,
+						    [FOR_LOCK] = PART_LOCK,
+						    [FOR_GIL] = PART_GIL };
+	enum part part = parts[wait->what] ? parts[wait->what] : PART_WAIT;
+
+	/* A thread that sleeps is named so by its system call alone. */
+	if (part == PART_WAIT && !strncmp(name->name, "sleep", strlen("sleep")))
+		part = PART_SLEEP;
+	return (struct interval){ wait->start, STILL_OPEN,
+				  part == PART_GIL  ? RANK_WANTS_GIL :
+				  part == PART_LOCK ? RANK_LOCKED :
+						      RANK_WAITS,
+				  part, part == PART_GIL || part == PART_PREEMPTED ? NULL : name };
+}
+
+void thread_time_take_wait(struct thread *thread, const struct wait *wait,
+			   const struct symbol *name, u64 end)
+{
+	struct thread_requests *own = thread_time_of(thread);
+	struct pending_wait pending = { interval_of(wait, name) };
+
+	if (own->wait_count && own->waits[own->wait_count - 1].interval.end == STILL_OPEN)
+		own->wait_count--;
+	if (own->wait_count == MOST_PENDING)
+		thread_time_advance(thread, wait->start, false);
+	if (end)
+		pending.interval.end = end;
+	if (wait->what == FOR_SOCKET) {
+		memcpy(pending.interval.peer, own->peer, sizeof(own->peer));
+		pending.local_port = own->local_port;
+	}
+	GROW(own->waits, own->wait_capacity, own->wait_count + 1)[own->wait_count] = pending;
+	own->wait_count++;
+}
+
+static bool is_users(const struct symbol *symbol)
+{
+	return symbol_is_python(symbol) && *symbol->file != '<' &&
+	       (symbol->is_function ? symbol->origin : symbol->category) == ORIGIN_USER;
+}
+
+/* The innermost line of the user's own, or else of any Python. */
+static struct line_ref line_of(const struct sample *sample)
+{
+	struct line_ref found = { 0 };
+
+	for (size_t i = sample->depth; i--;) {
+		const struct sample_frame *frame = &sample->frames[i];
+
+		if (is_users(frame->symbol))
+			return (struct line_ref){ frame->symbol, frame->line };
+		if (!found.function && symbol_is_python(frame->symbol))
+			found = (struct line_ref){ frame->symbol, frame->line };
+	}
+	return found;
+}
+
+void thread_time_take_sample(struct thread *thread, const struct sample *sample)
+{
+	struct weighted_lines *samples = &thread_time_of(thread)->samples;
+	struct line_ref at = line_of(sample);
+
+	if (at.function && samples->count < MOST_PENDING)
+		weighted_lines_add(samples,
+				   (struct weighted_line){ at, (u64)sample->count * sample->period,
+							   sample->time });
+}
+
+/* Keeps the line that has most of the weight, if one has (Boyer and Moore's vote). */
+static void vote(struct weighted_line *leader, struct weighted_line line)
+{
+	if (leader->at.function == line.at.function && leader->at.line == line.at.line)
+		leader->weight += line.weight;
+	else if (leader->weight > line.weight)
+		leader->weight -= line.weight;
+	else
+		*leader = (struct weighted_line){ line.at, line.weight - leader->weight };
+}
+
+static void give_samples(struct thread_requests *own, struct open_request *request, u64 time)
+{
+	struct weighted_lines *samples = &own->samples;
+	size_t given = 0;
+
+	for (; given < samples->count && samples->entries[given].time <= time; given++) {
+		own->latest = samples->entries[given];
+		vote(&own->hottest, own->latest);
+		if (request)
+			weighted_lines_add(&request->samples, own->latest);
+	}
+	if (given)
+		memmove(samples->entries, samples->entries + given,
+			(samples->count -= given) * sizeof(*samples->entries));
+}
+
+static void give_run(struct thread_requests *own, struct open_request *request, u64 until)
+{
+	if (until <= own->since)
+		return;
+	if (request) {
+		request->record.cpu += until - own->since;
+		intervals_add(&request->intervals,
+			      &(struct interval){ own->since, until, RANK_RUNS, PART_CPU });
+	}
+	own->since = until;
+}
+
+/* The kernel knows what a client library may not have said. */
+static void describe_operation(struct open_operation *open, const struct pending_wait *wait)
+{
+	struct operation *operation = open && *wait->interval.peer ? &open->operation : NULL;
+
+	if (operation && !operation->peer)
+		operation->peer = must_copy(wait->interval.peer);
+	if (operation && operation->kind == OPERATION_HTTP)
+		free(TAKE(operation->link, must_format("%u", wait->local_port)));
+}
+
+static void give_wait(struct thread *thread, struct open_request *request,
+		      const struct pending_wait *wait, u64 until)
+{
+	struct thread_requests *own = thread->requests;
+	struct interval interval = wait->interval;
+
+	give_run(own, request, interval.start);
+	interval.start = own->since;
+	own->since = interval.end = MAX(MIN(interval.end, until), own->since);
+	if (!own->serving && interval.rank == RANK_WAITS && interval.part != PART_PREEMPTED &&
+	    interval.end - interval.start > BLOCKING_NS / 20)
+		own->idle_until = interval.end;
+	if (!request)
+		return;
+	intervals_add(&request->intervals, &interval);
+	describe_operation(open_operation_find(thread->process->requests, own->operation), wait);
+}
+
+void thread_time_advance(struct thread *thread, u64 time, bool runs)
+{
+	struct thread_requests *own = thread_time_of(thread);
+	struct open_request *request = open_request_find(thread->process->requests, own->serving);
+	size_t given = 0;
+
+	while (given < own->wait_count && own->waits[given].interval.start < time) {
+		give_wait(thread, request, &own->waits[given], time);
+		if (own->waits[given].interval.end > time &&
+		    !(runs && own->waits[given].interval.end == STILL_OPEN))
+			break;
+		given++;
+	}
+	if (given)
+		memmove(own->waits, own->waits + given,
+			(own->wait_count -= given) * sizeof(*own->waits));
+	give_run(own, request, time);
+	give_samples(own, request, time);
+}
+
+void thread_time_take_collection(struct thread *thread, bool begins, u64 time)
+{
+	struct thread_requests *own = thread_time_of(thread);
+	struct process_requests *state = thread->process->requests;
+	u64 start = TAKE(own->collection, begins ? time : 0);
+
+	if (begins || !start || !state)
+		return;
+	thread_time_advance(thread, time, true);
+
+	struct open_request *request = open_request_find(state, own->serving);
+	struct interval interval = { start, time, RANK_COLLECTS, PART_GC };
+
+	if (own->latest.time > start)
+		interval.at = own->latest.at;
+	if (request)
+		intervals_add(&request->intervals, &interval);
+	if (time - start < LONG_COLLECTION_NS)
+		return;
+	interval.rank = RANK_OTHERS_COLLECT;
+	intervals_add(&state->collections, &interval);
+}
+
+static void remember_block(struct thread *thread, u64 time)
+{
+	struct thread_requests *own = thread->requests;
+	struct process_requests *state = thread->process->requests;
+	struct open_request *request = open_request_find(state, own->serving);
+	struct interval block = { own->began, time, RANK_BLOCKED, PART_LOOP,
+				  .at = own->hottest.at };
+
+	if (request && request->record.target) {
+		request_output_name(state, request);
+		block.by = functions_label(state->decoder, CATEGORY_REQUEST, request->record.route,
+					   OTHER_ROUTES);
+	}
+	if (own->block_count == REMEMBERED_BLOCKS) {
+		memmove(own->blocks, own->blocks + 1, --own->block_count * sizeof(*own->blocks));
+		memmove(own->blockers, own->blockers + 1,
+			own->block_count * sizeof(*own->blockers));
+	}
+	own->blockers[own->block_count] = own->serving;
+	own->blocks[own->block_count++] = block;
+}
+
+static void charge_blocks(const struct thread_requests *own, struct open_request *request, u64 time)
+{
+	for (size_t i = own->block_count; i--;) {
+		const struct interval *block = &own->blocks[i];
+
+		if (block->end <= MAX(own->idle_until, request->record.start) ||
+		    own->blockers[i] == request->id ||
+		    time > block->end + (block->end - block->start) / 2)
+			return;
+		intervals_add(&request->intervals, block);
+		time = block->start;
+	}
+}
+
+void thread_time_switch(struct thread *thread, u64 serving, u64 time)
+{
+	struct thread_requests *own = thread_time_of(thread);
+	struct open_request *next = open_request_find(thread->process->requests, serving);
+
+	thread_time_advance(thread, time, true);
+	if (own->serving == serving)
+		return;
+	if (own->serving && time >= own->began + BLOCKING_NS)
+		remember_block(thread, time);
+	/* A pool's thread that was busy with another request is no loop. */
+	if (next && next->tid == thread->info.tid)
+		charge_blocks(own, next, time);
+	own->serving = serving;
+	own->stretch++;
+	own->began = time;
+	own->operation = 0;
+	own->hottest = (struct weighted_line){ 0 };
+}
+
+void thread_time_end(struct thread *thread, u64 time)
+{
+	if (!thread->requests)
+		return;
+	thread_time_advance(thread, time, false);
+	free(thread->requests->waits);
+	free(thread->requests->samples.entries);
+	free(TAKE_POINTER(thread->requests));
+}
