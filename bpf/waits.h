@@ -84,6 +84,8 @@ __noinline int find_cause(struct thread_state *thread, u64 address, u64 register
 
 	if (!trait)
 		return FOR_UNKNOWN;
+	if (trait == TRAIT_SOCKET)
+		return FOR_SOCKET;
 	for (u32 i = 0; i < ARRAY_SIZE(arguments); i++)
 		arguments[i] = read_register((void *)registers, syscalls.arguments[i]);
 	if (trait == TRAIT_RESTART && !(trait = restarted(task, arguments)))
@@ -107,7 +109,10 @@ __noinline int send_peer(struct thread_state *thread, u64 registers)
 
 	if (!thread)
 		return 0;
-	if (syscalls.traits[wrap(thread->wait.syscall, MAX_SYSCALLS)] != TRAIT_FILE)
+
+	u32 trait = syscalls.traits[wrap(thread->wait.syscall, MAX_SYSCALLS)];
+
+	if (trait == TRAIT_POLL || trait == TRAIT_RESTART)
 		bpf_probe_read_user(&fd, sizeof(fd), (void *)argument);
 
 	struct file *file = open_file(current_task(), fd);

@@ -56,5 +56,6 @@ enum note {
 	NOTE_OPERATION,	       /* its fields */
 	NOTE_OPERATION_DETAIL, /* more of them */
 	NOTE_OPERATION_DONE,   /* - */
+	NOTE_RESUMED, /* -; its number is the user's line at which the request has been waiting */
 	NOTE_COUNT,
 };

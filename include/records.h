@@ -142,6 +142,7 @@ struct note_record {
 enum syscall_trait {
 	TRAIT_NONE,
 	TRAIT_FILE, /* its first argument is a descriptor */
+	TRAIT_SOCKET,
 	TRAIT_POLL,
 	TRAIT_SELECT,
 	TRAIT_FUTEX,

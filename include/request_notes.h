@@ -26,6 +26,7 @@ enum operation_kind {
 	/* These are awaits that are worth naming, and aren't listed as operations. */
 	OPERATION_SOCKET,
 	OPERATION_SLEEP, /* its text is the seconds */
+	OPERATION_LOCK,
 	OPERATION_KINDS,
 };
 
@@ -37,3 +38,6 @@ enum operation_field {
 	OPERATION_TEXT,
 	OPERATION_FIELDS,
 };
+
+/* The number of NOTE_RESUMED is a function's, above a line. */
+#define RESUMED_LINE_BITS 24

@@ -49,7 +49,8 @@
 	  "%s had more calls than could wait in memory, and were kept whether slow or not. Record less with --filter, or raise --buffer", \
 	  REQUESTS(outcome->crowded_requests)) \
 	X(too_many_routes, outcome->too_many_routes, \
-	  "past %d routes, the rest count as " OTHER_ROUTES ". A slow request still has its own name", MAX_ROUTES) \
+	  "past %s routes, the rest count as " OTHER_ROUTES ". A slow request still has its own name", \
+	  units_number(MAX_ROUTES).text) \
 	X(no_timers, outcome->no_timers, \
 	  "time on some CPUs has no samples, because the kernel refused a timer (%s). Check the limit on files, and that perf_event_open is allowed", \
 	  strerror(outcome->no_timers)) \

@@ -69,7 +69,7 @@ static int complete_requests(struct options *options, struct error *error)
 	if (!sources_allow(options->probes, SOURCE_BRIDGE))
 		return error_set(
 			error, -EINVAL,
-			"requests are found by the bridge, which that --probes rules out. Give it auto or bridge, or leave it out");
+			"--slow and requests need the bridge, which that --probes rules out. Give it auto or bridge, or leave it out");
 	if (options->decoding.slow && options->flight.last)
 		return error_set(
 			error, -EINVAL,

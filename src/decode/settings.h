@@ -3,8 +3,9 @@
 
 #include "portable.h"
 
-#define ONLY_ROUTES (1ULL << 62) /* as `slow`: none is kept, and their counts are wanted at once \
-				  */
+#define ONLY_ROUTES                                                                  \
+	(1ULL << 62) /* as `slow`: none is kept, and their counts are wanted at once \
+		      */
 
 struct decoder_settings {
 	bool start_stopped, embed_source;

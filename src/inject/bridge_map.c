@@ -173,6 +173,7 @@ int bridge_check_seccomp(const struct seccomp *seccomp, struct error *error)
 		{ "getpid", SYS_getpid },
 		{ "gettid", SYS_gettid },
 		{ "sched_yield", SYS_sched_yield },
+		{ "getpeername", SYS_getpeername, { fd, at, at } },
 		{ "getcwd", SYS_getcwd, { at, TEXT_SIZE } },
 		{ "clock_gettime", SYS_clock_gettime, { CLOCK_BOOTTIME, at } },
 	};

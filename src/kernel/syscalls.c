@@ -37,15 +37,15 @@ static const struct call {
 	CALL(splice, FOR_UNKNOWN, TRAIT_FILE),
 	CALL(ioctl, FOR_UNKNOWN, TRAIT_FILE),
 	CALL(close, FOR_UNKNOWN, TRAIT_FILE),
-	CALL(accept, FOR_SOCKET),
-	CALL(accept4, FOR_SOCKET),
-	CALL(connect, FOR_SOCKET),
-	CALL(recvfrom, FOR_SOCKET),
-	CALL(recvmsg, FOR_SOCKET),
-	CALL(recvmmsg, FOR_SOCKET),
-	CALL(sendto, FOR_SOCKET),
-	CALL(sendmsg, FOR_SOCKET),
-	CALL(sendmmsg, FOR_SOCKET),
+	CALL(accept, FOR_SOCKET, TRAIT_SOCKET),
+	CALL(accept4, FOR_SOCKET, TRAIT_SOCKET),
+	CALL(connect, FOR_SOCKET, TRAIT_SOCKET),
+	CALL(recvfrom, FOR_SOCKET, TRAIT_SOCKET),
+	CALL(recvmsg, FOR_SOCKET, TRAIT_SOCKET),
+	CALL(recvmmsg, FOR_SOCKET, TRAIT_SOCKET),
+	CALL(sendto, FOR_SOCKET, TRAIT_SOCKET),
+	CALL(sendmsg, FOR_SOCKET, TRAIT_SOCKET),
+	CALL(sendmmsg, FOR_SOCKET, TRAIT_SOCKET),
 	CALL(pread64, FOR_DISK),
 	CALL(preadv, FOR_DISK),
 	CALL(preadv2, FOR_DISK),
@@ -99,6 +99,11 @@ struct syscalls syscalls_describe(void)
 	return syscalls;
 }
 
+enum wait_for syscalls_cause(const struct wait *wait)
+{
+	return wait->what || wait->syscall < 0 ? wait->what : calls[wait->syscall].what;
+}
+
 void syscalls_name_wait(const struct wait *wait, char name[WAIT_NAME_SIZE])
 {
 	static const char *const causes[FOR_COUNT] = {
@@ -109,7 +114,7 @@ void syscalls_name_wait(const struct wait *wait, char name[WAIT_NAME_SIZE])
 	};
 	const struct call *call =
 		wait->syscall < 0 ? &(struct call){ "page fault" } : &calls[wait->syscall];
-	const char *cause = causes[wait->what ? wait->what : call->what];
+	const char *cause = causes[syscalls_cause(wait)];
 
 	if (wait->what == FOR_CPU || wait->what == FOR_SIGCONT)
 		snprintf(name, WAIT_NAME_SIZE, "%s", cause);

@@ -9,3 +9,5 @@
 struct syscalls syscalls_describe(void);
 /* "CAUSE (SYSTEM CALL)" */
 void syscalls_name_wait(const struct wait *wait, char name[WAIT_NAME_SIZE]);
+/* The wait's own cause, or else its system call's usual one. */
+enum wait_for syscalls_cause(const struct wait *wait);

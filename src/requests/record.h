@@ -19,7 +19,7 @@
 	X(PART_SQL, "sql", "queries") X(PART_HTTP, "http", "outgoing calls") \
 	X(PART_CACHE, "cache", "cache commands") X(PART_TASK, "task", "tasks sent") \
 	X(PART_SOCKET, "socket", "other network waits") X(PART_SLEEP, "sleep", "sleep") \
-	X(PART_CPU, "cpu", "CPU") X(PART_LOCK, "lock", "locks") X(PART_GIL, "gil", "the GIL") \
+	X(PART_LOCK, "lock", "locks") X(PART_CPU, "cpu", "CPU") X(PART_GIL, "gil", "the GIL") \
 	X(PART_GC, "gc", "garbage collection") X(PART_LOOP, "loop", "a blocked loop") \
 	X(PART_PREEMPTED, "preempted", "waiting for a CPU") X(PART_WAIT, "wait", "other waits") \
 	X(PART_AWAIT, "await", "other awaits")

@@ -8,7 +8,7 @@ import socket
 from pathlib import Path
 
 from attaching import target
-from harness import TIMEOUT
+from harness import TIMEOUT, wait_until
 from perfetto import query
 from reading import convert, report, tool
 from rig import PROGRAMS, RIG
@@ -80,6 +80,12 @@ class Requests:
         found = [request for request in self.kept if fields.items() <= request.items()]
         assert len(found) == 1, (fields, found)
         return found[0]
+
+
+def written_so_far():
+    """By a capture that is going on."""
+    wait_until(lambda: Path("t.pftrace").stat().st_size)
+    return report("--requests", "t.pftrace")
 
 
 def main_part(request):

@@ -5,7 +5,7 @@ import pytest
 from attaching import attach
 from harness import trace_command, wait_until
 from perfetto import query
-from reading import report, tool
+from reading import tool
 from requesting import (
     Requests,
     assert_no_secret,
@@ -15,6 +15,7 @@ from requesting import (
     texts,
     trace_id,
     with_frameworks,
+    written_so_far,
 )
 from rig import PROGRAMS, PYTHONS, sources
 
@@ -129,7 +130,7 @@ def test_a_running_site(source, site):
         fetch(port, "/orders/1")
         with attach("--pid", server.pid, "--slow=290ms") as capture:
             statuses = [fetch(port, f"/orders/{n}?key=hunter2", n) for n in range(20)]
-            wait_until(lambda: counted(capture) == 20)
+            wait_until(lambda: sum(route["count"] for route in written_so_far()["routes"]) == 20)
             result = capture.stop()
     assert statuses == [500 if order == 7 else 200 for order in range(20)]
     found = Requests(result.trace)
@@ -139,11 +140,6 @@ def test_a_running_site(source, site):
     assert (main_part(request), texts(request)) == ("sleep", ["select ? as item"])
     assert len(found.kept) < 10
     assert_no_secret(result.trace)
-
-
-def counted(capture):
-    routes = report("--requests", capture.folder / "t.pftrace")["routes"]
-    return sum(route["count"] for route in routes)
 
 
 @with_libraries

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 from attaching import answer, ask, attach, target
 from harness import run, trace_command, wait_until, write
-from perfetto import calls_of, query, read_slices
-from reading import PYTHON, calls_in, convert, report, tool
+from perfetto import calls_of, query, read_details, read_slices
+from reading import PYTHON, convert, tool
 from requesting import (
     Requests,
     assert_no_secret,
@@ -17,6 +17,7 @@ from requesting import (
     texts,
     trace_id,
     with_frameworks,
+    written_so_far,
 )
 from rig import EVERY_SOURCE, PROGRAMS, PYTHONS, ROOT, TRACER, sources
 
@@ -31,15 +32,11 @@ def play(source, scene, *flags, **options):
     return trace_command([source.python.path, SERVERS, scene], *flags, **options)
 
 
-def script(text, *flags, python=PYTHON):
+def script(text, *flags, python=PYTHONS["conda-3.13"], env=ENV):
     """It has own_servers.py's names."""
     write("script.py", text)
     code = "import own_servers, runpy; runpy.run_path('script.py', vars(own_servers))"
-    return trace_command([python, "-Bc", code], *flags, env=ENV)
-
-
-def functions_in(trace, request):
-    return calls_in(report("--limit=0", "--request", request["span_id"], trace)["functions"])
+    return trace_command([python.path, "-Bc", code], *flags, env=env)
 
 
 @every_bridge
@@ -92,10 +89,14 @@ def check_interleaved(result):
     for request in found.kept:
         number = request["name"].rpartition("/")[2]
         assert sorted(texts(request)) == sorted(f"select ? as {way}_{number}" for way in ways)
-        calls = functions_in(result.trace, request)
-        assert {name: n for name, n in calls.items() if name.startswith("work_")} == {
-            f"work_{number}": len(ways)
-        }
+    owners = {request["span_id"]: request["name"].rpartition("/")[2] for request in found.kept}
+    serving, calls = {}, Counter()
+    for s in read_details(result.trace):
+        if s.category == "serving":
+            serving[s.utid] = owners.get(s.arguments.get("span_id"))
+        elif s.name.startswith("work_"):
+            calls[s.name.split()[0], serving[s.utid]] += 1
+    assert calls == {(f"work_{number}", str(number)): len(ways) for number in range(200)}
 
 
 @every_bridge
@@ -127,8 +128,8 @@ def test_one_request_can_be_converted_alone():
         slices = read_slices(convert(result.trace, "one.pftrace", "--request", request[key]))
         assert [s.function for s in calls_of(slices)] == "middleware plain slow query begin".split()
         assert [s.name for s in slices if s.category == "request"] == ["GET /orders/13"]
-    refusal = tool("report", "--request", "0123456789abcdef", result.trace, status=125)
-    assert "0123456789abcdef" in refusal.message()
+    refusal = tool("report", "--request", "0123456789abcdef", result.trace, status=1)
+    assert "has that id" in refusal.message()
 
 
 def test_a_request_that_hangs_is_written_as_it_stands():
@@ -145,7 +146,7 @@ def test_a_request_that_hangs_is_written_as_it_stands():
         answer(server)
         with attach("--pid", server.pid, "--slow=50ms") as capture:
             print(file=server.stdin, flush=True)
-            (early,) = wait_until(lambda: report("--requests", "t.pftrace")["requests"])
+            (early,) = wait_until(lambda: written_so_far()["requests"])
             result = capture.stop()
     for request in early, Requests(result.trace).only(name="GET /hangs"):
         assert (request["unfinished"], texts(request)) == (True, ["select ? as early"])
@@ -267,33 +268,71 @@ def test_none_of_the_programs_code_is_run_to_read_a_value(source):
         application(Environ(REQUEST_METHOD="GET", PATH_INFO=Text("/first")), print)
         assert not ran
         """
-    found = Requests(script(text, "--events=+requests", python=source.python.path).trace)
+    found = Requests(script(text, "--events=+requests", python=source.python).trace)
     (call,) = found.only(name="GET /first")["operations"]
     assert (call["text"], call["peer"]) == ("GET /next", "localhost:1")
 
 
-def test_any_other_network_wait_names_its_peer():
+@with_libraries
+def test_any_other_network_wait_names_its_peer(source):
     text = """
-        import socket
+        import socket, gevent.socket
         listener = socket.create_server(("127.0.0.1", 0))
-        print("%s:%d" % listener.getsockname())
+        address = listener.getsockname()
+        print("%s:%d" % address)
         def answer():
-            for _ in range(2):
-                peer = listener.accept()[0]
+            while peer := listener.accept()[0]:
                 slow()
                 peer.close()
-        threading.Thread(target=answer).start()
-        def waits(e, r):
-            return [socket.create_connection(listener.getsockname()).recv(1)]
-        async def awaits(s, r, w):
-            reader, writer = await asyncio.open_connection(*listener.getsockname())
+        threading.Thread(target=answer, daemon=True).start()
+        async def stream(s, r, w):
+            reader, writer = await asyncio.open_connection(*address)
             await reader.read()
-        serve(waits, "/waits")
-        asyncio.run(serve_async(awaits, "/awaits"))
+        async def raw(s, r, w):
+            with socket.create_connection(address) as client:
+                client.setblocking(False)
+                await asyncio.get_running_loop().sock_recv(client, 1)
+        for module, timeout in (socket, None), (socket, 99), (gevent.socket, None):
+            serve(lambda e, r: [module.create_connection(address, timeout).recv(1)], "/waits")
+        for application in stream, raw:
+            asyncio.run(serve_async(application, "/awaits"))
         """
-    result = script(text, "--slow=200ms")
+    result = script(text, "--slow=200ms", python=source.python, env=with_frameworks(source.python))
     waits = map(main_wait, Requests(result.trace).kept)
-    assert [(w["kind"], w["peer"]) for w in waits] == [("socket", result.stdout.strip())] * 2
+    assert [(w["kind"], w["peer"]) for w in waits] == [("socket", result.stdout.strip())] * 5
+
+
+@with_libraries
+def test_any_await_names_its_line(source):
+    text = """
+        import gevent.event
+        def later(action):
+            asyncio.get_running_loop().call_later(LONG, action)
+        async def inner(event):
+            await event.wait()  # @event
+        async def event(s, r, w):
+            event = asyncio.Event()
+            later(event.set)
+            await inner(event)
+        async def lock(s, r, w):
+            lock = asyncio.Lock()
+            await lock.acquire()
+            later(lock.release)
+            async with lock:  # @lock
+                pass
+        def greenlet(e, r):
+            gevent.event.Event().wait(LONG)  # @greenlet
+            return []
+        asyncio.run(serve_async(event, "/event"))
+        asyncio.run(serve_async(lock, "/lock"))
+        serve(greenlet, "/greenlet")
+        """
+    flags = "--slow=200ms", "--filter=func==nothing"
+    result = script(text, *flags, python=source.python, env=with_frameworks(source.python))
+    for name, kind in ("event", "await"), ("lock", "lock"), ("greenlet", "await"):
+        wait = main_wait(Requests(result.trace).only(name=f"GET /{name}"))
+        assert wait["kind"] == kind
+        assert place(wait["lines"][0]) == marked(result.folder / "script.py", name)
 
 
 def test_a_request_that_outgrows_the_buffer_is_kept_with_a_warning():

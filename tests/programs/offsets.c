@@ -194,6 +194,8 @@ static void show_objects(void)
 	IS_WORD(3, PyMethodDescrObject, d_method);
 	IS_WORD(4, PyWrapperDescrObject, d_wrapped);
 	IS_WORD(0, PyMethodObject, im_func);
+	IS_WORD(1, PyMethodObject, im_self);
+	IS_WORD(0, PyVarObject, ob_size);
 	IS_WORD(0, PyCellObject, ob_ref);
 #if PY_MINOR_VERSION <= 10
 	IS_WORD(0, PyCoroObject, cr_frame);

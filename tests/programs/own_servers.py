@@ -156,7 +156,8 @@ async def shared(s, r, w):
     await asyncio.create_task(later("task"))
     await asyncio.gather(asyncio.sleep(0), later("gather"))
     await loop.run_in_executor(pool, work, "executor")
-    loop.call_soon(work, "callback")
+    if "callback" in WAYS:
+        loop.call_soon(work, "callback")
     thread = threading.Thread(target=work, args=["thread"])
     thread.start()
     while thread.is_alive():
@@ -189,7 +190,7 @@ def interleaved_on_uvloop():
     import anyio.to_thread  # noqa: F401
     import uvloop
 
-    WAYS.append("anyio")
+    WAYS[WAYS.index("callback")] = "anyio"  # uvloop's plain callbacks belong to no request
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
     interleaved()
 

@@ -7,6 +7,7 @@
 enum member {
 	VARIABLE_SIZE = 0,
 	FLOAT_VALUE = 0,
+	SOCKET_FD = 0, /* an int */
 	TYPE_NAME = 1,
 	CFUNCTION_METHOD = 0,
 	CFUNCTION_SELF = 1,

@@ -112,6 +112,11 @@ u64 main_stack_limit(void)
 	return limit.rlim_cur;
 }
 
+bool read_peer_address(int fd, void *address, u32 size)
+{
+	return !system_call(__NR_getpeername, fd, (long)address, (long)&size, 0, 0);
+}
+
 void *map_again(void *shared, size_t size, void *over)
 {
 	long address = system_call(__NR_mremap, (long)shared, 0, (long)size,

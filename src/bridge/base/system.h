@@ -64,6 +64,7 @@ void yield_cpu(void);
 u64 read_kernel_clock(void);
 bool cycle_counter_is_forbidden(void); /* to this thread */
 u64 main_stack_limit(void);
+bool read_peer_address(int fd, void *address, u32 size);
 
 typedef void *(*eval_fn)(void *, void *, void *);
 

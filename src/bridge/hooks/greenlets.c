@@ -83,8 +83,10 @@ static void record_switch(struct thread *own, void *greenlets)
 	OWNED void *target = thread ? object_item(greenlets, 1) : NULL;
 	struct session *session;
 
-	if (thread && wanted_kinds & KIND_REQUESTS)
+	if (thread && wanted_kinds & KIND_REQUESTS) {
 		serving_switch(thread, target);
+		operations_note_resumed(&(struct call_site){ thread });
+	}
 	FOR_EACH_SESSION(session, thread ? __atomic_load_n(&active_ports, __ATOMIC_ACQUIRE) : 0) {
 		struct track *track = &thread->tracks[session->port];
 

@@ -8,6 +8,7 @@
 #define SQL(of) ADAPTER_OPERATION, OPERATION_SQL, DIALECT_##of
 #define HTTP(role) role, OPERATION_HTTP
 #define CACHE ADAPTER_OPERATION, OPERATION_CACHE
+#define SOCKET ADAPTER_OPERATION, OPERATION_SOCKET
 
 #define PSYCOPG .text = "{query}", .peer = "{self._pgconn.host}:{self._pgconn.port}"
 #define PSYCOPG2 .in_c = true, .text = "{0}", .peer = "{self.connection.info.host}:{self.connection.info.port}"
@@ -22,6 +23,7 @@
 	.traceparent = "{request.headers._list<traceparent>}"
 #define GRPC .text = "gRPC {rpc_event.call_details.method}", \
 	.traceparent = "{rpc_event.invocation_metadata<traceparent>}"
+#define TRANSPORT .peer = "{self._transport._extra[peername][0]}:{self._transport._extra[peername][1]}"
 #define AIOHTTP_RESOURCE "return._route._resource"
 
 const struct adapter adapters[] = {
@@ -102,8 +104,15 @@ const struct adapter adapters[] = {
 	  .link = "{message[0][id]}" },
 
 	/* Awaits. */
-	{ "asyncio.streams", "StreamReader._wait_for_data", ADAPTER_OPERATION, OPERATION_SOCKET,
-	  .peer = "{self._transport._extra[peername][0]}:{self._transport._extra[peername][1]}" },
+	{ "asyncio.streams", "StreamReader._wait_for_data", SOCKET, TRANSPORT },
+	{ "anyio._backends._asyncio", "SocketStream.receive", SOCKET, TRANSPORT },
+	{ "asyncio.selector_events", "BaseSelectorEventLoop.sock_recv", SOCKET, .peer = "{sock}" },
+	{ "asyncio.selector_events", "BaseSelectorEventLoop.sock_recv_into", SOCKET, .peer = "{sock}" },
+	{ "gevent._socketcommon", "SocketMixin.recv", SOCKET, .peer = "{self._sock}" },
+	{ "gevent._socketcommon", "SocketMixin.recv_into", SOCKET, .peer = "{self._sock}" },
+	{ "gevent.ssl", "SSLSocket.read", SOCKET, .peer = "{self._sock}" },
+	{ "asyncio.locks", "Lock.acquire", ADAPTER_OPERATION, OPERATION_LOCK },
+	{ "asyncio.locks", "Semaphore.acquire", ADAPTER_OPERATION, OPERATION_LOCK },
 	{ "asyncio.tasks", "sleep", ADAPTER_OPERATION, OPERATION_SLEEP, .text = "{delay}" },
 	{ "gevent.hub", "sleep", ADAPTER_OPERATION, OPERATION_SLEEP, .text = "{seconds}" },
 
@@ -113,6 +122,7 @@ const struct adapter adapters[] = {
 	{ "concurrent.futures.thread", "_WorkItem.__init__", ADAPTER_ASSIGN },
 	{ "concurrent.futures.thread", "_WorkItem.run", ADAPTER_RUN },
 	{ "concurrent.futures.thread", "_worker", ADAPTER_POOL },
+	{ "multiprocessing.pool", "worker", ADAPTER_POOL },
 	{ "anyio._backends._asyncio", "WorkerThread.run", ADAPTER_POOL },
 	{ "asyncio.events", "Handle._run", ADAPTER_CALLBACKS },
 };
@@ -176,6 +186,7 @@ union code_facts adapters_find(const struct function *function, void *code)
 
 	/* uvloop enters a task's context from C. */
 	facts.follows = flags & CO_AWAITS && module_member("uvloop.loop", "Loop");
+	facts.shows_awaits = flags & CO_AWAITS && function->origin == ORIGIN_USER;
 	for (u32 i = ADAPTER_REQUEST; i < adapter_count && !facts.adapter; i++)
 		facts.adapter = matches(&adapters[i], function, plain) ? i : 0;
 	if (!facts.adapter && function->origin != ORIGIN_CORE)

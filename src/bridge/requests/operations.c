@@ -54,20 +54,43 @@ static void find_awaiter(struct session *session, const struct request *request,
 	}
 }
 
-/* Looks outwards as far as the user's code. */
+/* Looks outwards as far as the user's code or an operation. Returns whether it found either. */
+static bool find_from(struct session *session, u64 frame, struct caller *caller)
+{
+	for (u32 i = 0; frame && i < MOST_CALLERS; i++, frame = calling_frame(OWN_MEMORY, frame)) {
+		if (frame_is_call(OWN_MEMORY, frame) &&
+		    (take_frame(session, frame, caller) || caller->operation))
+			return true;
+	}
+	return false;
+}
+
 static struct caller find_caller(struct session *session, const struct call_site *site)
 {
 	u64 frame = site->scope.frame ? calling_frame(OWN_MEMORY, site->scope.frame) :
 					(u64)current_frame();
 	struct caller caller = { 0 };
 
-	for (u32 i = 0; frame && i < MOST_CALLERS; i++, frame = calling_frame(OWN_MEMORY, frame)) {
-		if (frame_is_call(OWN_MEMORY, frame) &&
-		    (take_frame(session, frame, &caller) || caller.operation))
-			return caller;
-	}
-	find_awaiter(session, serving_request(site), &caller);
+	if (!find_from(session, frame, &caller))
+		find_awaiter(session, serving_request(site), &caller);
 	return caller;
+}
+
+void operations_note_resumed(const struct call_site *site)
+{
+	struct session *session;
+
+	FOR_EACH_SESSION(session, serving_request(site) ? active_ports : 0) {
+		struct track *track = &site->thread->tracks[session->port];
+		struct caller caller = { 0 };
+
+		if (!session_wants(session, KIND_REQUESTS) || track->epoch != session->epoch)
+			continue;
+		find_from(session, (u64)current_frame(), &caller);
+		if (caller.function)
+			notes_put(session, track, NOTE_RESUMED,
+				  (u64)caller.function << RESUMED_LINE_BITS | caller.line, NULL);
+	}
 }
 
 /* Removes any user and password from the authority that begins at `start`. */

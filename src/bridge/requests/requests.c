@@ -52,6 +52,8 @@ bool requests_record(struct session *session, const struct event *event)
 		return facts.is_watched;
 	if (facts.follows && entry)
 		serving_follow(&site);
+	if (facts.shows_awaits && entry && event->edge != EDGE_ENTRY)
+		operations_note_resumed(&site);
 	if (facts.adapter)
 		record_adapter(session, &site, event->code, facts);
 	if (facts.follows && !entry)

@@ -37,6 +37,8 @@ void operations_begin(const struct call_site *site, const struct adapter *adapte
 void operations_end(const struct call_site *site, const void *key);
 void operations_record(struct session *session, const struct call_site *site,
 		       const struct adapter *adapter);
+/* For a coroutine or a greenlet that has just been resumed: the user's line that it waited at. */
+void operations_note_resumed(const struct call_site *site);
 /* Cuts what was added from `start` on down to its scheme, host and path. */
 void text_strip_url(struct text *text, u32 start);
 

@@ -1,11 +1,16 @@
 #include "bridge/requests/templates.h"
 
+#include <linux/in.h>
+#include <linux/in6.h>
+
 #include "bridge/kinds/kinds.h"
 #include "names.h"
 
 #define LONGEST_STEP 32
 #define MOST_PARAMETERS 8
 #define MOST_HEADERS 256
+#define FAMILY_IPV4 2
+#define FAMILY_IPV6 10
 
 static bool has_flag(void *object, unsigned long flag)
 {
@@ -93,12 +98,16 @@ static void *find_header(void *headers, const char *name, u32 size)
 /* Whether what a class has under a name leaves the lookup to C. */
 static bool is_inert(void *member)
 {
-	const char *type = member ? type_name(type_of(member)) : NULL;
+	if (!member || object_is(member, "member_descriptor") ||
+	    object_is(member, "getset_descriptor"))
+		return true;
 
-	return !member || object_is(member, "member_descriptor") ||
-	       object_is(member, "getset_descriptor") || object_is(member, "NoneType") ||
-	       object_is(member, "int") || object_is(member, "str") ||
-	       equal(type, "_collections._tuplegetter") || equal(type, "collections._tuplegetter");
+	const char *type = type_name(type_of(member));
+	OWNED void *getter = api.PyUnicode_InternFromString("__get__");
+
+	return equal(type, "_collections._tuplegetter") ||
+	       equal(type, "collections._tuplegetter") ||
+	       (getter && !api._PyType_Lookup(type_of(member), getter));
 }
 
 static void *attribute_of(void *object, const char *text)
@@ -213,6 +222,44 @@ void *template_value(const struct scope *scope, const char *template)
 	return *template == '{' ? take_braces(scope, &template) : NULL;
 }
 
+static bool is_socket(void *object)
+{
+	void *type = object ? type_of(object) : NULL;
+
+	while (type && !equal(type_name(type), "_socket.socket"))
+		type = FIELD(type, python.type_base);
+	return type;
+}
+
+static void add_peer(struct text *text, void *socket)
+{
+	union {
+		struct sockaddr_in v4;
+		struct sockaddr_in6 v6;
+	} peer = { 0 };
+
+	if (!read_peer_address(*(int *)&MEMBER(socket, SOCKET_FD), &peer, sizeof(peer)))
+		return;
+	if (peer.v4.sin_family == FAMILY_IPV4) {
+		for (u32 i = 0; i < 4; i++) {
+			text_add(text, i ? "." : "");
+			text_add_number(text, ((u8 *)&peer.v4.sin_addr)[i]);
+		}
+	} else if (peer.v4.sin_family == FAMILY_IPV6) {
+		for (u32 i = 0; i < 32; i++) {
+			text_add(text, !i ? "[" : i % 4 ? "" : ":");
+			text_add_byte(text, "0123456789abcdef"[peer.v6.sin6_addr.s6_addr[i / 2] >>
+								       (i % 2 ? 0 : 4) &
+							       15]);
+		}
+		text_add_byte(text, ']');
+	} else {
+		return;
+	}
+	text_add_byte(text, ':');
+	text_add_number(text, __builtin_bswap16(peer.v4.sin_port));
+}
+
 static void add_value(struct text *text, const struct scope *scope, void *value, u32 end)
 {
 	struct characters_in_place string = characters_of(value);
@@ -225,6 +272,8 @@ static void add_value(struct text *text, const struct scope *scope, void *value,
 
 		text_add_number(text, real > 0 && real < 1e9 ? (long)(real * 1e6) : 0);
 		text_add(text, "e-6");
+	} else if (!string.length && is_socket(value)) {
+		add_peer(text, value);
 	}
 	if (scope->is_latin1 && string.width == 1)
 		string.width = 0;

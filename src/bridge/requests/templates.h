@@ -7,7 +7,7 @@
  *   [key]  [3]                an item of a dict, or of a tuple or a list
  *   <name>                    a header's value, in a sequence of tuples that begin with names
  *
- * A path that leads nowhere, or to no string or number, adds nothing.
+ * A string or a number adds itself, a socket its peer's address, and anything else nothing.
  */
 #pragma once
 

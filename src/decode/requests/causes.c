@@ -138,7 +138,8 @@ static void add_stretch(struct sweep *sweep, const struct interval *top, u64 sta
 		add_to_line(&cause->lines, top->at, end - start);
 	for (; sweep->samples < samples->count && samples->entries[sweep->samples].time <= end;
 	     sweep->samples++) {
-		if (!top->at.function && top->rank >= RANK_LOCKED)
+		if (!top->at.function &&
+		    (top->rank >= RANK_LOCKED || top->rank == RANK_HELPER_LOCKED))
 			add_to_line(&cause->lines, samples->entries[sweep->samples].at,
 				    samples->entries[sweep->samples].weight);
 	}

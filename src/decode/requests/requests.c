@@ -221,6 +221,17 @@ static char *tidy_peer(char *peer)
 	return peer;
 }
 
+/* Some clients are given a whole URL. Through a proxy, its host isn't the peer, and stays. */
+static void remove_peer_from_url(struct operation *operation)
+{
+	char *url = operation->text + strcspn(operation->text, " "), *host = strstr(url, "://");
+	size_t size = strlen(operation->peer);
+
+	if (host && url[1] != '/' && !strncmp(host += strlen("://"), operation->peer, size) &&
+	    host[size] == '/')
+		memmove(url + 1, host + size, strlen(host + size) + 1);
+}
+
 static void take_fields(const struct decoded_note *note, struct operation *operation)
 {
 	char *peer = tidy_peer(field_of(note, OPERATION_PEER, LONGEST_NAME / 2));
@@ -229,6 +240,8 @@ static void take_fields(const struct decoded_note *note, struct operation *opera
 
 	if (peer)
 		free(TAKE(operation->peer, peer));
+	if (peer && operation->kind == OPERATION_HTTP)
+		remove_peer_from_url(operation);
 	if (link)
 		free(TAKE(operation->link, link));
 	if (traceparent)
@@ -403,6 +416,7 @@ const struct event_decoder requests_decoder = {
 		[NOTE_REQUEST_DONE] = { take_done },
 		[NOTE_SERVING] = { take_serving },
 		[NOTE_TOO_MANY] = { take_too_many },
+		[NOTE_RESUMED] = { thread_time_take_resumed },
 		[NOTE_OPERATION] = { begin_operation },
 		[NOTE_OPERATION_DETAIL] = { describe_operation },
 		[NOTE_OPERATION_DONE] = { end_operation },

@@ -18,10 +18,13 @@ struct line_ref {
 /* Where several hold at one moment, the last of these is what the request was doing. */
 enum rank {
 	RANK_OTHERS_COLLECT, /* it counts only in place of the GIL or a blocked loop */
+	RANK_SUSPENDED,	     /* all that is known is the line */
+	RANK_HELPER_LOCKED,  /* a thread that it started, which may be a pool's with no work */
 	RANK_AWAITS,	     /* an operation, which may have been ready to go on */
 	RANK_BLOCKED,
 	RANK_SLEEPS,
 	RANK_LOCKED, /* often for another of its threads */
+	RANK_HELPER_WAITS,
 	RANK_WAITS,
 	RANK_RUNS,
 	RANK_OPERATES, /* without having suspended */
@@ -71,6 +74,7 @@ struct open_request {
 	char *prefix, *pattern; /* of the framework's route */
 	u32 tid;		/* that it began on */
 	u64 noticed;		/* the time of the first note about it */
+	u64 left;		/* when a thread last stopped working for it */
 	u64 done;		/* 0 until then; its `end` may be earlier */
 	bool decided, kept;
 	struct lane *lane; /* that its slice is open on */
@@ -131,6 +135,7 @@ struct thread_requests {
 	size_t wait_count, wait_capacity;
 	struct weighted_lines samples;
 	struct weighted_line hottest, latest; /* of the samples in this stretch */
+	struct interval awaited;	      /* before this stretch */
 	char peer[PEER_SIZE];
 	u16 local_port;
 	struct interval blocks[REMEMBERED_BLOCKS]; /* stretches that were long, latest last */
@@ -167,6 +172,7 @@ struct thread_requests *thread_time_of(struct thread *thread);
 /* Gives the thread's time until then to what it serves. `runs`: it has an event at that time. */
 void thread_time_advance(struct thread *thread, u64 time, bool runs);
 void thread_time_switch(struct thread *thread, u64 serving, u64 time);
+void thread_time_take_resumed(const struct decoded_note *note);
 void thread_time_end(struct thread *thread, u64 time);
 
 static inline struct open_request *open_request_find(const struct process_requests *state, u64 id)

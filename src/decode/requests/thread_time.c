@@ -9,6 +9,7 @@
 #include <arpa/inet.h>
 
 #include "decode/requests/state.h"
+#include "kernel/syscalls.h"
 
 #define BLOCKING_NS (20 * NS_PER_MS)
 #define LONG_COLLECTION_NS NS_PER_MS
@@ -49,11 +50,8 @@ static struct interval interval_of(const struct wait *wait, const struct symbol 
 						    [FOR_TIME] = PART_SLEEP,
 						    [FOR_LOCK] = PART_LOCK,
 						    [FOR_GIL] = PART_GIL };
-	enum part part = parts[wait->what] ? parts[wait->what] : PART_WAIT;
+	enum part part = parts[syscalls_cause(wait)] ?: PART_WAIT;
 
-	/* A thread that sleeps is named so by its system call alone. */
-	if (part == PART_WAIT && !strncmp(name->name, "sleep", strlen("sleep")))
-		part = PART_SLEEP;
 	return (struct interval){ wait->start, STILL_OPEN,
 				  part == PART_GIL  ? RANK_WANTS_GIL :
 				  part == PART_LOCK ? RANK_LOCKED :
@@ -178,6 +176,9 @@ static void give_wait(struct thread *thread, struct open_request *request,
 		own->idle_until = interval.end;
 	if (!request)
 		return;
+	if (request->tid != thread->info.tid && interval.rank != RANK_WANTS_GIL)
+		interval.rank =
+			interval.rank == RANK_LOCKED ? RANK_HELPER_LOCKED : RANK_HELPER_WAITS;
 	intervals_add(&request->intervals, &interval);
 	describe_operation(open_operation_find(thread->process->requests, own->operation), wait);
 }
@@ -261,14 +262,36 @@ static void charge_blocks(const struct thread_requests *own, struct open_request
 	}
 }
 
+/* Frames are resumed from the outside in, so the last counts. */
+void thread_time_take_resumed(const struct decoded_note *note)
+{
+	struct thread_requests *own = thread_time_of(note->thread);
+
+	own->awaited.at = (struct line_ref){ functions_symbol(note->thread->process,
+							      note->number >> RESUMED_LINE_BITS),
+					     note->number % (1 << RESUMED_LINE_BITS) };
+}
+
+static void leave_request(struct thread_requests *own, struct open_request *request, u64 time)
+{
+	if (own->awaited.at.function)
+		intervals_add(&request->intervals, &own->awaited);
+	request->left = MAX(request->left, time);
+}
+
 void thread_time_switch(struct thread *thread, u64 serving, u64 time)
 {
 	struct thread_requests *own = thread_time_of(thread);
+	struct open_request *last = open_request_find(thread->process->requests, own->serving);
 	struct open_request *next = open_request_find(thread->process->requests, serving);
 
 	thread_time_advance(thread, time, true);
 	if (own->serving == serving)
 		return;
+	if (last)
+		leave_request(own, last, time);
+	own->awaited = (struct interval){ next && next->left ? next->left : time, time,
+					  RANK_SUSPENDED, PART_AWAIT };
 	if (own->serving && time >= own->began + BLOCKING_NS)
 		remember_block(thread, time);
 	/* A pool's thread that was busy with another request is no loop. */
