@@ -167,7 +167,7 @@ bench: rig all
 
 bench-features: rig all
 	@$(SUDO) tools/make-bench-rig $(RIG)
-	for feature in attach limits kinds steps switches samples report; do \
+	for feature in attach limits kinds steps switches samples servers report; do \
 		$(SUDO) $(RIG)/venv/bin/python -B tools/bench/$$feature.py $(BUILD)/bpftrace-py $(RIG) || exit; done
 
 # The bridge's files are compiled apart for this alone.

@@ -144,6 +144,17 @@ static void index_request(struct worker *worker, const struct request_record *re
 	if (!worker->requests)
 		worker->requests = json_object_new_array();
 
+	/* It may have been written as it stood, and now has ended. */
+	for (size_t i = json_object_array_length(worker->requests); i--;) {
+		json_object *known = json_object_object_get(
+			json_object_array_get_idx(worker->requests, i), "span_id");
+
+		if (span_id_parse(json_object_get_string(known)) == request->span) {
+			json_object_array_del_idx(worker->requests, i, 1);
+			worker->kept_requests--;
+		}
+	}
+
 	json_object *entry = json_append_object(worker->requests);
 
 	json_add_string(entry, "route", request->route);

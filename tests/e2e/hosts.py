@@ -64,11 +64,8 @@ class Host:
 
     def metrics(self):
         lines = (self.folder / "bpftrace-py.prom").read_text().splitlines()
-        return {
-            line.split()[0].removeprefix("bpftrace_py_"): float(line.split()[1])
-            for line in lines
-            if line[0] != "#"
-        }
+        pairs = (line.rsplit(maxsplit=1) for line in lines if line[0] != "#")
+        return {name.removeprefix("bpftrace_py_"): float(value) for name, value in pairs}
 
     def log(self):
         return (self.folder / "log").read_text()

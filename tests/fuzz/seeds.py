@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 SAMPLE = HERE.parent / "samples/format-1.pftrace"
 STEPS = HERE.parent / "samples/format-2.pftrace"
 SAMPLED = HERE.parent / "samples/format-2-samples.pftrace"
+SERVED = HERE.parent / "samples/format-2-requests.pftrace"
 FUNCTION = b"\0/usr/lib/python3.9/site-packages/zmq/sugar/poll.py\0Poller.poll\0zmq.sugar"
 FILTERS = [
     "module!=stdlib",
@@ -38,6 +39,11 @@ REQUESTS = [
         "settings": [["user", "0"], ["filter", FILTERS[1]], ["last", "1m"], ["cgroup", "/a"]],
     },
     *({"command": command, "rule": "all"} for command in ("stop", "dump", "status", "reload")),
+]
+REQUEST_TEXTS = [
+    b'select "t".c, `n`, [m], E\'a\\\'\', $a$b$a$, 1.5e-3 /* c */ from "t" -- d',
+    b"00-0123456789abcdef0123456789abcdef-0123456789abcdef-01",
+    b"GET /orders/7/a@b/item42x",
 ]
 EVENTS = [
     {
@@ -122,7 +128,7 @@ def records():
         record(0, len(words), header + struct.pack("10Q", *words)),
         record(5, 500_000, b"\1"),
         record(0, len(backwards), header + struct.pack("8Q", *backwards)),
-        *(record(3, 3, bytes([note, 1]) + b"a=b") for note in range(14)),
+        *(record(3, 3, bytes([note, 1]) + b"a=b") for note in range(28)),
         *(record(4, len(text), text) for text in (b"begin 1 x", b"end 1", b"counter 1 x", b"mark", b"stop", b"start", b"disable gc")),
         record(2, 0, struct.pack("6Q4I", 0, 0, 5, 5, 1, 8, 0, 0, 2, 0)),
         bytes([20, 0, 64, 0]) + header + bytes([19, 160]),
@@ -135,13 +141,16 @@ def seeds():
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
         Path(file.name).write_bytes(chrome)
         foreign = converted(file.name, ".pftrace")
-    traces = [SAMPLE.read_bytes(), STEPS.read_bytes(), SAMPLED.read_bytes(), foreign]
+    traces = [*map(Path.read_bytes, [SAMPLE, STEPS, SAMPLED, SERVED]), foreign]
     return {
         "filter": [text.encode() + FUNCTION for text in FILTERS],
         "patterns": [
             b"%c%s\0\1poll()" % (kind, text.encode()) + FUNCTION
             for text in PATTERNS
             for kind in range(8)
+        ],
+        "request_text": [
+            bytes([choices]) + text for text in REQUEST_TEXTS for choices in (0, 5, 9)
         ],
         "elf": [
             executable(),

@@ -157,8 +157,8 @@ static void end(const struct call_site *site, struct request *request)
 	u64 id = request->id;
 
 	open_requests_remove(request);
-	serving_set(site, SERVING_NOTHING);
 	serving_note(site, NOTE_REQUEST_DONE, id, NULL);
+	serving_set(site, SERVING_NOTHING);
 }
 
 static void *on_start_response(void *self, void *arguments, void *keywords)

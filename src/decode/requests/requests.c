@@ -92,6 +92,7 @@ static void take_request(const struct decoded_note *note)
 		record->context = (struct trace_context){ { hash_mix(record->span, 1),
 							    hash_mix(record->span, 2) } };
 	request->tid = note->thread->info.tid;
+	thread_time_switch(note->thread, request->id, note->time);
 }
 
 static void take_detail(const struct decoded_note *note)
