@@ -1,6 +1,6 @@
 """Two small sites for tools/bench/servers.py. Each request makes three queries.
 
-With OTEL set, OpenTelemetry instruments them. Its spans are queued and batched, but go nowhere.
+PEER may be `otel`, whose spans are queued and batched but go nowhere, or `floor` for floor.c.
 """
 
 import os
@@ -9,7 +9,13 @@ import sqlite3
 ROWS = [(number, f"item {number}", number * 1.5) for number in range(100)]
 PAGE = """<h1>{{ item.name|title }} of {{ count }}</h1>
 {% for other in others %}<li>{{ other.name|title }}: {{ other.price|floatformat:2 }}{% endfor %}"""
+PEER = os.environ["PEER"]
 urlpatterns = []
+
+if PEER == "floor":
+    import floor
+
+    floor.install(False)
 
 
 def start_opentelemetry():
@@ -49,7 +55,7 @@ def in_django():
             "django.middleware.csrf.CsrfViewMiddleware",
         ],
     )
-    if os.environ.get("OTEL"):
+    if PEER == "otel":
         from opentelemetry.instrumentation.django import DjangoInstrumentor
 
         start_opentelemetry()
@@ -81,7 +87,7 @@ def in_fastapi():
     import fastapi
 
     site = fastapi.FastAPI()
-    if os.environ.get("OTEL"):
+    if PEER == "otel":
         from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
 
         start_opentelemetry()

@@ -1,7 +1,7 @@
 """usage: servers.py TRACER RIG [WORD...]
 
-A server's CPU time a request under --slow, beside OpenTelemetry's instrumentation. Words choose
-among the sites and the versions.
+A server's CPU time a request under --slow, beside OpenTelemetry's instrumentation and a hook
+on every call that does nothing. Words choose among the sites and the versions.
 """
 
 import contextlib
@@ -17,13 +17,16 @@ from pathlib import Path
 
 from switches import capturing
 
-ROUNDS = 15
-REQUESTS = 300
+ROUNDS = 100
+REQUESTS = 24
+WARM_UP = 300
+CLIENTS = 4
 PROGRAMS = Path(__file__).resolve().parents[2] / "tests/programs"
 SITES = {
     "Django": "gunicorn --bind=fd://{fd} --log-level=warning measured_sites:in_django()",
     "FastAPI": "uvicorn --fd={fd} --log-level=warning --factory measured_sites:in_fastapi",
 }
+PEERS = {"an empty hook": "floor", "OpenTelemetry": "otel"}
 CASES = {"`--filter origin==user`": ["--filter=origin==user"], "no filter": []}
 
 
@@ -40,68 +43,76 @@ class Server:
         self.pid, self.port = pid, port
 
     def send(self, count: int) -> None:
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            for number in range(count):
-                connection.request("GET", f"/items/{number % 50}")
-                response = connection.getresponse()
+        """Several are under way at once, so that the server never waits for us."""
+        clients = [http.client.HTTPConnection("127.0.0.1", self.port) for _ in range(CLIENTS)]
+        for number in range(count + CLIENTS):
+            client = clients[number % CLIENTS]
+            if number >= CLIENTS:
+                response = client.getresponse()
                 if response.status != 200 or not response.read():
                     raise RuntimeError(f"status {response.status}")
+            if number < count:
+                client.request("GET", f"/items/{number % 50}")
+            else:
+                client.close()
 
     def measure(self) -> float:
-        """Microseconds a request, once the interpreter has specialised its code again."""
-        self.send(REQUESTS // 3)
+        """Microseconds a request."""
+        self.send(CLIENTS)  # the other server has had the caches
         before = cpu_ns(self.pid)
         self.send(REQUESTS)
         return (cpu_ns(self.pid) - before) / REQUESTS / 1000
 
 
 @contextlib.contextmanager
-def serving(rig: str, version: str, site: str, otel: bool) -> Iterator[Server]:
+def serving(rig: str, version: str, site: str, peer: str = "") -> Iterator[Server]:
     parts = [f"frameworks/{version}", f"libraries/{version}", "servers"]
     path = [str(PROGRAMS), *(f"{rig}/{part}/site-packages" for part in parts)]
-    env = {"PYTHONPATH": ":".join([*path, f"{rig}/peers/otel-{version}"]), "OTEL": "1" * otel}
+    env = {"PYTHONPATH": ":".join([*path, f"{rig}/peers/otel-{version}"]), "PEER": peer}
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         fd = listener.fileno()
-        words = [f"{rig}/conda-{version}/bin/python", "-Bm", *SITES[site].format(fd=fd).split()]
+        words = [f"{rig}/peers/{version}/bin/python", "-Bm", *SITES[site].format(fd=fd).split()]
         with subprocess.Popen(["taskset", "-c", "0", *words], pass_fds=[fd], env=env) as process:
             try:
                 server = Server(process.pid, listener.getsockname()[1])
-                server.send(REQUESTS)
+                server.send(WARM_UP)
                 yield server
             finally:
                 process.terminate()
 
 
-def compare(tracer: str, plain: Server, instrumented: Server) -> list[str]:
-    """Each ratio is to the plain server's time just before and after, which cancels drift."""
-    alone = [plain.measure()]
-    ratios: dict[str, list[float]] = {name: [] for name in [*CASES, "OpenTelemetry"]}
-    for _, name in itertools.product(range(ROUNDS), ratios):
-        if name in CASES:
-            with capturing(tracer, "--pid", str(plain.pid), "--slow=200ms", *CASES[name]):
-                during = plain.measure()
-        else:
-            during = instrumented.measure()
-        alone.append(plain.measure())
-        ratios[name].append(during / statistics.mean(alone[-2:]))
-    quartiles = (statistics.quantiles(values) for values in ratios.values())
-    return [
-        f"{statistics.median(alone):.0f} µs",
-        *(f"{middle:.3f} ({low:.2f} to {high:.2f})" for low, middle, high in quartiles),
-    ]
+def ratio(server: Server, plain: Server) -> float:
+    """They take short turns, which cancels the machine's drift."""
+    server.send(WARM_UP)
+    return statistics.median(server.measure() / plain.measure() for _ in range(ROUNDS))
+
+
+def traced_ratio(tracer: str, flags: list[str], server: Server, plain: Server) -> float:
+    """Two processes differ by a percent or so even untraced, so that is divided out."""
+    untraced = ratio(server, plain)
+    with capturing(tracer, "--pid", str(server.pid), "--slow=200ms", *flags):
+        return ratio(server, plain) / untraced
+
+
+def compare(tracer: str, rig: str, version: str, site: str) -> Iterator[str]:
+    with serving(rig, version, site) as plain:
+        yield f"{statistics.median(plain.measure() for _ in range(ROUNDS)):.0f} µs"
+        for flags in CASES.values():
+            with serving(rig, version, site) as server:
+                yield f"{traced_ratio(tracer, flags, server, plain):.3f}"
+        for peer in PEERS.values():
+            with serving(rig, version, site, peer) as server:
+                yield f"{ratio(server, plain):.3f}"
 
 
 def main(tracer: str, rig: str, *words: str) -> None:
     os.sched_setaffinity(0, os.sched_getaffinity(0) - {0})
-    print("| server | alone |", " | ".join(CASES), "| OpenTelemetry |\n|---|---|---|---|---|")
+    print("| server | alone |", " | ".join([*CASES, *PEERS]), "|\n|---|---|---|---|---|---|")
     for site, version in itertools.product(SITES, ["3.11", "3.13"]):
-        if not {*words} <= {site, version}:
-            continue
-        with serving(rig, version, site, False) as plain, serving(rig, version, site, True) as otel:
-            print(
-                f"| {site}, {version} |", " | ".join(compare(tracer, plain, otel)), "|", flush=True
-            )
+        if {*words} <= {site, version}:
+            cells = " | ".join(compare(tracer, rig, version, site))
+            print(f"| {site}, {version} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

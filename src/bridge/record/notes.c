@@ -50,8 +50,8 @@ void notes_put(struct session *session, struct track *track, enum note note, u64
 	for (u32 at = 0; at < length; at += PAYLOAD_BYTES) {
 		u64 bytes = 0;
 
-		for (u32 i = 0; i < PAYLOAD_BYTES && at + i < length; i++)
-			bytes |= (u64)text->bytes[at + i] << 8 * i;
+		__builtin_memcpy(&bytes, text->bytes + at, sizeof(bytes));
+		bytes &= (1ULL << 8 * MIN(length - at, PAYLOAD_BYTES)) - 1;
 		track_put(session, track, payload_word(WORD_PAYLOAD, bytes), BATCH_EVENTS);
 	}
 	put_word(session, track, now, WORD_NOTE, note | length << NOTE_LENGTH_SHIFT);

@@ -39,6 +39,10 @@ const struct adapter adapters[] = {
 	[ADAPTER_BODY_CLOSE] = { .role = ADAPTER_BODY_CLOSE },
 	[ADAPTER_BODY_NEXT] = { .role = ADAPTER_BODY_NEXT },
 
+	/* Layers that are always inside another application, and so needn't be watched or followed. */
+	{ "starlette.middleware.errors" }, { "starlette.middleware.exceptions" }, { "starlette._exception_handler" },
+	{ "starlette.routing", "app" }, { "fastapi.routing", "app" }, { "fastapi.middleware.asyncexitstack" },
+
 	/* Other requests. */
 	{ "celery.app.trace", "trace_task", ADAPTER_REQUEST, OPERATION_TASK, .text = "task {request[task]}",
 	  .traceparent = "{request[traceparent]}", .link = "{uuid}" },
@@ -155,6 +159,8 @@ static bool matches(const struct adapter *adapter, const struct function *functi
 
 	if (adapter->in_c || !text_is_from(&function->texts[TEXT_MODULE], 0, adapter->module))
 		return false;
+	if (!*method)
+		return true;
 	for (const char *at = method; *at; at++)
 		method = *at == '.' ? at + 1 : method;
 	/* Before 3.11 a function's class may be unknown. */
@@ -189,6 +195,8 @@ union code_facts adapters_find(const struct function *function, void *code)
 	facts.shows_awaits = flags & CO_AWAITS && function->origin == ORIGIN_USER;
 	for (u32 i = ADAPTER_REQUEST; i < adapter_count && !facts.adapter; i++)
 		facts.adapter = matches(&adapters[i], function, plain) ? i : 0;
+	if (facts.adapter && !adapters[facts.adapter].role)
+		return (union code_facts){ 0 };
 	if (!facts.adapter && function->origin != ORIGIN_CORE)
 		facts.adapter = find_by_shape(name, plain, parameters, flags);
 	facts.parameters = facts.adapter ? MIN(parameters, MOST_SHAPED_PARAMETERS) : 0;

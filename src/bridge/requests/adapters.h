@@ -39,7 +39,7 @@ enum adapter_role {
 
 /* The texts are in the rows, since the bridge can have no relocation. */
 struct adapter {
-	char module[32], function[48]; /* as Class.method, or else its plain name */
+	char module[40], function[48]; /* as Class.method, or its plain name; or none, for all */
 	enum adapter_role role;
 	enum operation_kind kind; /* for a request, OPERATION_HTTP if its name has a URL */
 	enum dialect dialect;

@@ -72,8 +72,10 @@ INLINE bool sql_is_word(u32 c)
 
 static inline void sql_copy(struct sql_scan *scan, u64 end)
 {
-	for (; scan->at < end && scan->out->length < TEXT_SIZE - 1; scan->at++)
-		text_add_from(scan->out, &scan->in, scan->at);
+	struct characters_in_place in = scan->in; /* which a store of a byte can't change */
+
+	for (u64 at = scan->at; at < end && scan->out->length < TEXT_SIZE - 1; at++)
+		text_add_from(scan->out, &in, at);
 	scan->at = end;
 }
 
