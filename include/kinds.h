@@ -55,6 +55,7 @@ enum note {
 	/* The number is any key that no other open operation has. */
 	NOTE_OPERATION,	       /* its fields */
 	NOTE_OPERATION_DETAIL, /* more of them */
+	NOTE_FETCH,	       /* -; as one, which goes on with the thread's last query */
 	NOTE_OPERATION_DONE,   /* - */
 	NOTE_RESUMED, /* -; its number is the user's line at which the request has been waiting */
 	NOTE_COUNT,

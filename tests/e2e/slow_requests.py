@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from harness import TIMEOUT, Run
 from reading import report
-from rig import TRACER, with_libraries
 from requesting import serving
+from rig import TRACER, with_libraries
 from test_servers import UVICORN
 
 CLIENTS = 16

@@ -8,9 +8,9 @@ import pytest
 from attaching import attach
 from harness import OWN_CODE, TIMEOUT, tree
 from perfetto import full_outline, outline, query
+from requesting import serving
 from rig import PROGRAMS, each_bridge, four_sources, sources, three_bridges, with_libraries
 from scenes import play
-from requesting import serving
 from test_servers import UVICORN
 
 TRACKS = """

@@ -21,7 +21,10 @@ TEXT = "".join(
 )
 COMMAND = r"(?:sudo )?(?:build/)?(bpftrace-py [^[#\n]*?) *(?:#.*)?\n"
 COMMANDS = set(re.findall(rf"(?m)^(?:    |\$ )?{COMMAND}", TEXT)) - {
-    "bpftrace-py view t.pftrace"  # It needs a browser.
+    "bpftrace-py view t.pftrace",  # It needs a browser.
+    # test_request_views.py runs these.
+    "bpftrace-py --pid 1234 --slow 200ms -o slow.pftrace",
+    "bpftrace-py report --requests slow.pftrace",
 }
 MERGE = "bpftrace-py merge hosts/ torch.json -o all.pftrace"
 

@@ -2,13 +2,13 @@
 
 import re
 
-from attaching import answer, ask, target
+from attaching import answer, ask, attach, target
 from harness import trace_command, wait_until, write
 from hosts import Host, index_of
 from playwright.sync_api import expect
-from reading import HOSTILE, PYTHON
-from requesting import Requests, trace_id
-from rig import PROGRAMS, ROOT, TRACER
+from reading import HOSTILE, PYTHON, tool
+from requesting import Requests, fetch, serving, trace_id, with_frameworks, written_so_far
+from rig import PROGRAMS, PYTHONS, ROOT, TRACER
 from terminal import terminal
 from test_browser import open_as, page  # noqa: F401
 
@@ -101,6 +101,28 @@ def test_the_page_has_a_waterfall_for_each_request(page):  # noqa: F811
     assert first["x"] < whole["x"] + whole["width"] / 2 < last["x"] and last["width"] >= 1
     sleep, split = (request.locator(part).bounding_box() for part in (".split .sleep", ".split"))
     assert sleep["width"] > split["width"] / 2
+
+
+def test_the_example_of_the_manual_and_the_readme():
+    def comparable(text):
+        varying = r" *[\d.]+ [num]?s\b|\S+(?=/orders.py)|[0-9a-f]{16}|pid \d+|\d+(?= kept)"
+        return re.sub(varying, "", text).splitlines()
+
+    manual = (ROOT / "docs/requests.md").read_text()
+    program, session = re.findall(r"(?s)```\w+\n(.*?)```", manual)
+    assert session in (ROOT / "README.md").read_text()
+    write("orders.py", program)
+    arguments = "-m gunicorn --bind=fd://{fd} orders:app"
+    with serving(PYTHON, arguments, with_frameworks(PYTHONS["conda-3.13"])) as (server, port):
+        fetch(port, "/")
+        with attach("--pid", server.pid, "--slow=200ms") as capture:
+            assert [fetch(port, f"/orders/{order}") for order in range(40)] == [200] * 40
+            wait_until(lambda: sum(route["count"] for route in written_so_far()["routes"]) == 40)
+            result = capture.stop()
+    output = comparable(result.stderr + tool("report", "--requests", result.trace).stdout)
+    # A busy machine adds causes, and may change which is the longest.
+    shown = [line for line in comparable(session) if not re.match(r"\$|\.\.\.|40 requests", line)]
+    assert [line for line in shown if line not in output] == []
 
 
 def test_a_stored_trace_of_requests_still_opens():

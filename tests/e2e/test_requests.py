@@ -126,7 +126,13 @@ def test_one_request_can_be_converted_alone():
     request = Requests(result.trace).only(name="GET /orders/13")
     for key in "span_id", "trace_id":
         slices = read_slices(convert(result.trace, "one.pftrace", "--request", request[key]))
-        assert [s.function for s in calls_of(slices)] == "middleware plain slow query begin".split()
+        assert [s.function for s in calls_of(slices)] == [
+            "middleware",
+            "plain",
+            "slow",
+            "query",
+            "begin",
+        ]
         assert [s.name for s in slices if s.category == "request"] == ["GET /orders/13"]
     refusal = tool("report", "--request", "0123456789abcdef", result.trace, status=1)
     assert "has that id" in refusal.message()
@@ -174,6 +180,28 @@ def test_captures_come_and_go_beside_each_other(source):
         found = Requests(result.trace)
         assert found.counts["GET /orders/{id}"] == 40 * rounds
         assert list(map(texts, found.kept)) == [[f"select {literal} as one"]] * rounds
+
+
+@some_bridges
+def test_each_way_of_querying_sqlite_counts_once_with_its_fetching(source):
+    text = """
+        database = sqlite3.connect(":memory:")
+        database.create_function("slow", 1, lambda last: last and slow())
+        def application(e, r):
+            for target in database, database.cursor():
+                target.executescript("create table if not exists t (a)")
+                target.executemany("insert into t values (?)", [[0], [0]])
+            database.execute("insert into t values (1)")
+            database.commit()
+            return database.execute("select slow(a) from t").fetchall()
+        serve(application, "/")
+        """
+    request = Requests(script(text, "--slow=200ms", python=source.python).trace).only(name="GET /")
+    assert [text.split()[0] for text in texts(request)] == [
+        *["create", "insert"] * 2,
+        *["insert", "COMMIT", "select"],
+    ]
+    assert main_part(request) == "sql" and request["operations"][-1]["total_ns"] >= 300e6
 
 
 def test_a_span_can_be_a_request():

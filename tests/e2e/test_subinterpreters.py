@@ -6,8 +6,8 @@ from collections import Counter
 from attaching import answer, ask, attach, target
 from harness import TIMEOUT, source_flags, trace, trace_command, tree, write
 from perfetto import outline
-from rig import PROGRAMS, each_bridge, every_source, sources
 from requesting import serving
+from rig import PROGRAMS, each_bridge, every_source, sources
 
 INTERPRETERS = """
 import sys

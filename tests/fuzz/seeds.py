@@ -128,7 +128,7 @@ def records():
         record(0, len(words), header + struct.pack("10Q", *words)),
         record(5, 500_000, b"\1"),
         record(0, len(backwards), header + struct.pack("8Q", *backwards)),
-        *(record(3, 3, bytes([note, 1]) + b"a=b") for note in range(28)),
+        *(record(3, 3, bytes([note, 1]) + b"a=b") for note in range(29)),
         *(record(4, len(text), text) for text in (b"begin 1 x", b"end 1", b"counter 1 x", b"mark", b"stop", b"start", b"disable gc")),
         record(2, 0, struct.pack("6Q4I", 0, 0, 5, 5, 1, 8, 0, 0, 2, 0)),
         bytes([20, 0, 64, 0]) + header + bytes([19, 160]),

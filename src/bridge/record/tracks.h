@@ -96,6 +96,7 @@ struct thread {
 	u64 serving, served_outside; /* now, and before its outermost coroutine was entered */
 	u32 open_coroutines;
 	const void *querying; /* methods.c: the frame that is in such a method */
+	const void *cursor;   /* that its last such query returned */
 };
 
 enum edge {

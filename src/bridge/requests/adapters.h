@@ -25,6 +25,7 @@ enum adapter_role {
 	ADAPTER_FAILURE,
 
 	ADAPTER_OPERATION, /* the call is one */
+	ADAPTER_FETCH,	   /* more of the last, if that returned `self`; only in C */
 	ADAPTER_DETAIL,	   /* of the operation that it is called in */
 	/* An operation in several calls, which have the same `self`. */
 	ADAPTER_OPERATION_BEGIN,

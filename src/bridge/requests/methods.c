@@ -10,8 +10,8 @@
 typedef void *(*method_fn)(void *self, void *a, void *b, void *c, void *d);
 typedef int (*init_fn)(void *self, void *arguments, void *keywords);
 
-#define EACH_WRAPPER(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7)
-#define WRAPPERS 8
+#define EACH_WRAPPER(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10)
+#define WRAPPERS 11
 
 static struct wrapped {
 	method_fn real;
@@ -28,7 +28,7 @@ enum stage {
 
 struct native_call {
 	const struct wrapped *wrapped;
-	void *self, *argument;
+	void *self, *argument, *result;
 	u64 served_before;
 	bool is_followed;
 };
@@ -75,12 +75,10 @@ static NOINLINE void *call_and_act(act_fn *action, const struct wrapped *wrapped
 
 	KEEP_FRAME_POINTER;
 	act(action, &call, BEFORE);
-
-	void *result = wrapped->real(words[0], words[1], words[2], words[3], words[4]);
-
+	call.result = wrapped->real(words[0], words[1], words[2], words[3], words[4]);
 	if (call.is_followed)
-		act(action, &call, result ? AFTER : AFTER_FAILURE);
-	return result;
+		act(action, &call, call.result ? AFTER : AFTER_FAILURE);
+	return call.result;
 }
 
 #define WRAPPER(name, action, wrapped)                                                   \
@@ -96,15 +94,23 @@ static NOINLINE void *call_and_act(act_fn *action, const struct wrapped *wrapped
 static void on_operation(struct call_site *site, struct native_call *call, bool before)
 {
 	const void *frame = current_frame();
+	bool is_fetch = call->wrapped->adapter->role == ADAPTER_FETCH;
 
 	if (!before) {
 		site->thread->querying = NULL;
+		site->thread->cursor = is_fetch ? call->self : call->result;
 		operations_end(site, call);
-	} else if (serving_request(site) && site->thread->querying != frame) {
-		site->thread->querying = frame;
-		call->is_followed = true;
-		operations_begin(site, call->wrapped->adapter, call);
+		return;
 	}
+	call->is_followed = serving_request(site) && site->thread->querying != frame &&
+			    (!is_fetch || site->thread->cursor == call->self);
+	if (!call->is_followed)
+		return;
+	site->thread->querying = frame;
+	if (is_fetch)
+		serving_note(site, NOTE_FETCH, (u64)call, NULL);
+	else
+		operations_begin(site, call->wrapped->adapter, call);
 }
 
 static bool type_name_ends_with(void *object, const char *suffix)

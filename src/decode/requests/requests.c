@@ -206,6 +206,8 @@ static void end_operation(const struct decoded_note *note)
 	struct interval interval = causes_of_operation(note->decoder, open);
 
 	intervals_add(&open->request->intervals, &interval);
+	if (open->continues)
+		open->continues->operation.end += open->operation.end - open->operation.start;
 	if (!open->is_listed)
 		free_operation(state, open);
 }
@@ -249,42 +251,70 @@ static void take_fields(const struct decoded_note *note, struct operation *opera
 		operation->context = traceparent_parse(traceparent);
 }
 
-static void begin_operation(const struct decoded_note *note)
+/* NULL outside a request, or if it has too many. */
+static struct open_operation *add_operation(const struct decoded_note *note,
+					    enum operation_kind kind)
 {
 	struct process_requests *state = state_of(note);
 	struct thread_requests *own = thread_time_of(note->thread);
 	struct open_request *request = open_request_find(state, own->serving);
-	char *rest;
-	u64 kind = strtoull(note->text, &rest, 10), function = strtoull(rest, &rest, 10);
 
 	end_operation(note); /* one with the same key was given up */
-	if (!request || !note->number || kind >= OPERATION_KINDS ||
+	if (!request || !note->number ||
 	    request->operation_count >= request->listed_count + MOST_OPEN_OPERATIONS)
-		return;
+		return NULL;
 	thread_time_advance(note->thread, note->time, true);
 
 	struct open_operation *open = must_allocate(sizeof(*open));
 
-	*open = (struct open_operation){
-		note->number,
-		request,
-		{ request->record.span, request->listed_count, kind,
-		  field_of(note, OPERATION_TEXT, TEXT_SIZE) ?: must_copy(""), .start = note->time,
-		  STILL_OPEN },
-		{ function ? functions_symbol(state->process, (u32)function) : NULL,
-		  strtoul(rest, NULL, 10) },
-		own->stretch,
-		note->thread->info.tid,
-		kind < LISTED_KINDS && request->listed_count < MAX_OPERATIONS
-	};
-	take_fields(note, &open->operation);
+	*open = (struct open_operation){ note->number,
+					 request,
+					 { request->record.span, request->listed_count, kind,
+					   .start = note->time, STILL_OPEN },
+					 .stretch = own->stretch,
+					 note->thread->info.tid };
 	own->operation = open->key;
 	request->operation_count++;
-	request->listed_count += open->is_listed;
-	if (kind < LISTED_KINDS)
-		request->record.counts[kind]++;
 	DL_APPEND(request->operations, open);
 	HASH_ADD(hh, state->operations, key, sizeof(open->key), open);
+	return open;
+}
+
+static void begin_operation(const struct decoded_note *note)
+{
+	char *rest;
+	u64 kind = strtoull(note->text, &rest, 10), function = strtoull(rest, &rest, 10);
+	struct open_operation *open = kind < OPERATION_KINDS ? add_operation(note, kind) : NULL;
+
+	if (!open)
+		return;
+	open->operation.text = field_of(note, OPERATION_TEXT, TEXT_SIZE) ?: must_copy("");
+	open->at = (struct line_ref){
+		function ? functions_symbol(note->thread->process, (u32)function) : NULL,
+		strtoul(rest, NULL, 10)
+	};
+	open->is_listed = kind < LISTED_KINDS && open->request->listed_count < MAX_OPERATIONS;
+	open->request->listed_count += open->is_listed;
+	if (kind < LISTED_KINDS)
+		open->ordinal = ++open->request->record.counts[kind];
+	take_fields(note, &open->operation);
+}
+
+/* SQLite does most of a query's work as its rows are fetched. */
+static void begin_fetch(const struct decoded_note *note)
+{
+	struct open_operation *open = add_operation(note, OPERATION_SQL),
+			      *last = open ? open->prev : NULL;
+
+	if (!open)
+		return;
+	open->operation.text = must_copy("");
+	if (last->is_listed && last->operation.kind == OPERATION_SQL && last->tid == open->tid &&
+	    last->operation.end != STILL_OPEN &&
+	    last->ordinal == open->request->record.counts[OPERATION_SQL]) {
+		open->continues = last;
+		open->at = last->at;
+	}
 }
 
 static void describe_operation(const struct decoded_note *note)
@@ -420,6 +450,7 @@ const struct event_decoder requests_decoder = {
 		[NOTE_RESUMED] = { thread_time_take_resumed },
 		[NOTE_OPERATION] = { begin_operation },
 		[NOTE_OPERATION_DETAIL] = { describe_operation },
+		[NOTE_FETCH] = { begin_fetch },
 		[NOTE_OPERATION_DONE] = { end_operation },
 	},
 	.settle = settle,

@@ -63,6 +63,8 @@ struct open_operation {
 	struct line_ref at;
 	u64 stretch; /* of its thread, as it began */
 	u32 tid;
+	u64 ordinal;			  /* among its request's of its kind */
+	struct open_operation *continues; /* for a fetch: its query, if that is listed */
 	bool is_listed, written;
 	struct open_operation *next, *prev;
 	UT_hash_handle hh;
