@@ -27,7 +27,7 @@ def refused(words, status=125, **options):
 
 def test_wrong_filter():
     assert refused(command_line([PYTHON, *RAN], "-f", "func==函数 && modul==x")) == (
-        "bad filter: expected a field: origin, module, file, func, depth or duration\n"
+        "bad filter: expected a field: origin, module, file, func, request, depth or duration\n"
         "  func==函数 && modul==x\n"
         "                ^~~~~\n"
     )

@@ -174,7 +174,7 @@ def test_a_file_that_another_could_write_cannot_choose_what_root_writes(how):
         ("--include a() --exclude a()", "--include can't be given with --exclude"),
         ("--config a --no-config", "--config can't be given with --no-config"),
         ("-d 1s -f duration>2s", "--duration would end the recording before any call"),
-        ("--buffer 9MB", "--buffer does nothing without --last or --trigger"),
+        ("--buffer 9MB", "--buffer does nothing without --last, --trigger or --slow"),
         ("--last 1s --cooldown 1s", "--cooldown does nothing without --trigger"),
         ("--split 5 -o /dev/null", "--split and --last write more files beside /dev/null"),
         ("--split 0", "--split takes a number of slices above 0"),

@@ -220,7 +220,7 @@ def test_files_that_cannot_be_read_are_named():
     ("words", "message"),
     [
         ("report", "no trace to read"),
-        ("report t --by file", "--by takes function, module, thread, process or line"),
+        ("report t --by file", "--by takes function, module, thread, process, line or route"),
         ("report t --sort x", "--sort takes calls, total"),
         ("report t --diff", "--diff compares two traces"),
         ("report t --from 2s --to 1s", "--to isn't after --from"),

@@ -69,6 +69,8 @@ const struct adapter adapters[] = {
 	{ "_sqlite3", "Cursor.executemany", SQL(SQLITE), true, "{0}" },
 	{ "_sqlite3", "Cursor.executescript", SQL(SQLITE), true, "{0}" },
 	{ "_sqlite3", "Connection.execute", SQL(SQLITE), true, "{0}" },
+	{ "_sqlite3", "Connection.executemany", SQL(SQLITE), true, "{0}" },
+	{ "_sqlite3", "Connection.executescript", SQL(SQLITE), true, "{0}" },
 	{ "_sqlite3", "Cursor.fetchall", ADAPTER_FETCH, .in_c = true },
 	{ "_sqlite3", "Cursor.fetchmany", ADAPTER_FETCH, .in_c = true },
 	{ "_sqlite3", "Cursor.fetchone", ADAPTER_FETCH, .in_c = true },

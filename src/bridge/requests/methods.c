@@ -10,8 +10,8 @@
 typedef void *(*method_fn)(void *self, void *a, void *b, void *c, void *d);
 typedef int (*init_fn)(void *self, void *arguments, void *keywords);
 
-#define EACH_WRAPPER(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10)
-#define WRAPPERS 11
+#define EACH_WRAPPER(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12)
+#define WRAPPERS 13
 
 static struct wrapped {
 	method_fn real;
