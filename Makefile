@@ -94,7 +94,7 @@ test: rig
 rig:
 	@tools/install-packages build test
 	@$(SUDO) tools/make-rig $(RIG)
-	@$(SUDO) tools/make-attach-rig $(RIG) servers libraries frameworks databases numpy coverage cython pyinstaller torch s3 wheel
+	@$(SUDO) tools/make-attach-rig $(RIG) servers libraries frameworks databases numpy coverage cython pyinstaller torch memray s3 wheel
 
 $(BUILD)/unit/%.o: %.c
 	@mkdir -p $(@D)
@@ -167,7 +167,7 @@ bench: rig all
 
 bench-features: rig all
 	@$(SUDO) tools/make-bench-rig $(RIG)
-	for feature in attach limits kinds steps switches samples servers report; do \
+	for feature in attach limits kinds steps switches samples servers memory report; do \
 		$(SUDO) $(RIG)/venv/bin/python -B tools/bench/$$feature.py $(BUILD)/bpftrace-py $(RIG) || exit; done
 
 # The bridge's files are compiled apart for this alone.

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "allocations.h"
 #include "notes.h"
 
 struct batch_loop {
@@ -133,6 +134,11 @@ int on_bridge_probe(void *ctx)
 		thread = traced_thread(SOURCE_BRIDGE);
 	if (!thread)
 		return 0;
+	if (message == MESSAGE_ALLOCATION) {
+		if (kinds & KIND_MEMORY)
+			receive_allocation(thread, value);
+		return 0;
+	}
 
 	struct scratch *scratch = scratch_claim();
 

@@ -49,7 +49,7 @@ INLINE long apply_attach_report(struct attach_report_record *out)
 	     !(out->source ? scope == SCOPE_WIDE && !process->source :
 			     process->source == SOURCE_BRIDGE)))
 		return POST_STALE;
-	if (kinds & KINDS_OF_SCHEDULER || sample_period)
+	if (kinds & (KINDS_OF_SCHEDULER | KIND_MEMORY) || sample_period)
 		bpf_map_update_elem(&images, &(u64){ out->exec_time }, &out->image, BPF_ANY);
 	if (out->image.greenlets && out->source == SOURCE_NATIVE)
 		greenlets = true;

@@ -271,9 +271,8 @@ static long sample_walk_step(u32 index, void *context)
 }
 
 /* Fills in the sampler's record. Returns NULL if the thread's interpreter isn't known. */
-INLINE struct sampler *sample_begin(struct thread_state *thread)
+INLINE struct sampler *sample_prepare(struct sampler *sampler, struct thread_state *thread)
 {
-	struct sampler *sampler = entry_of(&samplers, bpf_get_smp_processor_id());
 	const struct image *image = image_of(thread);
 
 	if (!sampler || !image)
@@ -285,6 +284,11 @@ INLINE struct sampler *sample_begin(struct thread_state *thread)
 	sampler->state = thread->python_thread;
 	sampler->sample.record = record_of(thread, RECORD_SAMPLE, 0);
 	return sampler;
+}
+
+INLINE struct sampler *sample_begin(struct thread_state *thread)
+{
+	return sample_prepare(entry_of(&samplers, bpf_get_smp_processor_id()), thread);
 }
 
 INLINE void sample_walk(struct sampler *sampler, struct thread_state *thread)

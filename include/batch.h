@@ -181,6 +181,7 @@ enum message {
 	MESSAGE_MATCHED, /* the filter's rules that have matched something */
 	MESSAGE_SCRIPT,	 /* the address of an audit event's name */
 	MESSAGE_NOTE,	 /* the address of a struct whole_note */
+	MESSAGE_ALLOCATION, /* the address of a struct allocation */
 };
 
 #define HEARTBEAT_TICKET_SHIFT 16

@@ -26,7 +26,10 @@ struct numbered_function {
 	X(8, 11, int, pthread_getattr_np, (void *, void *)) \
 	X(8, 11, int, pthread_attr_getstack, (const void *, u64 *, u64 *)) \
 	X(8, 11, int, pthread_attr_destroy, (void *)) \
-	X(8, 11, u64, getauxval, (u64)) \
+	X(8, 99, u64, getauxval, (u64)) \
+	X(8, 99, int, dl_iterate_phdr, (void *, void *)) \
+	X(8, 99, void, PyMem_GetAllocator, (int, void *)) \
+	X(8, 99, void, PyMem_SetAllocator, (int, void *)) \
 	X(8, 99, void, prctl, (void)) \
 	X(8, 99, void, syscall, (void)) \
 	X(8, 99, void, PyType_Type, (void)) \
@@ -122,6 +125,8 @@ struct bridge_imports {
 #define X(first, last, result, name, parameters) result(*name) parameters;
 	BRIDGE_IMPORTS(X)
 #undef X
+	/* glibc's takes one more argument than pthread_atfork(), which it doesn't export. */
+	int (*register_atfork)(void (*)(void), void *, void *, void *);
 };
 
 /*

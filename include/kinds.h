@@ -9,7 +9,8 @@
 	X(KIND_IDLE, "idle") X(KIND_GIL, "gil") X(KIND_C, "c") X(KIND_GC, "gc") \
 	X(KIND_IMPORT, "import") X(KIND_AUDIT, "audit") X(KIND_ASYNC, "async") \
 	X(KIND_VALUES, "values") X(KIND_COUNTERS, "counters") \
-	X(KIND_SAMPLES, "samples") X(KIND_NATIVE, "native") X(KIND_REQUESTS, "requests")
+	X(KIND_SAMPLES, "samples") X(KIND_NATIVE, "native") X(KIND_REQUESTS, "requests") \
+	X(KIND_MEMORY, "memory")
 
 #define KIND_INDEX(kind, name) kind##_INDEX,
 #define KIND_BIT(kind, name) kind = 1 << kind##_INDEX,

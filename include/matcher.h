@@ -83,6 +83,7 @@ struct filter {
 	u32 events;	       /* the KIND_* bits to record */
 	u32 rule_count;
 	u32 sql_literals;		    /* whether queries keep them */
+	u32 memory_rate;		    /* bytes for each sample */
 	u16 names_a_function, names_a_line; /* whether any test does */
 	u16 rules[FILTER_RULES];	    /* each rule's first test */
 	struct filter_test tests[FILTER_TESTS];

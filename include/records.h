@@ -70,6 +70,7 @@ enum record_type {
 	RECORD_NATIVE_SAMPLE,
 
 	RECORD_PEER,
+	RECORD_ALLOCATION, /* a sample's record; with a stack only for BLOCK_ALLOCATED */
 };
 
 enum await_status {
@@ -394,7 +395,7 @@ struct counters {
 	u64 lost_details; /* waits, notes and C calls */
 	u64 lost_records; /* of other types, or for want of a map entry */
 	u64 unreadable_names;
-	u64 lost_samples;
+	u64 lost_samples, lost_allocations;
 };
 
 /* The `shared` map, which user space maps into its memory. */

@@ -1,6 +1,7 @@
 /* The sampler's records. A frame names its code by an id, which a code record explains once. */
 #pragma once
 
+#include "allocations.h"
 #include "records.h"
 
 #define DEFAULT_RATE 99 /* a prime, so that it keeps step with little else */
@@ -29,7 +30,11 @@ enum stack_state {
 /* `value` is the number of frames. Also each thread's latest, in the `last_stacks` map. */
 struct sample_record {
 	struct record record;
-	struct wait wait; /* its start is 0 for a sample on the CPU. Else `time` is its end */
+	union {
+		struct wait
+			wait; /* its start is 0 for a sample on the CPU. Else `time` is its end */
+		struct allocation allocation;
+	};
 	u32 kept;  /* outer frames that may be the same calls as in the thread's last record */
 	u16 state; /* an enum stack_state */
 	u16 holds_gil;

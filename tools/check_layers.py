@@ -33,7 +33,7 @@ TRACER = [
 BRIDGE = [
     ["bridge"],
     ["bridge/hooks"],
-    ["bridge/requests"],
+    ["bridge/requests", "bridge/memory"],
     ["bridge/kinds"],
     ["bridge/record"],
     ["bridge/base"],

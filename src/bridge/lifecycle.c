@@ -1,5 +1,6 @@
 #include "bridge/lifecycle.h"
 
+#include "bridge/memory/memory.h"
 #include "bridge/requests/requests.h"
 
 /* The tracer may withdraw it at any moment. */
@@ -246,6 +247,7 @@ bool lifecycle_init(eval_fn trigger, void (*set_triggers)(void))
 	handlers.greenlet_switch = eval_on_greenlet_switch;
 	handlers.greenlet_frame = monitoring_refresh;
 	handlers.release_memory = threads_release_memory;
+	handlers.hook_new_libraries = memory_catch_up;
 	handlers.find_adapter = adapters_find;
 	handlers.catch_up = lock_and_catch_up;
 	handlers.set_triggers = set_triggers;

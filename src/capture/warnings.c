@@ -51,6 +51,18 @@
 	X(too_many_routes, outcome->too_many_routes, \
 	  "past %s routes, the rest count as " OTHER_ROUTES ". A slow request still has its own name", \
 	  units_number(MAX_ROUTES).text) \
+	X(lost_allocations, outcome->kernel.lost_allocations, \
+	  "%s were lost because the recorder fell behind, so memory may be missing or look leaked. Raise --memory-rate or --ring-size", \
+	  units_count(outcome->kernel.lost_allocations, "sampled block", "sampled blocks").text) \
+	X(unfollowed_blocks, outcome->unfollowed_blocks, \
+	  "%s found no room, so live memory is more than shown. Raise --memory-rate", \
+	  units_count(outcome->unfollowed_blocks, "sampled block", "sampled blocks").text) \
+	X(too_many_sites, outcome->too_many_sites, \
+	  "there were too many stacks that allocate, so the later ones count as <other stacks>. Raise --memory-rate") \
+	X(unhooked_allocators, outcome->unhooked_allocators, \
+	  "some libraries' calls of malloc aren't seen, since they have their own, or another tool such as memray has hooked them. Their memory is left unexplained") \
+	X(displaced_allocators, outcome->displaced_allocators, \
+	  "another tool, such as memray, took the allocators over, and no live memory is shown from then on. Record when it isn't running") \
 	X(no_timers, outcome->no_timers, \
 	  "time on some CPUs has no samples, because the kernel refused a timer (%s). Check the limit on files, and that perf_event_open is allowed", \
 	  strerror(outcome->no_timers)) \

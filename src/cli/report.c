@@ -4,6 +4,7 @@
 #include "base/cleanup.h"
 #include "cli/playback.h"
 #include "cli/subcommands.h"
+#include "report/memory.h"
 #include "report/requests.h"
 
 #define TABLE_LINES 30
@@ -61,6 +62,9 @@ static void print(FILE *out, struct profile *profile)
 	if (report->style.requests)
 		(options->json ? requests_print_json : requests_print)(out, profile,
 								       &report->style);
+	else if (report->style.memory ||
+		 (profile_is_of_memory(profile) && options->by != BY_THREAD))
+		(options->json ? memory_print_json : memory_print)(out, profile, &report->style);
 	else
 		(options->json ? report_print_json : report_print)(out, profile, &report->style);
 }
@@ -100,8 +104,13 @@ static int compare(const struct options *options, struct error *error)
 	playback_run_into(&a, before);
 	playback_run_into(&b, after);
 	style.incomplete = inputs_are_incomplete(&a.inputs) || inputs_are_incomplete(&b.inputs);
-	(options->json ? diff_print_json : diff_print)(stdout, (struct profile *)before,
-						       (struct profile *)after, &style);
+	if (style.memory || (profile_is_of_memory((struct profile *)before) &&
+			     profile_is_of_memory((struct profile *)after)))
+		memory_print_diff(stdout, (struct profile *)before, (struct profile *)after, &style,
+				  options->json);
+	else
+		(options->json ? diff_print_json : diff_print)(stdout, (struct profile *)before,
+							       (struct profile *)after, &style);
 	return explain_write_error(fflush(stdout) ? error_errno() : 0, error);
 }
 

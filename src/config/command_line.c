@@ -119,8 +119,10 @@ static const char *missing_for(const struct options *options, const struct optio
 		return "--last, --trigger or --slow";
 	if (!strcmp(option->name, "sql-literals") && !(filter->events & KIND_REQUESTS))
 		return "--slow, or requests in --events";
-	if (!strcmp(option->name, "cooldown") && !filter->kinds[RULE_TRIGGER])
+	if (!strcmp(option->name, "cooldown") && !options_have_trigger(options))
 		return "--trigger";
+	if (!strcmp(option->name, "memory-rate") && !(filter->events & KIND_MEMORY))
+		return "memory in --events";
 	return NULL;
 }
 
@@ -184,6 +186,9 @@ static const char *find_reader_fault(const struct options *options)
 	if (options->style.requests &&
 	    (options->diff || options->style.tree || options->style.slowest))
 		return "--requests is a report of its own. For another view of one request, give --request its id";
+	if (options->style.memory && (options->style.slowest || options->by == BY_THREAD ||
+				      settings_find(&options->settings, "requests")))
+		return "--memory can't be given with --slowest, --requests or --by thread. For requests, give it --by route";
 	if (options->replay.to && options->replay.to <= options->replay.from)
 		return "--to isn't after --from, so nothing would be left. Both count from the trace's start";
 	return NULL;
@@ -194,8 +199,14 @@ static int finish_reader(struct options *options, struct error *error)
 	options->filter.filter.events = KIND_MARK - 1; /* every kind that --events can name */
 	if (options_apply(options, &options->settings, options->places, error) < 0)
 		return -EINVAL;
+	if (options->style.memory) {
+		options->replay.only_memory = true;
+		options->style.requests = false; /* which --by route sets */
+		options->by = options->style.only_routes ? BY_ROUTE : options->by;
+	}
 	options->replay.filter = options->filter;
-	options->replay.filtered = options->filtered || settings_find(&options->settings, "events");
+	options->replay.filtered = options->filtered || options->style.memory ||
+				   settings_find(&options->settings, "events");
 
 	const char *fault = find_reader_fault(options);
 

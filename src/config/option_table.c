@@ -80,7 +80,10 @@ const struct option_info option_table[] = {
 	  CUSTOM(value_events, NULL),
 	  "python,idle,gc,import,counters by default; +c or -idle changes\n"
 	  "that. The other kinds are gil, c, audit, async, values,\n"
-	  "requests, samples (beside calls), native (frames in samples)" },
+	  "requests, memory, samples (beside calls), native (frames in those)" },
+	{ "memory-rate", 0, "SIZE", IN_CAPTURE | IN_ANY_FILE | IN_RULE,
+	  CUSTOM(value_memory_rate, "a size from 1KiB to 1GiB"),
+	  "bytes allocated for each sample (default: 512KiB)" },
 	{ "min-wait", 0, "TIME", IN_CAPTURE | IN_ANY_FILE | IN_RULE,
 	  TIME(decoding.min_wait, 0, "a time such as 0, 100us or 5ms"),
 	  "shorter waits are summed, not drawn (default: 100us)" },
@@ -115,8 +118,12 @@ const struct option_info option_table[] = {
 	  "stop as it is called; likewise" },
 	{ "last", 0, "TIME", IN_CAPTURE | IN_ANY_FILE | IN_RULE | IN_CTL_START,
 	  DURATION(flight.last), "keep only so much; write it at the end and on SIGQUIT" },
-	{ "trigger", 0, "EXPR", IN_CAPTURE | IN_OWN_FILE | IN_RULE | IN_CTL_START | REPEATS,
-	  RULE(RULE_TRIGGER), "and for each such call or span (default then: --last 1s)" },
+	{ "trigger",
+	  0,
+	  "EXPR",
+	  IN_CAPTURE | IN_OWN_FILE | IN_RULE | IN_CTL_START | REPEATS,
+	  { value_trigger, .parameter = RULE_TRIGGER },
+	  "and for each such call or span, or for 'rss>2GB'\n(default then: --last 1s)" },
 	{ "cooldown", 0, "TIME", IN_CAPTURE | IN_OWN_FILE | IN_RULE, DURATION(flight.cooldown),
 	  "between the files that triggers cause (default: 1s)" },
 	{ "buffer", 0, "SIZE", IN_CAPTURE | IN_OWN_FILE | IN_RULE,
@@ -142,7 +149,7 @@ const struct option_info option_table[] = {
 	{ "by", 0, "WHAT", IN_REPORT | IN_TOP, CUSTOM(value_grouping, NULL),
 	  "function (default), module, thread, process or route;\nor line, of samples" },
 	{ "sort", 0, "COLUMN", IN_REPORT | IN_TOP, CUSTOM(value_column, NULL),
-	  "self (default), total, await, calls, cpu, self-cpu, p50, p99,\nmax, samples or gil" },
+	  "self (default), total, await, calls, cpu, self-cpu, p50, p99,\nmax, samples or gil; with --memory, live, peak or allocated" },
 	{ "idle", 0, NULL, IN_REPORT | IN_TOP, SWITCH(style.ranking.idle),
 	  "rank self and total with their time off the CPU" },
 	{ "limit", 'n', "N", IN_REPORT, COUNT(line_limit, 0, "a number of lines, or 0 for all"),
@@ -164,6 +171,8 @@ const struct option_info option_table[] = {
 	  "add the text of functions, from this host's files" },
 
 	HEADING(IN_REPLAYS, "All three:"),
+	{ "memory", 0, NULL, IN_REPLAYS, SWITCH(style.memory),
+	  "who holds the memory, in place of calls" },
 	{ "from", 0, "TIME", IN_REPLAYS, OFFSET(replay.from, 0),
 	  "since the trace's start, such as 1.5s" },
 	{ "to", 0, "TIME", IN_REPLAYS, OFFSET(replay.to, 1), "" },
@@ -257,7 +266,8 @@ const char *option_for_rule(enum rule_kind kind)
 {
 	const struct option_info *option = option_table;
 
-	while (option->parser.parse != value_rule || option->parser.parameter != kind)
+	while ((option->parser.parse != value_rule && option->parser.parse != value_trigger) ||
+	       option->parser.parameter != kind)
 		option++;
 	return option->name;
 }

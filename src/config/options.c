@@ -14,6 +14,7 @@ void options_init(struct options *options)
 		.limits.max_bytes = 1ULL << 30,
 		.decoding.min_wait = NS_PER_MS / 10,
 		.decoding.rate = DEFAULT_RATE,
+		.memory_rate = DEFAULT_MEMORY_RATE,
 		.ring_bytes = DEFAULT_RING_BYTES,
 		.flight = { .bytes = 32 << 20, .cooldown = NS_PER_S },
 		.style.ranking = DEFAULT_RANKING,
@@ -46,6 +47,31 @@ int options_apply(struct options *options, const struct settings *settings, u32 
 	return 0;
 }
 
+/* Asking for what only the bridge can give is asking for the bridge. */
+static int need_bridge(struct options *options, const char *who_needs, struct error *error)
+{
+	if (!setting_is_on(settings_find(&options->settings, "probes")))
+		options->probes = PROBES_AUTO;
+	if (!sources_allow(options->probes, SOURCE_BRIDGE))
+		return error_set(
+			error, -EINVAL,
+			"%s the bridge, which that --probes rules out. Give it auto or bridge, or leave it out",
+			who_needs);
+	return 0;
+}
+
+static int complete_memory(struct options *options, struct error *error)
+{
+	struct filter *filter = &options->filter.filter;
+
+	filter->memory_rate = options->memory_rate;
+	options->decoding.resident_trigger = options->flight.resident;
+	/* They have the resident size. */
+	if (options->flight.resident || filter->events & KIND_MEMORY)
+		filter->events |= KIND_COUNTERS;
+	return filter->events & KIND_MEMORY ? need_bridge(options, "memory needs", error) : 0;
+}
+
 static int complete_requests(struct options *options, struct error *error)
 {
 	struct filter *filter = &options->filter.filter;
@@ -64,12 +90,8 @@ static int complete_requests(struct options *options, struct error *error)
 	/* These tell which line it was, and the GIL from other locks. */
 	filter->events |= (KIND_SAMPLES | (filter->events & KIND_IDLE ? KIND_GIL : 0)) &
 			  ~options->removed_events;
-	if (!setting_is_on(settings_find(&options->settings, "probes")))
-		options->probes = PROBES_AUTO;
-	if (!sources_allow(options->probes, SOURCE_BRIDGE))
-		return error_set(
-			error, -EINVAL,
-			"--slow and requests need the bridge, which that --probes rules out. Give it auto or bridge, or leave it out");
+	if (need_bridge(options, "--slow and requests need", error) < 0)
+		return -EINVAL;
 	if (options->decoding.slow && options->flight.last)
 		return error_set(
 			error, -EINVAL,
@@ -83,7 +105,7 @@ static int complete_events(struct options *options, struct error *error)
 
 	filter->events |= (options->decoding.audit_patterns ? KIND_AUDIT : 0) |
 			  (filter->kinds[RULE_VALUES] ? KIND_VALUES : 0);
-	if (filter->events & KIND_NATIVE)
+	if (filter->events & KIND_NATIVE && !(filter->events & KIND_MEMORY))
 		filter->events |= KIND_SAMPLES;
 	if (!(filter->events & KIND_SAMPLES) && !sources_allow(options->probes, SOURCE_SAMPLE))
 		options->decoding.rate = 0;
@@ -119,9 +141,10 @@ int options_complete(struct options *options, struct error *error)
 
 	options->decoding.start_stopped |= filter->kinds[RULE_START] != 0;
 	options->decoding.embed_source |= options->format->has_sources;
-	if (filter->kinds[RULE_TRIGGER] && !options->flight.last)
+	if (options_have_trigger(options) && !options->flight.last)
 		options->flight.last = NS_PER_S;
-	if (complete_requests(options, error) < 0 || complete_events(options, error) < 0)
+	if (complete_requests(options, error) < 0 || complete_memory(options, error) < 0 ||
+	    complete_events(options, error) < 0)
 		return -EINVAL;
 	return check_duration(options, error);
 }

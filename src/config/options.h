@@ -56,7 +56,7 @@ struct options {
 	size_t audit_count, audit_capacity;
 	u32 removed_events; /* by --events, so that no other option brings them back */
 	bool sql_literals;
-	u32 ring_bytes;
+	u32 ring_bytes, memory_rate;
 	u64 duration; /* 0 for no limit */
 	struct flight_limits flight;
 	const char *recorder_socket; /* set in the copy of this program that sudo runs */
@@ -105,4 +105,9 @@ struct capture_options options_for_capture(const struct options *options);
 static inline bool options_prints(const struct options *options)
 {
 	return options->output && !strcmp(options->output, "-");
+}
+
+static inline bool options_have_trigger(const struct options *options)
+{
+	return options->filter.filter.kinds[RULE_TRIGGER] || options->flight.resident;
 }

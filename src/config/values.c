@@ -197,6 +197,33 @@ int value_rule(const struct option_value *value, struct error *error)
 	return filter_add_rule(&value->options->filter, kind, value->text, error);
 }
 
+int value_trigger(const struct option_value *value, struct error *error)
+{
+	u64 *bytes = &value->options->flight.resident;
+	const char *rest = value->text + strspn(value->text, " ");
+
+	if (strncasecmp(rest, "rss", strlen("rss")) != 0 || !strchr(" <=>", rest[strlen("rss")]))
+		return value_rule(value, error);
+	rest += strlen("rss") + strspn(rest + strlen("rss"), " ");
+	if (*rest != '>' || parse_size(rest + strspn(rest, ">= "), bytes) < 0 || !*bytes)
+		return error_set(
+			error, -EINVAL,
+			"a trigger on resident size is written alone, as in --trigger 'rss>2GB', not '%s'",
+			value->text);
+	return 0;
+}
+
+int value_memory_rate(const struct option_value *value, struct error *error)
+{
+	u64 bytes;
+
+	if (parse_size(value->text, &bytes) < 0 || bytes < LEAST_MEMORY_RATE ||
+	    bytes > MOST_MEMORY_RATE)
+		return -EINVAL;
+	value->options->memory_rate = bytes;
+	return 0;
+}
+
 int value_max_size(const struct option_value *value, struct error *error)
 {
 	u64 *bytes = &value->options->limits.max_bytes;
@@ -242,7 +269,16 @@ int value_grouping(const struct option_value *value, struct error *error)
 
 int value_column(const struct option_value *value, struct error *error)
 {
-	return table_parse_column(value->text, &value->options->style.ranking.column, error);
+	struct report_style *style = &value->options->style;
+
+	for (u32 column = 0; column < MEMORY_COLUMNS && !value->options->top; column++) {
+		if (!strcasecmp(value->text, memory_column_names[column])) {
+			style->memory = true;
+			style->memory_column = column;
+			return 0;
+		}
+	}
+	return table_parse_column(value->text, &style->ranking.column, error);
 }
 
 int value_slowest_of(const struct option_value *value, struct error *error)

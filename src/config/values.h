@@ -11,8 +11,8 @@ typedef int value_parser(const struct option_value *value, struct error *error);
 value_parser value_switch, value_text, value_path, value_time, value_size, value_count;
 /* For a capture. */
 value_parser value_pids, value_cgroup, value_unit, value_all, value_output, value_probes,
-	value_rate, value_events, value_audit, value_filter, value_rule, value_max_size,
-	value_max_overhead, value_ring_size;
+	value_rate, value_events, value_audit, value_filter, value_rule, value_trigger,
+	value_memory_rate, value_max_size, value_max_overhead, value_ring_size;
 /* For reading traces. */
 value_parser value_grouping, value_column, value_slowest_of, value_replay_pids, value_align,
 	value_ui, value_port;

@@ -62,6 +62,8 @@ struct outcome {
 	u64 lost_requests,
 		crowded_requests; /* the second were kept for want of memory to wait in */
 	bool too_many_routes;
+	u64 allocations, unfollowed_blocks;
+	bool too_many_sites, unhooked_allocators, displaced_allocators;
 
 	/* Scripts' requests that were ignored: how many, and the first. */
 	u64 ignored_requests;

@@ -14,6 +14,7 @@ struct decoder_settings {
 	const char **audit_patterns; /* ends with NULL; or NULL for every event */
 	char *labels;		     /* KEY=VALUE lines, as a process_info has them; or NULL */
 	u64 rate;		     /* of samples, a second; 0 if no process will be sampled */
+	u64 resident_trigger;	     /* bytes, or 0 */
 	u64 slow;		     /* a quicker request is only counted */
 	u64 request_bytes;	     /* for the events of requests that may yet prove quick */
 };

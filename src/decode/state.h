@@ -108,9 +108,11 @@ struct process {
 	struct async_task *async_tasks;
 	struct sampled_tasks *sampled_tasks;
 	struct process_requests *requests; /* from its first note about one */
+	struct process_memory *memory;	   /* from its first sampled block */
 	bool lacks_causes;		   /* of some long waits, which BPF only timed */
 	struct usage {
 		u64 time, cpu_time; /* at the last sample */
+		u64 next_trigger;
 		struct gauge {
 			struct track *track;
 			u64 value;
@@ -228,6 +230,7 @@ struct decoder {
 	struct excerpts excerpts;
 	struct sampler *sampler;	    /* for kinds/samples.c, from its first use */
 	u64 next_task_scan, task_scan_cost; /* for kinds/sampled_tasks.c */
+	u64 memory_sites, memory_frames;    /* for kinds/memory.c: ever, and now */
 	/* For requests/. */
 	struct route *routes; /* only their names */
 	const struct symbol *serving_marks[2];

@@ -26,6 +26,7 @@ struct track {
 	struct step step; /* for its next begin or end */
 	struct watched_calls watched;
 	u64 ran_from, ran_to; /* a sampled task's latest long step */
+	u64 next_resident;
 	struct track *next, *prev;
 };
 
@@ -266,7 +267,7 @@ static int flush(struct sink *sink)
 	    !flight->writing.snapshot)
 		queue_triggers(flight);
 	/* How far back a trigger reaches isn't known until it fires. */
-	if (!flight->triggers.any && !flight->asked)
+	if (!flight->triggers.any && !flight->asked && !flight->pending.dump.triggers)
 		event_history_forget(flight->history, window_start(flight, flight->now));
 	return flight->error;
 }
@@ -376,7 +377,21 @@ static void mark(struct sink *sink, struct track *track, const struct instant *i
 
 static void count(struct sink *sink, struct track *track, u64 time, double value)
 {
-	event_history_count(flight_of(sink)->history, track->history, time, value);
+	struct flight *flight = flight_of(sink);
+	struct flight_file *file = &flight->pending;
+	u64 threshold = flight->options.limits.resident;
+
+	event_history_count(flight->history, track->history, time, value);
+	if (!threshold || strcmp(track->history->info.name, RESIDENT_MEMORY) != 0)
+		return;
+	flight->first = MIN(flight->first, time);
+	flight->now = MAX(flight->now, time);
+	if (!resident_crosses(&track->next_resident, threshold, (u64)value))
+		return;
+	file->from = MIN(file->dump.triggers++ ? file->from : NO_TIME, window_start(flight, time));
+	file->to =
+		MAX(file->to, time + NS_PER_MS); /* the snapshot of its memory may be just after */
+	file->dump.resident = MAX(file->dump.resident, (u64)value);
 }
 
 static void sample(struct sink *sink, struct track *track, const struct sample *sample)

@@ -11,6 +11,7 @@ struct flight_limits {
 	u64 last; /* 0: no flight recorder */
 	u64 bytes;
 	u64 cooldown; /* between the files that triggers cause */
+	u64 resident; /* the bytes at which a process fires a trigger; or 0 */
 };
 
 /* Describes one file that was written. */
@@ -18,7 +19,8 @@ struct flight_dump {
 	u64 wanted, held; /* in nanoseconds; they differ if the buffer was too small */
 	u64 triggers;	  /* the slow calls that it is for */
 	u64 running, cut; /* of those: they have yet to end; they ended, but weren't seen whole */
-	const struct symbol *slowest;
+	const struct symbol *slowest; /* NULL if all are for resident size */
+	u64 resident;		      /* the most at which one of those fired, or 0 */
 	u64 duration;
 	enum cut slowest_cut;
 	bool slowest_is_running;

@@ -170,7 +170,10 @@ struct sample *chrome_take_sample(struct chrome *chrome, json_object *event, s64
 				   has(event, "holds_gil"),
 				   has(event, "beside_calls"),
 				   depth,
-				   (void *)(sample + 1) };
+				   (void *)(sample + 1),
+				   { number_of(event, "site"), number_of(event, "live_bytes"),
+				     number_of(event, "bytes_before"),
+				     number_of(event, "allocated_bytes") } };
 	for (size_t i = 0; i < depth; i++) {
 		const struct symbol *symbol =
 			sampled_symbol(chrome, json_object_array_get_idx(frames, 2 * i));

@@ -350,7 +350,7 @@ static void sample(struct sink *sink, struct track *track, const struct sample *
 	FILE *out = out_of(sink);
 
 	printer_between_events(&writer->printer);
-	sink->totals.samples += sample->count;
+	sink->totals.samples += sample_ticks(sample);
 	for (size_t i = 0; i < sample->depth; i++)
 		name_sampled(writer, track, sample->frames[i].symbol);
 
@@ -363,6 +363,11 @@ static void sample(struct sink *sink, struct track *track, const struct sample *
 		sample->beside_calls ? ",\"beside_calls\":true" : "");
 	if (sample->wait)
 		fprintf(out, ",\"wait\":%u", wait);
+	if (sample->memory.site)
+		fprintf(out,
+			",\"site\":%llu,\"live_bytes\":%llu,\"bytes_before\":%llu,\"allocated_bytes\":%llu",
+			sample->memory.site, sample->memory.live, sample->memory.before,
+			sample->memory.allocated);
 	for (size_t i = 0; i < sample->depth; i++)
 		fprintf(out, "%s%u,%u", i ? "," : ",\"frames\":[",
 			name_sampled(writer, track, sample->frames[i].symbol),

@@ -16,6 +16,7 @@ EMBED(flame_script, "src/formats/assets/flame.js");
 struct canvas {
 	FILE *out;
 	const struct profile *profile;
+	const struct tree *tree;
 	u64 least;
 };
 
@@ -36,23 +37,24 @@ static void print_frame(const struct canvas *canvas, const struct tree_node *nod
 			u32 depth)
 {
 	const struct symbol *symbol = node->symbol;
-	double scale = 100.0 / (double)MAX(canvas->profile->tree.nodes[TREE_ROOT].width, 1);
+	double scale = 100.0 / (double)MAX(canvas->tree->nodes[TREE_ROOT].width, 1);
 	AUTO_FREE char *title = symbol ? symbol_title(symbol) : must_copy("all");
 	FILE *out = canvas->out;
+	bool is_memory = profile_is_of_memory(canvas->profile);
 
 	fprintf(out,
 		"<svg class=\"frame\" x=\"%.4f%%\" width=\"%.4f%%\" y=\"%u\" height=\"%u\" data-start=\"%llu\" data-ns=\"%llu\" data-calls=\"%llu\"",
 		(double)start * scale, (double)node->width * scale, TOP_PIXELS + depth * ROW_PIXELS,
 		ROW_PIXELS - 1, start, node->width, node->calls);
-	if (symbol && !symbol_is_wait(symbol))
+	if (symbol && !symbol_is_wait(symbol) && !is_memory)
 		fprintf(out, " data-row=\"%u\"", profile_row(canvas->profile, symbol)->index);
 	fputs("><title>", out);
 	print_xml(out, title);
-	fprintf(out, ": %s ns, %.2f%%", units_number(node->width).text,
+	fprintf(out, ": %s %s, %.2f%%", units_number(node->width).text, is_memory ? "bytes" : "ns",
 		(double)node->width * scale);
-	if (!node->cpu_unknown && !(symbol && symbol_is_wait(symbol)))
+	if (!is_memory && !node->cpu_unknown && !(symbol && symbol_is_wait(symbol)))
 		fprintf(out, ", %s on the CPU", units_time(node->cpu).text);
-	if (symbol)
+	if (symbol && !is_memory)
 		fprintf(out, ", %s",
 			node->samples ? units_count(node->samples, "sample", "samples").text :
 					units_count(node->calls, "time", "times").text);
@@ -66,7 +68,7 @@ static void print_frame(const struct canvas *canvas, const struct tree_node *nod
 /* Returns the greatest depth below the node. Prints nothing if canvas->out is NULL. */
 static u32 print_from(const struct canvas *canvas, u32 index, u64 start, u32 depth)
 {
-	const struct tree *tree = &canvas->profile->tree;
+	const struct tree *tree = canvas->tree;
 	u32 child, deepest = depth;
 
 	if (canvas->out)
@@ -84,21 +86,23 @@ static u32 print_from(const struct canvas *canvas, u32 index, u64 start, u32 dep
 
 void flame_print(FILE *out, struct profile *profile)
 {
-	tree_finish(&profile->tree, TREE_BY_NAME);
-
-	struct canvas canvas = { NULL, profile,
-				 tree_threshold(&profile->tree, TREE_BY_TOTAL, MOST_FRAMES) };
+	const struct tree *tree = profile_finish_tree(profile);
+	bool is_memory = profile_is_of_memory(profile);
+	struct canvas canvas = { NULL, profile, tree,
+				 MAX(tree_threshold(tree, TREE_BY_TOTAL, MOST_FRAMES), is_memory) };
 	AUTO_FREE char *omissions = table_omissions(profile);
 
 	fprintf(out,
 		"<svg id=\"flame\" xmlns=\"http://www.w3.org/2000/svg\" width=\"100%%\" height=\"%u\" font-family=\"sans-serif\" font-size=\"12\">\n"
 		"<style>.frame,#search{cursor:pointer}.frame rect{stroke:#fff}.found rect{fill:#e6e}</style>\n"
-		"<text id=\"search\" x=\"3\" y=\"18\" fill=\"#05a\">Search</text><text id=\"status\" x=\"60\" y=\"18\">Wall time. Click to zoom. ",
-		TOP_PIXELS + (print_from(&canvas, TREE_ROOT, 0, 0) + 1) * ROW_PIXELS);
+		"<text id=\"search\" x=\"3\" y=\"18\" fill=\"#05a\">Search</text><text id=\"status\" x=\"60\" y=\"18\">%s. Click to zoom. ",
+		TOP_PIXELS + (print_from(&canvas, TREE_ROOT, 0, 0) + 1) * ROW_PIXELS,
+		is_memory ? "Live bytes, estimated from samples" : "Wall time");
 	if (profile->sample_count)
 		fputs("Times from samples are estimates. ", out);
-	if (canvas.least)
-		fprintf(out, "Frames under %s aren't drawn. ", units_time(canvas.least).text);
+	if (canvas.least > is_memory)
+		fprintf(out, "Frames under %s aren't drawn. ",
+			(is_memory ? units_bytes : units_time)(canvas.least).text);
 	print_xml(out, omissions);
 	fputs("</text>\n", out);
 	canvas.out = out;

@@ -1,4 +1,4 @@
-/* Folded stacks: a line for each, with the nanoseconds that were spent in it and no deeper. */
+/* Folded stacks: a line for each, with the nanoseconds spent or bytes held in it, and no deeper. */
 #include <string.h>
 
 #include "base/cleanup.h"
@@ -26,9 +26,10 @@ static void print_children(FILE *out, const struct tree *tree, u32 parent, const
 
 static void print(FILE *out, struct profile *profile)
 {
+	const struct tree *tree = profile_finish_tree(profile);
+
 	table_warn(profile);
-	tree_finish(&profile->tree, TREE_BY_NAME);
-	print_children(out, &profile->tree, TREE_ROOT, "");
+	print_children(out, tree, TREE_ROOT, "");
 }
 
 static const struct profile_options options = { .tree = true, .print = print };

@@ -1,7 +1,8 @@
-/* pprof's profile.proto, with a sample for each stack. A function and its location share an id. */
+/* pprof's profile.proto, with a sample for each stack. */
 #include "base/cleanup.h"
 #include "base/protobuf.h"
 #include "formats/formats.h"
+#include "profile/rows.h"
 #include "profile/table.h"
 
 enum {
@@ -63,12 +64,15 @@ static void put_function(struct writer *writer, const struct row *row)
 	u8 *out = pb_number(pb_number(part, FUNCTION_ID, row->index + 1), FUNCTION_NAME, name);
 
 	out = pb_number(pb_number(out, FUNCTION_FILE, file), FUNCTION_LINE, row->symbol->line);
-	part = pb_open(pb_close(part, out), PROFILE_LOCATION);
+	put(writer, pb_close(part, out));
+}
 
-	u8 *line = pb_open(pb_number(part, LOCATION_ID, row->index + 1), LOCATION_LINE);
+static void put_location(struct writer *writer, u64 id, const struct row *row, u32 number)
+{
+	u8 *part = pb_open(writer->message, PROFILE_LOCATION);
+	u8 *line = pb_open(pb_number(part, LOCATION_ID, id), LOCATION_LINE);
+	u8 *out = pb_number(pb_number(line, LINE_FUNCTION, row->index + 1), LINE_NUMBER, number);
 
-	out = pb_number(pb_number(line, LINE_FUNCTION, row->index + 1), LINE_NUMBER,
-			row->symbol->line);
 	put(writer, pb_close(part, pb_close(line, out)));
 }
 
@@ -94,29 +98,70 @@ static void put_sample(struct writer *writer, const struct profile *profile, u32
 	put(writer, pb_close(sample, pb_number(out, SAMPLE_VALUE, self.total + self.await)));
 }
 
+/* Each frame gets a location of its own for its line. */
+static void put_site(struct writer *writer, struct profile *profile, const struct memory_site *site,
+		     u64 *locations)
+{
+	static const enum memory_column columns[] = { MEMORY_ALLOCATED, MEMORY_PEAK, MEMORY_LIVE };
+
+	for (size_t i = 0; i < site->depth; i++)
+		put_location(writer, *locations + i + 1,
+			     rows_info(profile, site->frames[i].symbol)->row, site->frames[i].line);
+
+	u8 *sample = pb_open(writer->message, PROFILE_SAMPLE), *out = sample;
+
+	for (size_t i = site->depth; i; i--)
+		out = pb_number(out, SAMPLE_LOCATION, *locations + i);
+	for (size_t i = 0; i < ARRAY_SIZE(columns); i++)
+		out = pb_number(out, SAMPLE_VALUE, site->bytes[columns[i]]);
+	put(writer, pb_close(sample, out));
+	*locations += site->depth;
+}
+
+static void put_memory(struct writer *writer, struct profile *profile)
+{
+	u64 locations = 0;
+
+	put_type(writer, "alloc_space", "bytes");
+	put_type(writer, "peak_space", "bytes");
+	put_type(writer, "inuse_space", "bytes");
+	for (const struct memory_site *site = profile->memory.sites; site; site = site->hh.next)
+		put_site(writer, profile, site, &locations);
+}
+
+static void put_times(struct writer *writer, const struct profile *profile)
+{
+	if (!table_is_sampled(profile))
+		put_type(writer, "calls", "count");
+	if (profile->sample_count)
+		put_type(writer, "samples", "count");
+	if (!profile->cpu_unknown)
+		put_type(writer, "cpu", "nanoseconds");
+	put_type(writer, "wall", "nanoseconds"); /* the last is the default */
+	for (const struct row *row = profile->rows; row; row = row->hh.next)
+		put_location(writer, row->index + 1, row, row->symbol->line);
+	for (u32 i = 1; i < profile->tree.count; i++) {
+		if (!symbol_is_wait(profile->tree.nodes[i].symbol))
+			put_sample(writer, profile, i);
+	}
+}
+
 static void print(FILE *out, struct profile *profile)
 {
 	const struct trace_header *header = &profile->printer.to.header;
 	struct writer writer = { out };
 
+	profile_finish_tree(profile);
 	table_warn(profile);
-	tree_finish(&profile->tree, TREE_BY_NAME);
 	put_string(&writer, "");
-	if (!table_is_sampled(profile))
-		put_type(&writer, "calls", "count");
-	if (profile->sample_count)
-		put_type(&writer, "samples", "count");
-	if (!profile->cpu_unknown)
-		put_type(&writer, "cpu", "nanoseconds");
-	put_type(&writer, "wall", "nanoseconds"); /* the last is the default */
 	put(&writer, pb_number(pb_number(writer.message, PROFILE_TIME, header->realtime),
 			       PROFILE_DURATION, profile_duration(profile)));
+	if (profile_is_of_memory(profile))
+		put_memory(&writer, profile);
+	else
+		put_times(&writer, profile);
 	for (const struct row *row = profile->rows; row; row = row->hh.next)
 		put_function(&writer, row);
-	for (u32 i = 1; i < profile->tree.count; i++) {
-		if (!symbol_is_wait(profile->tree.nodes[i].symbol))
-			put_sample(&writer, profile, i);
-	}
 }
 
 static const struct profile_options options = { .tree = true, .print = print };

@@ -112,6 +112,8 @@ static const char *resolve_imports(const struct program *program, struct bridge_
 			return wanted[i].name;
 		memcpy((char *)imports + wanted[i].offset, &address, sizeof(address));
 	}
+	imports->register_atfork = (void *)(program_symbol(program, "__register_atfork") ?:
+						    program_symbol(program, "pthread_atfork"));
 	return NULL;
 }
 
@@ -166,6 +168,9 @@ int bridge_check_seccomp(const struct seccomp *seccomp, struct error *error)
 		  { at, 0, view_bytes(0), MREMAP_MAYMOVE | MREMAP_FIXED, at } },
 		{ "madvise", SYS_madvise, { at, BRIDGE_PAGE, MADV_WIPEONFORK } },
 		{ "madvise", SYS_madvise, { at, sizeof(struct shared_buffers), MADV_DONTFORK } },
+		{ "mprotect", SYS_mprotect, { at, BRIDGE_PAGE, DATA } },
+		{ "mprotect", SYS_mprotect, { at, BRIDGE_PAGE, PROT_READ } },
+		{ "madvise", SYS_madvise, { at, BRIDGE_PAGE, MADV_DONTNEED } },
 		{ "munmap", SYS_munmap, { at, BRIDGE_PAGE } },
 		{ "prctl", SYS_prctl, { PR_GET_TSC, at } },
 		{ "prlimit64", SYS_prlimit64, { 0, RLIMIT_STACK, 0, at } },

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
+#include "allocations.h"
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "elf/arch.h"
@@ -20,17 +21,20 @@ static int print_libbpf(enum libbpf_print_level level, const char *format, va_li
 	return level == LIBBPF_DEBUG ? 0 : vfprintf(stderr, format, arguments);
 }
 
-static void configure_sampler(struct tracer_bpf *skeleton, u64 period)
+static void configure_sampler(struct tracer_bpf *skeleton, u64 period, bool memory)
 {
+	u32 cpus = MAX(libbpf_num_possible_cpus(), 1);
+
 	skeleton->rodata->sample_period = period;
 	skeleton->rodata->sp_register = arch_sp_register();
 	bpf_program__set_autoload(skeleton->progs.on_tick, period);
-	bpf_map__set_max_entries(skeleton->maps.samplers,
-				 period ? MAX(libbpf_num_possible_cpus(), 1) : 1);
-	if (!period) {
-		bpf_map__set_max_entries(skeleton->maps.known_codes, 1);
+	bpf_map__set_max_entries(skeleton->maps.samplers, period ? cpus : 1);
+	bpf_map__set_max_entries(skeleton->maps.allocation_samplers,
+				 memory ? cpus * SAMPLERS_FOR_A_CPU : 1);
+	if (!period)
 		bpf_map__set_max_entries(skeleton->maps.last_stacks, 1);
-	}
+	if (!period && !memory)
+		bpf_map__set_max_entries(skeleton->maps.known_codes, 1);
 }
 
 static void configure(struct tracer_bpf *skeleton, const struct kernel_options *options,
@@ -41,6 +45,7 @@ static void configure(struct tracer_bpf *skeleton, const struct kernel_options *
 		skeleton->progs.on_call_exit,	 skeleton->progs.on_timer_cancel,
 		skeleton->progs.on_user_sample,	 skeleton->progs.on_call_return
 	};
+	bool memory = options->filter->events & KIND_MEMORY;
 
 	skeleton->bss->filter = *options->filter;
 	skeleton->rodata->max_depth = options->filter->max_depth;
@@ -60,9 +65,9 @@ static void configure(struct tracer_bpf *skeleton, const struct kernel_options *
 	/* Samples don't begin with a first call, so there is nothing to hold a process for. */
 	skeleton->rodata->holds =
 		options->scope != SCOPE_WIDE && (options->native || options->bridge);
-	configure_sampler(skeleton, options->sample_period);
+	configure_sampler(skeleton, options->sample_period, memory);
 	bpf_map__set_max_entries(skeleton->maps.images,
-				 scheduler || options->sample_period ? MAX_PROCESSES : 1);
+				 scheduler || options->sample_period || memory ? MAX_PROCESSES : 1);
 	bpf_program__set_autoload(skeleton->progs.on_switch, scheduler);
 	bpf_program__set_autoload(skeleton->progs.add_existing_thread, scheduler);
 	(void)!getrandom(&skeleton->rodata->hash_seed, sizeof(u64), GRND_NONBLOCK);

@@ -527,7 +527,7 @@ static void sample(struct sink *sink, struct track *track, const struct sample *
 	note_time(w, sample_first_tick(sample));
 	for (u8 *end; (end = sample_writer_prepare(&w->samples, w->file.end, sample));)
 		move_end(w, end);
-	w->buffered_samples += sample->count;
+	w->buffered_samples += sample_ticks(sample);
 	move_end(w, sample_writer_put(&w->samples, w->file.end, sample, track->sequence, track->pid,
 				      track->tid));
 }

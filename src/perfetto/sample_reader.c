@@ -99,7 +99,11 @@ bool sample_reader_take(struct sample_reader *reader, struct symbols *symbols,
 				   pb_find(own, SAMPLE_HOLDS_GIL).number,
 				   pb_find(own, SAMPLE_BESIDE_CALLS).number,
 				   reader->stack_ends[stack] - reader->stack_ends[stack - 1],
-				   reader->stack_frames + reader->stack_ends[stack - 1] };
+				   reader->stack_frames + reader->stack_ends[stack - 1],
+				   { pb_find(own, SAMPLE_SITE).number,
+				     pb_find(own, SAMPLE_LIVE_BYTES).number,
+				     pb_find(own, SAMPLE_BYTES_BEFORE).number,
+				     pb_find(own, SAMPLE_ALLOCATED_BYTES).number } };
 	return !wait || (sample->wait && symbol_is_wait(sample->wait));
 }
 

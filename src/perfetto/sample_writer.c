@@ -161,7 +161,7 @@ u8 *sample_writer_put(struct sample_writer *writer, u8 *out, const struct sample
 			writer->sequence);
 	out = pb_number(out, PACKET_SEQUENCE_FLAGS, SEQUENCE_NEEDS_STATE);
 	out = intern_callstack(writer, out, sample, &callstack);
-	if (!sample->wait) {
+	if (!sample->wait && !sample->memory.site) {
 		part = pb_open(out, PACKET_PERF_SAMPLE);
 		out = pb_number(pb_number(part, PERF_PID, pid), PERF_TID, tid);
 		out = pb_close(part, pb_number(pb_number(out, PERF_CALLSTACK, callstack), PERF_MODE,
@@ -176,5 +176,11 @@ u8 *sample_writer_put(struct sample_writer *writer, u8 *out, const struct sample
 		out = pb_number(out, SAMPLE_HOLDS_GIL, true);
 	if (sample->beside_calls)
 		out = pb_number(out, SAMPLE_BESIDE_CALLS, true);
+	if (sample->memory.site) {
+		out = pb_number(pb_number(out, SAMPLE_SITE, sample->memory.site), SAMPLE_LIVE_BYTES,
+				sample->memory.live);
+		out = pb_number(out, SAMPLE_BYTES_BEFORE, sample->memory.before);
+		out = pb_number(out, SAMPLE_ALLOCATED_BYTES, sample->memory.allocated);
+	}
 	return pb_close(packet, pb_close(part, out));
 }

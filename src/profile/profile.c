@@ -42,7 +42,8 @@ struct track {
 	u64 time;
 	struct row *row; /* of its thread or process */
 	u32 pid, tid;
-	bool lacks_waits;
+	bool lacks_waits, is_resident_size;
+	struct memory_process *memory;
 	struct step step;
 	struct whole_call **suspended; /* by slot */
 	size_t slot_capacity;
@@ -52,6 +53,16 @@ struct track {
 struct row *profile_row(const struct profile *profile, const struct symbol *symbol)
 {
 	return profile->infos[symbol->index].row;
+}
+
+const struct tree *profile_finish_tree(struct profile *profile)
+{
+	if (!profile_is_of_memory(profile)) {
+		tree_finish(&profile->tree, TREE_BY_NAME);
+		return &profile->tree;
+	}
+	memory_finish(&profile->memory, TREE_BY_NAME, MEMORY_LIVE);
+	return &profile->memory.tree;
 }
 
 static void count_active(const struct track *track, int change)
@@ -420,9 +431,20 @@ static void sample(struct sink *sink, struct track *track, const struct sample *
 {
 	struct profile *profile = (struct profile *)sink;
 
+	if (sample->memory.site) {
+		if (track->memory)
+			memory_take_sample(&profile->memory, track->memory, sample);
+		return;
+	}
 	profile->sample_awaits = !track->tid;
 	profile->has_steps |= !track->tid;
 	profile_add_sample(profile, track->row, sample);
+}
+
+static void count(struct sink *sink, struct track *track, u64 time, double value)
+{
+	if (track->is_resident_size)
+		memory_take_resident(track->memory, time, value);
 }
 
 /* For a track that proves to lack waits after its calls have been added to the others. */
@@ -441,6 +463,11 @@ static void describe_track(struct sink *sink, struct track *track, const struct 
 {
 	if (info->lacks_waits && !TAKE(track->lacks_waits, true) && track->time)
 		forget_cpu((struct profile *)sink);
+	if (!info->tid && info->kind != TRACK_OF_TASK) {
+		track->memory =
+			memory_find_process(&((struct profile *)sink)->memory, info->process);
+		track->is_resident_size = !strcmp(info->name, RESIDENT_MEMORY);
+	}
 	if (track->row)
 		free(TAKE(track->row->name,
 			  track->row->tid ?
@@ -501,6 +528,7 @@ static void clear(struct printer *printer)
 	profile_clear_samples(profile);
 	tree_clear(&profile->tree);
 	request_table_clear(&profile->requests);
+	memory_clear(&profile->memory);
 	while (profile->slow_count)
 		free(profile->slowest[--profile->slow_count].stack);
 	free(profile->slowest);
@@ -513,7 +541,7 @@ struct profile *profile_new(const struct destination *to, const struct profile_o
 
 	*profile = (struct profile){
 		.printer = { { open_track, describe_track, close_track, begin, end, lost, mark,
-			       .step = step, .sample = sample },
+			       count, .step = step, .sample = sample },
 			     .on_finish = print_result,
 			     .on_destroy = clear },
 		.options = *options,

@@ -4,6 +4,7 @@
 #include <uthash.h>
 
 #include "base/histogram.h"
+#include "profile/memory.h"
 #include "profile/printer.h"
 #include "profile/tree.h"
 #include "requests/request_table.h"
@@ -71,6 +72,7 @@ struct profile {
 	struct row *rows, *waits, *gaps, *lines;
 	struct tree tree;
 	struct request_table requests;
+	struct memory_profile memory;
 	struct slow_call *slowest; /* slowest first */
 	size_t slow_count;
 	u64 first, last; /* times */
@@ -92,6 +94,9 @@ struct profile *profile_new(const struct destination *to, const struct profile_o
 /* For BY_FUNCTION and BY_LOCATION. */
 struct row *profile_row(const struct profile *profile, const struct symbol *symbol);
 
+/* The tree for a graph, by name: of times, or of live bytes if it is of memory. */
+const struct tree *profile_finish_tree(struct profile *profile);
+
 /* With the option `lines`. NULL if no sample was there. */
 const struct row *profile_line(const struct profile *profile, const char *file, u32 line);
 
@@ -103,6 +108,13 @@ void profile_visit_open(struct profile *profile, u64 now, profile_visit_fn *add,
 static inline u64 profile_duration(const struct profile *profile)
 {
 	return profile->last - MIN(profile->first, profile->last);
+}
+
+/* If it has nothing else, its tables and graphs are of memory. */
+static inline bool profile_is_of_memory(const struct profile *profile)
+{
+	return profile->memory.sites && !profile->printer.sink.totals.calls &&
+	       !profile->sample_count;
 }
 
 INLINE void times_add(struct times *sum, const struct times *more)

@@ -232,7 +232,10 @@ char *table_omissions(const struct profile *profile)
 	if (profile->options.by == BY_LOCATION && profile->sample_count)
 		fputs("samples are left out, since this format needs counts of calls. Convert to .pprof or .folded\n",
 		      out);
-	if (profile->tree.full)
+	if (profile->options.by == BY_LOCATION && profile_is_of_memory(profile))
+		fputs("memory is left out, since this format needs counts of calls. Convert to .pprof or .folded\n",
+		      out);
+	if (profile->tree.full || profile->memory.tree.full)
 		fprintf(out,
 			"there are over %s different stacks or %s levels, and the later ones count for their callers. Use --filter\n",
 			units_number(TREE_MOST_NODES).text, units_number((u64)TREE_DEEPEST).text);

@@ -6,6 +6,11 @@
 static char *describe_slowest(const struct flight_dump *dump)
 {
 	static const char *const unseen[] = { "", "start", "end", "start and end" };
+
+	if (!dump->slowest)
+		return must_format("a process's resident memory reached %s",
+				   units_bytes(dump->resident).text);
+
 	AUTO_FREE char *name = symbol_line(dump->slowest);
 	struct amount time = units_duration(dump->duration);
 

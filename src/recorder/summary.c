@@ -233,6 +233,9 @@ static void print_totals(const struct summary *summary)
 		    units_number(outcome->kept_requests).text,
 		    options->format->is_trace ? "; bpftrace-py report --requests explains them" :
 						"");
+	else if (has_file && outcome->allocations && options->format->is_trace)
+		say("%s sampled; bpftrace-py report --memory shows who holds the memory",
+		    units_count(outcome->allocations, "allocation", "allocations").text);
 	else if (has_file && options->format->is_trace &&
 		 (outcome->calls || outcome->samples ||
 		  !(options->filter.filter.events & KIND_PYTHON)))
@@ -274,7 +277,7 @@ void summary_print(const struct summary *summary)
 		say("native probes took at least %s of the run; --probes bridge costs far less",
 		    units_duration(native_cost).text);
 	summary_print_hottest(summary);
-	if (options->filter.filter.kinds[RULE_TRIGGER] && !summary->flight.triggers)
+	if (options_have_trigger(options) && !summary->flight.triggers)
 		say("no trigger fired");
 	print_totals(summary);
 }

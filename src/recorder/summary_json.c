@@ -105,6 +105,7 @@ void summary_write_json(int fd, const struct summary *summary)
 
 	json_add_number(root, "calls", outcome->calls);
 	json_add_number(root, "samples", outcome->samples);
+	json_add_number(root, "allocations", outcome->allocations);
 	json_add_number(root, "requests", outcome->requests);
 	json_add_number(root, "kept_requests", outcome->kept_requests);
 	json_add_number(root, "lost_samples", outcome->kernel.lost_samples);

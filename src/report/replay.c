@@ -293,7 +293,8 @@ static void add_filters(const struct replay *replay, struct stages *stages,
 						 options->pids,
 						 options->pid_count,
 						 options->find_sources,
-						 &replay->inputs->symbols };
+						 &replay->inputs->symbols,
+						 options->only_memory };
 
 	/* A call is timed before --from and --to cut it. */
 	if (filter->min_duration && (options->from || options->to)) {

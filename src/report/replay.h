@@ -11,7 +11,7 @@ struct replay_options {
 	u64 from, to; /* since the start; `to` is 0 for no end */
 	u32 *pids;
 	size_t pid_count, pid_capacity;
-	bool find_sources;
+	bool find_sources, only_memory;
 	const char *request; /* a trace id or a span id; or NULL */
 	bool align;
 	const char *mark; /* to align by; NULL for their starts */

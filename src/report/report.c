@@ -85,7 +85,16 @@ static void end_titles(FILE *out, const struct report_style *style)
 	fputs(style->colour ? PLAIN "\n" : "\n", out);
 }
 
-static void print_rest(FILE *out, size_t shown, size_t count)
+void report_print_title_line(FILE *out, const struct report_style *style, const char *titles,
+			     const char *last)
+{
+	start_titles(out, style);
+	fputs(titles, out);
+	print_upper(out, last);
+	end_titles(out, style);
+}
+
+void report_print_rest(FILE *out, size_t shown, size_t count)
 {
 	if (shown < count)
 		fprintf(out, "and %s more, which --limit 0 shows\n",
@@ -105,7 +114,7 @@ void report_print_table(FILE *out, const struct profile *profile, const struct t
 		report_print_line(out, profile, &table->lines[i]);
 		fputc('\n', out);
 	}
-	print_rest(out, shown, table->count);
+	report_print_rest(out, shown, table->count);
 }
 
 static void print_symbol(FILE *out, int indent, const char *before, const struct symbol *symbol)
@@ -173,7 +182,7 @@ static void print_tree(FILE *out, struct profile *profile, const struct report_s
 	print_await(out, profile, "AWAIT");
 	fprintf(out, "%8s  %8s  FUNCTION", "SELF", "CPU");
 	end_titles(out, style);
-	print_rest(out, print_children(out, profile, TREE_ROOT), profile->tree.count - 1);
+	report_print_rest(out, print_children(out, profile, TREE_ROOT), profile->tree.count - 1);
 }
 
 static void print_slowest(FILE *out, const struct profile *profile,
@@ -269,5 +278,5 @@ void diff_print(FILE *out, const struct profile *before, const struct profile *a
 	end_titles(out, style);
 	for (size_t i = 0; i < shown; i++)
 		print_change(out, &diff, &diff.changes[i], sampled);
-	print_rest(out, shown, diff.count);
+	report_print_rest(out, shown, diff.count);
 }

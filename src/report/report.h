@@ -11,7 +11,8 @@ struct report_style {
 	size_t limit;	    /* of lines; 0 for none */
 	bool tree, slowest; /* as text, these take the table's place */
 	bool colour;
-	bool requests, only_routes;
+	bool requests, only_routes, memory;
+	enum memory_column memory_column;
 	bool incomplete; /* an input was cut or damaged */
 };
 
@@ -30,6 +31,11 @@ void report_print_titles(FILE *out, const struct profile *profile, struct rankin
 void report_print_line(FILE *out, const struct profile *profile, const struct line *line);
 void report_print_table(FILE *out, const struct profile *profile, const struct table *table,
 			const struct report_style *style);
+
+/* After an empty line. `last` is put in capitals. */
+void report_print_title_line(FILE *out, const struct report_style *style, const char *titles,
+			     const char *last);
+void report_print_rest(FILE *out, size_t shown, size_t count);
 
 void diff_print(FILE *out, const struct profile *before, const struct profile *after,
 		const struct report_style *style);

@@ -38,7 +38,8 @@ static int check_filter(const char *rule, const struct options *asked,
 {
 	const struct filter *new = &asked->filter.filter, *old = &allowed->filter.filter;
 
-	if (allowed->flight.last && new->kinds[RULE_TRIGGER] != old->kinds[RULE_TRIGGER])
+	if (allowed->flight.last && (new->kinds[RULE_TRIGGER] != old->kinds[RULE_TRIGGER] ||
+				     asked->flight.resident != allowed->flight.resident))
 		return error_set(
 			error, -EPERM,
 			"rule %s is a flight recorder already, and another trigger would write more than it does. Leave out --trigger",

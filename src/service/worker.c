@@ -86,8 +86,10 @@ static void release_file(struct worker *worker, const struct flight_dump *dump, 
 	if (dump && dump->triggers) {
 		json_object *trigger = json_add_object(fields, "trigger");
 
-		json_add_string(trigger, "name", dump->slowest->name);
-		json_add_string(trigger, "module", dump->slowest->module);
+		json_add_string(trigger, "name", dump->slowest ? dump->slowest->name : "rss");
+		json_add_string(trigger, "module", dump->slowest ? dump->slowest->module : "");
+		if (dump->resident)
+			json_add_number(trigger, "resident_bytes", dump->resident);
 		json_add_number(trigger, "duration_ns", dump->duration);
 		json_add_number(trigger, "count", dump->triggers);
 		json_add_bool(trigger, "running", dump->slowest_is_running);

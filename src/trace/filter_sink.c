@@ -410,6 +410,7 @@ static void sample(struct sink *sink, struct track *track, const struct sample *
 	struct sample kept = *sample;
 
 	if (!track->wanted || !sample_clip(&kept, f->options.from, f->options.to) ||
+	    (sample->memory.site && !(filter->events & KIND_MEMORY)) ||
 	    (sample->beside_calls && !(filter->events & KIND_SAMPLES)) ||
 	    (sample->wait && !wants_kind(filter, sample->wait->category)))
 		return;
@@ -420,7 +421,8 @@ static void sample(struct sink *sink, struct track *track, const struct sample *
 	}
 	kept.frames = frames;
 	if (sample_filter(&kept, filter,
-			  !(filter->events & KIND_PYTHON) && filter->events & KIND_SAMPLES))
+			  !(filter->events & KIND_PYTHON) &&
+				  (sample->memory.site || filter->events & KIND_SAMPLES)))
 		f->next->sample(f->next, track->inner, &kept);
 }
 
@@ -444,6 +446,8 @@ static struct track *open_track(struct sink *sink, const struct track_info *info
 	f->findings->any_process |= track->wanted;
 	track->wanted &=
 		info->kind != TRACK_OF_COUNTER || f->options.filter->events & KIND_COUNTERS;
+	track->wanted &= !f->options.only_memory || info->kind == TRACK_OF_COUNTER ||
+			 (!info->tid && !strcmp(info->name, ALLOCATIONS_TRACK));
 	track->of_thread = info->tid;
 	track->beside = info->kind == TRACK_BESIDE_THREAD;
 	track->matches = f->rules.within && info->tid ? matches_of(f, info) : NULL;

@@ -10,6 +10,7 @@ struct filter_sink_options {
 	size_t pid_count;
 	bool find_sources;	 /* read missing function sources from this host's files */
 	struct symbols *symbols; /* of the stream, to mark callers as `caller_only`; or NULL */
+	bool only_memory;	 /* and counters */
 };
 
 /* What the sink found in the stream, for warnings about options that had no effect. */

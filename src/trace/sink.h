@@ -98,7 +98,8 @@ static inline u64 sink_advance(u64 *clock, u64 time)
 
 static inline bool track_takes_sample(const struct track_info *track, const struct sample *sample)
 {
-	return track->tid || (track->kind == TRACK_OF_SLICES && sample->wait);
+	return track->tid ||
+	       (track->kind == TRACK_OF_SLICES && (sample->wait || sample->memory.site));
 }
 
 /* Arguments that readers of a trace act on. */
@@ -153,8 +154,8 @@ struct sink {
 	void (*annotate)(struct sink *sink, struct track *track, u64 start,
 			 struct arguments arguments);
 	/*
-	 * On a thread's track, or for a suspended call on a TRACK_OF_SLICES. Samples are in order
-	 * among themselves, but not with its slices.
+	 * On a thread's track, or for a suspended call or memory on a TRACK_OF_SLICES. Samples are
+	 * in order among themselves, but not with its slices.
 	 */
 	void (*sample)(struct sink *sink, struct track *track, const struct sample *sample);
 	struct sink_totals totals;

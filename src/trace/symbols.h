@@ -116,3 +116,10 @@ const struct symbol *symbols_find(const struct symbols *symbols, const struct sy
 /* In the order of their indexes, starting from NULL. Returns NULL after the last. */
 const struct symbol *symbols_next(const struct symbols *symbols, const struct symbol *symbol);
 void symbols_clear(struct symbols *symbols);
+
+/* Not code that `exec` made, as for a dataclass. */
+static inline bool symbol_is_users(const struct symbol *symbol)
+{
+	return symbol_is_python(symbol) && *symbol->file != '<' &&
+	       (symbol->is_function ? symbol->origin : symbol->category) == ORIGIN_USER;
+}

@@ -14,6 +14,7 @@ SAMPLE = HERE.parent / "samples/format-1.pftrace"
 STEPS = HERE.parent / "samples/format-2.pftrace"
 SAMPLED = HERE.parent / "samples/format-2-samples.pftrace"
 SERVED = HERE.parent / "samples/format-2-requests.pftrace"
+LEAKED = HERE.parent / "samples/format-2-memory.pftrace"
 FUNCTION = b"\0/usr/lib/python3.9/site-packages/zmq/sugar/poll.py\0Poller.poll\0zmq.sugar"
 FILTERS = [
     "module!=stdlib",
@@ -141,7 +142,7 @@ def seeds():
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
         Path(file.name).write_bytes(chrome)
         foreign = converted(file.name, ".pftrace")
-    traces = [*map(Path.read_bytes, [SAMPLE, STEPS, SAMPLED, SERVED]), foreign]
+    traces = [*map(Path.read_bytes, [SAMPLE, STEPS, SAMPLED, SERVED, LEAKED]), foreign]
     return {
         "filter": [text.encode() + FUNCTION for text in FILTERS],
         "patterns": [

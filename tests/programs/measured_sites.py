@@ -1,6 +1,7 @@
-"""Two small sites for tools/bench/servers.py. Each request makes three queries.
+"""Small sites for tools/bench. A request to a framework's makes three queries.
 
-PEER may be `otel`, whose spans are queued and batched but go nowhere, or `floor` for floor.c.
+PEER may be `otel`, whose spans are queued and batched but go nowhere, `floor` for floor.c,
+`memray` or `tracemalloc`.
 """
 
 import os
@@ -16,6 +17,18 @@ if PEER == "floor":
     import floor
 
     floor.install(False)
+elif PEER == "memray":
+    import memray
+
+    tracker = memray.Tracker(
+        destination=memray.FileDestination("/dev/null", overwrite=True, compress_on_exit=False),
+        trace_python_allocators=True,
+    )
+    tracker.__enter__()
+elif PEER == "tracemalloc":
+    import tracemalloc
+
+    tracemalloc.start()
 
 
 def start_opentelemetry():
@@ -81,6 +94,18 @@ def in_django():
     page = template.Engine().from_string(PAGE)
     urlpatterns.append(urls.path("items/<int:number>", show))
     return WSGIHandler()
+
+
+def in_loop():
+    """It does nothing but allocate."""
+
+    def application(environ, start_response):
+        for number in range(1000, 11_000):
+            [number, (number,), {}, b"x" * (number % 1024)]
+        start_response("200 OK", [])
+        return [b"ok"]
+
+    return application
 
 
 def in_fastapi():

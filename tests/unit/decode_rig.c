@@ -235,9 +235,10 @@ static void build_filter(const struct rig_options *options)
 	struct error error;
 
 	filter_init(&world.filter);
-	world.filter.filter.events =
-		options->kinds ? options->kinds :
-				 (KIND_MARK - 1) & ~(KIND_SAMPLES | KIND_NATIVE | KIND_REQUESTS);
+	world.filter.filter.events = options->kinds ?
+					     options->kinds :
+					     (KIND_MARK - 1) & ~(KIND_SAMPLES | KIND_NATIVE |
+								 KIND_REQUESTS | KIND_MEMORY);
 	assert_true(!options->filter || filter_add(&world.filter, options->filter, &error) >= 0);
 	add_rule(RULE_TRIGGER, options->trigger);
 	world.trigger = (struct trigger){ 1, world.filter.rules[0].limits.min_duration,

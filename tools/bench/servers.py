@@ -24,6 +24,7 @@ CLIENTS = 4
 PROGRAMS = Path(__file__).resolve().parents[2] / "tests/programs"
 SITES = {
     "Django": "gunicorn --bind=fd://{fd} --log-level=warning measured_sites:in_django()",
+    "a loop": "gunicorn --bind=fd://{fd} --log-level=warning measured_sites:in_loop()",
     "FastAPI": "uvicorn --fd={fd} --log-level=warning --factory measured_sites:in_fastapi",
 }
 PEERS = {"an empty hook": "floor", "OpenTelemetry": "otel"}
@@ -68,7 +69,8 @@ class Server:
 def serving(rig: str, version: str, site: str, peer: str = "") -> Iterator[Server]:
     parts = [f"frameworks/{version}", f"libraries/{version}", "servers"]
     path = [str(PROGRAMS), *(f"{rig}/{part}/site-packages" for part in parts)]
-    env = {"PYTHONPATH": ":".join([*path, f"{rig}/peers/otel-{version}"]), "PEER": peer}
+    path += [f"{rig}/peers/otel-{version}", f"{rig}/memray/{version}"]
+    env = {"PYTHONPATH": ":".join(path), "PEER": peer}
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         fd = listener.fileno()
@@ -82,16 +84,16 @@ def serving(rig: str, version: str, site: str, peer: str = "") -> Iterator[Serve
                 process.terminate()
 
 
-def ratio(server: Server, plain: Server) -> float:
+def ratio(server: Server, plain: Server, rounds: int = ROUNDS) -> float:
     """They take short turns, which cancels the machine's drift."""
     server.send(WARM_UP)
-    return statistics.median(server.measure() / plain.measure() for _ in range(ROUNDS))
+    return statistics.median(server.measure() / plain.measure() for _ in range(rounds))
 
 
 def traced_ratio(tracer: str, flags: list[str], server: Server, plain: Server) -> float:
     """Two processes differ by a percent or so even untraced, so that is divided out."""
     untraced = ratio(server, plain)
-    with capturing(tracer, "--pid", str(server.pid), "--slow=200ms", *flags):
+    with capturing(tracer, "--pid", str(server.pid), *flags):
         return ratio(server, plain) / untraced
 
 
@@ -100,7 +102,7 @@ def compare(tracer: str, rig: str, version: str, site: str) -> Iterator[str]:
         yield f"{statistics.median(plain.measure() for _ in range(ROUNDS)):.0f} µs"
         for flags in CASES.values():
             with serving(rig, version, site) as server:
-                yield f"{traced_ratio(tracer, flags, server, plain):.3f}"
+                yield f"{traced_ratio(tracer, ['--slow=200ms', *flags], server, plain):.3f}"
         for peer in PEERS.values():
             with serving(rig, version, site, peer) as server:
                 yield f"{ratio(server, plain):.3f}"
@@ -109,7 +111,7 @@ def compare(tracer: str, rig: str, version: str, site: str) -> Iterator[str]:
 def main(tracer: str, rig: str, *words: str) -> None:
     os.sched_setaffinity(0, os.sched_getaffinity(0) - {0})
     print("| server | alone |", " | ".join([*CASES, *PEERS]), "|\n|---|---|---|---|---|---|")
-    for site, version in itertools.product(SITES, ["3.11", "3.13"]):
+    for site, version in itertools.product(["Django", "FastAPI"], ["3.11", "3.13"]):
         if {*words} <= {site, version}:
             cells = " | ".join(compare(tracer, rig, version, site))
             print(f"| {site}, {version} | {cells} |", flush=True)

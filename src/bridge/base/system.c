@@ -73,6 +73,17 @@ void unmap_memory(void *memory, size_t size)
 	system_call(__NR_munmap, (long)memory, (long)size, 0, 0, 0);
 }
 
+bool set_writable(void *page, size_t size, bool writable)
+{
+	return !system_call(__NR_mprotect, (long)page, (long)size,
+			    PROT_READ | (writable ? PROT_WRITE : 0), 0, 0);
+}
+
+void zero_memory(void *memory, size_t size)
+{
+	system_call(__NR_madvise, (long)memory, (long)size, MADV_DONTNEED, 0, 0);
+}
+
 u32 own_pid(void)
 {
 	return system_call(__NR_getpid, 0, 0, 0, 0, 0);

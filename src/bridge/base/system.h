@@ -56,6 +56,9 @@ void *map_memory(size_t size, enum memory_kind kind);
  */
 void *map_again(void *shared, size_t size, void *over);
 void unmap_memory(void *memory, size_t size);
+bool set_writable(void *page, size_t size, bool writable);
+/* Gives its pages back, and leaves it mapped. */
+void zero_memory(void *memory, size_t size);
 u32 own_pid(void);
 u32 own_tid(void);
 

@@ -3,6 +3,7 @@
  * _find_and_load(), so its return is also the time to look for the modules that we hook.
  */
 #include "bridge/hooks/eval.h"
+#include "bridge/memory/memory.h"
 #include "bridge/requests/requests.h"
 
 bool details_need_return(void *code, void *globals)
@@ -22,6 +23,7 @@ static void scan_modules(bool fresh)
 	tasks_scan();
 	numpy_scan();
 	requests_adjust();
+	memory_adjust();
 	foreign_calls_scan(fresh);
 	if (python.minor < 12)
 		eval_hook_scan();

@@ -2,6 +2,8 @@
  * Sees a program forbid the cycle counter, by each way that Python has of calling prctl(): ctypes,
  * cffi and python-prctl. Asking the kernel after each such call would be slow, and fatal under a
  * seccomp filter that the call has just installed, so we look at the arguments.
+ *
+ * Those modules also load libraries without an import, whose allocators may have to be hooked.
  */
 #include "bridge/record/sessions.h"
 
@@ -32,6 +34,7 @@ static void check_call(void *address, void *arguments)
 	    (address == (void *)api.syscall && may_be(arguments, 0, __NR_prctl) &&
 	     may_be(arguments, 1, PR_SET_TSC)))
 		clock_fall_back();
+	handlers.hook_new_libraries();
 }
 
 static void *on_ctypes(void *function, void *arguments, void *keywords)

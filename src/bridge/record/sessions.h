@@ -94,6 +94,7 @@ struct handlers {
 		void *code);	/* from 3.12: for a frame that may have been switched out */
 	void (*catch_up)(void); /* with what another interpreter has changed */
 	void (*release_memory)(void);
+	void (*hook_new_libraries)(void);
 	union code_facts (*find_adapter)(const struct function *function, void *code);
 	void (*set_triggers)(void); /* in every interpreter but the caller's */
 	eval_fn trigger;	    /* only to be recognised */

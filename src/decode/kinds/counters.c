@@ -1,5 +1,5 @@
 /* Each process's CPU use and resident memory, as counter tracks. */
-#include "decode/internal.h"
+#include "decode/kinds/memory.h"
 
 #define SAMPLE_NS (50 * NS_PER_MS)
 /* With many processes each is read less often, so that this takes under a hundredth of a core. */
@@ -33,7 +33,10 @@ static void sample(struct decoder *decoder, struct process *process)
 		set_gauge(sink, process, &usage->cpu, "CPU (%)", usage->time,
 			  ((cpu - usage->cpu_time) * 100 + (time - usage->time) / 2) /
 				  (time - usage->time));
-	set_gauge(sink, process, &usage->memory, "resident memory (bytes)", time, resident);
+	if (resident_crosses(&usage->next_trigger, decoder->options.settings.resident_trigger,
+			     resident))
+		memory_write_all(decoder, process, time);
+	set_gauge(sink, process, &usage->memory, RESIDENT_MEMORY, time, resident);
 	usage->time = time;
 	usage->cpu_time = cpu;
 }

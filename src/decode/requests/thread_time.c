@@ -79,12 +79,6 @@ void thread_time_take_wait(struct thread *thread, const struct wait *wait,
 	own->wait_count++;
 }
 
-static bool is_users(const struct symbol *symbol)
-{
-	return symbol_is_python(symbol) && *symbol->file != '<' &&
-	       (symbol->is_function ? symbol->origin : symbol->category) == ORIGIN_USER;
-}
-
 /* The innermost line of the user's own, or else of any Python. */
 static struct line_ref line_of(const struct sample *sample)
 {
@@ -93,7 +87,7 @@ static struct line_ref line_of(const struct sample *sample)
 	for (size_t i = sample->depth; i--;) {
 		const struct sample_frame *frame = &sample->frames[i];
 
-		if (is_users(frame->symbol))
+		if (symbol_is_users(frame->symbol))
 			return (struct line_ref){ frame->symbol, frame->line };
 		if (!found.function && symbol_is_python(frame->symbol))
 			found = (struct line_ref){ frame->symbol, frame->line };

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         "samples",
         "native",
         "requests",
+        "memory",
     ]
     Function = TypeVar("Function", bound=Callable[..., Any])
 
