@@ -35,12 +35,13 @@ INLINE bool send_allocation(struct sampler *sampler, struct thread_state *thread
 	bool is_new = sample->allocation.event == BLOCK_ALLOCATED;
 
 	sample->kept = 0;
+	sample->record.type = RECORD_ALLOCATION;
 	if (is_new)
 		sample_walk(sampler, thread);
 
 	u64 size = is_new && kinds & KIND_NATIVE ? copy_native_stack(sampler) : sample_size(sample);
 
-	sample->record.type = RECORD_ALLOCATION;
+	sample->record.type = RECORD_ALLOCATION; /* again, after that copy */
 	return ring_send(sample, size, is_new ? SEND_EVENTS : SEND_QUIETLY);
 }
 

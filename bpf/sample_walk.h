@@ -256,7 +256,7 @@ static long sample_walk_step(u32 index, void *context)
 	if (word) {
 		u64 id = identify_code(sampler);
 
-		if (sample->record.value < HASHED_FRAMES)
+		if (sample->record.value < HASHED_FRAMES && sample->record.type == RECORD_SAMPLE)
 			sample->variables[wrap(sample->record.value, HASHED_FRAMES)] =
 				hash_variables(sampler);
 		*sampled_frame(sample, sample->record.value++) =

@@ -161,7 +161,10 @@ void lifecycle_start(void)
 		return;
 	if (python.minor < 12)
 		eval_hook_renew();
+	else if (!sessions_listen())
+		monitoring_suspend();
 	FOR_EACH_SESSION(session, offered) {
+		session->offer->dormant |= session_wants_only_memory(session);
 		if (session->offer->arrival != ARRIVAL_AT_START)
 			session->send(MESSAGE_HOOKED, 0);
 	}

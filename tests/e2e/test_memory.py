@@ -135,10 +135,16 @@ def test_the_process_outlives_the_tracer_and_can_be_traced_again(source, serve):
         check(capture.stop().trace, "bytes", "small")
 
 
-@pytest.mark.parametrize("allocator", ["libjemalloc.so.2", "libmimalloc.so.2", "malloc", "debug"])
+@pytest.mark.parametrize(
+    "allocator", ["libjemalloc.so.2", "libmimalloc.so.2", "malloc", "debug", "mimalloc"]
+)
 def test_under_other_allocators(allocator):
     env = {"LD_PRELOAD" if "." in allocator else "PYTHONMALLOC": allocator}
-    command = ["env", *map("=".join, env.items()), PYTHONS["system"].path]
+    command = [
+        "env",
+        *map("=".join, env.items()),
+        PYTHONS["system"].path if "." in allocator else PYTHON,
+    ]
     trace = trace_command([*command, LEAKS, "in_python", "in_c"], "--events=memory").trace
     check(trace, "bytes", "small", *IN_C)
 
@@ -153,7 +159,11 @@ def test_beside_tracemalloc(source, serve):
         ask(server, "import tracemalloc; in_python()")
         assert 80 <= traced_megabytes() < 90
         ask(server, "tracemalloc.stop(); kept.clear(); tracemalloc.start(); in_python()")
-        check(capture.stop().trace, "bytes", "small")
+        rows = rows_of(capture.stop().trace)
+    # Its own record of each block is allocated on that block's line.
+    assert (
+        rows["bytes"]["live_bytes"] == about(40) and 34 * MB < rows["small"]["live_bytes"] < 75 * MB
+    )
     assert 80 <= traced_megabytes() < 90
     with attach("--pid", server.pid, "--events=memory") as capture:
         ask(server, "in_python(); tracemalloc.stop()")
@@ -300,9 +310,12 @@ def test_every_view_has_the_same_bytes():
     assert "over_time (leaks)" in tool("report", "--memory", "--diff", trace, other).stdout
 
 
-def test_native_frames():
-    trace = play(PYTHON, "in_c", flags=["--events=memory,native"]).trace
-    rows = rows_of(trace)
+def test_native_frames(serve):
+    server = serve()
+    ask(server, "library('./allocates.so')")
+    with attach("--pid", server.pid, "--events=memory,native") as capture:
+        ask(server, "in_c()")
+        rows = rows_of(capture.stop().trace)
     assert {mark: rows[mark]["via"]["name"] for mark in IN_C[:4]} == {
         mark: f"with_{mark}" for mark in IN_C[:4]
     }

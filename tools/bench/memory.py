@@ -14,13 +14,15 @@ from servers import WARM_UP, Server, ratio, serving, traced_ratio
 from switches import capturing
 
 SECONDS = 60
+CASES = {"`--events memory`": [], "its hooks alone": ["--memory-rate=1GiB"]}
 PEERS = ["memray", "tracemalloc"]
 
 
 def compare(tracer: str, rig: str, version: str, site: str) -> Iterator[float]:
     with serving(rig, version, site) as plain:
-        with serving(rig, version, site) as server:
-            yield traced_ratio(tracer, ["--events=memory"], server, plain)
+        for flags in CASES.values():
+            with serving(rig, version, site) as server:
+                yield traced_ratio(tracer, ["--events=memory", *flags], server, plain)
         for peer in PEERS:
             with serving(rig, version, site, peer) as server:
                 yield ratio(server, plain, rounds=5)
@@ -37,7 +39,7 @@ def bytes_a_minute(tracer: str, server: Server) -> float:
 
 def main(tracer: str, rig: str) -> None:
     os.sched_setaffinity(0, os.sched_getaffinity(0) - {0})
-    print("| CPU time | `--events memory` |", " | ".join(PEERS), "|\n|---|---|---|---|")
+    print("| CPU time |", " | ".join([*CASES, *PEERS]), "|\n|---|---|---|---|---|")
     for site, version in itertools.product(["Django", "a loop"], ["3.11", "3.13"]):
         cells = " | ".join(f"{value:.3f}" for value in compare(tracer, rig, version, site))
         print(f"| {site}, {version} | {cells} |", flush=True)

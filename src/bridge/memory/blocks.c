@@ -9,6 +9,8 @@
 
 struct blocks *blocks;
 struct canary canary;
+u16 sampled_near[FILTER_SIZE];
+struct stripe shared_stripe;
 
 /* A hook may still be using it, so it is never unmapped. */
 static struct blocks *mapped;
@@ -18,6 +20,10 @@ bool blocks_start(u32 rate)
 {
 	if (!mapped)
 		mapped = map_memory(sizeof(*mapped), MEMORY_WIPED_ON_FORK);
+	for (u32 i = 0; !blocks && i < FILTER_SIZE; i++)
+		sampled_near[i] = 0;
+	if (!blocks)
+		shared_stripe = (struct stripe){ 0 };
 	bytes_a_sample = MAX(rate, LEAST_MEMORY_RATE);
 	__atomic_store_n(&blocks, mapped, __ATOMIC_RELEASE);
 	return mapped;
@@ -137,7 +143,7 @@ static bool add_block(struct blocks *own, u64 address)
 
 	for (u32 i = 0; i < BUCKET_SLOTS; i++) {
 		if (claim(&own->slots[bucket][i], 0, address)) {
-			__atomic_add_fetch(&own->filled[bucket], 1, __ATOMIC_SEQ_CST);
+			__atomic_add_fetch(blocks_near((void *)address), 1, __ATOMIC_SEQ_CST);
 			return true;
 		}
 	}
@@ -193,14 +199,15 @@ void blocks_sample(struct blocks *own, struct stripe *stripe, void *block, u64 s
 	KEEP_FRAME_POINTER;
 }
 
-void blocks_release(struct blocks *own, const void *block)
+void blocks_release(const void *block)
 {
+	struct blocks *own = blocks;
 	u32 bucket = spread((u64)block, BUCKET_BITS);
 
-	for (u32 i = 0; block && i < BUCKET_SLOTS; i++) {
+	for (u32 i = 0; own && block && i < BUCKET_SLOTS; i++) {
 		if (!claim(&own->slots[bucket][i], (u64)block, 0))
 			continue;
-		__atomic_sub_fetch(&own->filled[bucket], 1, __ATOMIC_SEQ_CST);
+		__atomic_sub_fetch(blocks_near(block), 1, __ATOMIC_SEQ_CST);
 		if (!is_final(own))
 			send((struct allocation){ (u64)block, .event = BLOCK_FREED });
 	}

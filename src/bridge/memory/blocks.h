@@ -15,6 +15,7 @@
 #define SIZE_CLASSES 64
 #define BUCKET_BITS 14
 #define BUCKET_SLOTS (MAX_SAMPLED_BLOCKS >> BUCKET_BITS)
+#define FILTER_SIZE 32768
 #define MOST_MAPPINGS 4096
 
 /* The bridge has no thread-local storage. Threads that share one may rarely miscount a block. */
@@ -30,7 +31,6 @@ struct stripe {
 };
 
 struct blocks {
-	u8 filled[1 << BUCKET_BITS]; /* slots of each bucket. This much stays in the caches */
 	struct stripe stripes[1 << STRIPE_BITS];
 	u64 slots[1 << BUCKET_BITS][BUCKET_SLOTS];
 	/* These can be unmapped in part. */
@@ -44,6 +44,13 @@ struct blocks {
 
 /* NULL unless some session wants memory. A fork starts with none sampled. */
 extern struct blocks *blocks;
+/*
+ * How many sampled blocks begin in each 512 bytes, modulo its size. Neighbours are freed together,
+ * so few of its lines are ever in the caches.
+ */
+extern u16 sampled_near[FILTER_SIZE];
+/* For Python's small blocks where a GIL guards them, which is quicker to find than a thread's. */
+extern struct stripe shared_stripe;
 /* Of the table of imports: while this holds that, no other tool has taken our hooks. */
 extern struct canary {
 	void **slot, *value;
@@ -58,7 +65,7 @@ void blocks_report(enum allocation_event event);
 /* For a block that has used up its `left`. */
 void blocks_sample(struct blocks *own, struct stripe *stripe, void *block, u64 size,
 		   bool is_mapping);
-void blocks_release(struct blocks *own, const void *block);
+void blocks_release(const void *block);
 /* Returns whether any of it was sampled. */
 bool blocks_release_range(struct blocks *own, u64 start, u64 size);
 
@@ -89,9 +96,9 @@ INLINE u32 size_class(u64 size)
 	return 63 - __builtin_clzll(size | 1);
 }
 
-INLINE bool blocks_may_have(const struct blocks *own, const void *block)
+INLINE u16 *blocks_near(const void *block)
 {
-	return unlikely(own->filled[spread((u64)block, BUCKET_BITS)]);
+	return &sampled_near[(u64)block / 512 % FILTER_SIZE];
 }
 
 INLINE void blocks_count(struct blocks *own, struct stripe *stripe, void *block, u64 size,

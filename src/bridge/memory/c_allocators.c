@@ -8,7 +8,7 @@
 #define EACH_IMPORT(X) \
 	X(malloc, ALLOCATES) X(calloc, ALLOCATES) X(realloc, ALLOCATES) X(free, ALLOCATES) \
 	X(posix_memalign, ALLOCATES) X(aligned_alloc, ALLOCATES) X(memalign, ALLOCATES) \
-	X(mmap, MAPS) X(mmap64, MAPS) X(munmap, MAPS) X(mremap, MAPS) X(dlopen, MAPS) X(ffi_call, OTHER)
+	X(mmap, MAPS) X(mmap64, MAPS) X(munmap, MAPS) X(mremap, MAPS) X(dlopen, LOADS) X(ffi_call, BOUND)
 #define IMPORT_INDEX(name, role) IMPORT_##name,
 #define IMPORT_ROW(name, role) { #name, NULL, NULL, IMPORT_##role },
 

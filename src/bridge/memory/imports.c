@@ -186,7 +186,7 @@ static bool leads_to_real(const struct pass *pass, const struct object *object,
 	const Elf64_Sym *symbol = &object->symbols[ELF64_R_SYM(relocation->r_info)];
 
 	return value == import->real ||
-	       (import->role != IMPORT_OTHER && ELF64_R_TYPE(relocation->r_info) == JUMP_SLOT &&
+	       (import->role != IMPORT_BOUND && ELF64_R_TYPE(relocation->r_info) == JUMP_SLOT &&
 		holds(object, value) && (!symbol->st_shndx || holds(object, import->real)));
 }
 
@@ -233,7 +233,8 @@ static void change_slot(struct pass *pass, const struct object *object,
 	const struct import *import = import_of(pass, object, relocation);
 	void **slot = (void **)(object->base + relocation->r_offset);
 
-	if (!import || (import->role == IMPORT_MAPS && holds(object, pass->imports->real)))
+	if (!import || (import->role == IMPORT_MAPS &&
+			(holds(object, pass->imports->real) || holds(object, api.PyMem_Malloc))))
 		return;
 	if (pass->restores && *slot == import->ours)
 		write_slot(object, slot, import->real);

@@ -9,8 +9,10 @@ struct import {
 	void *ours;
 	enum {
 		IMPORT_ALLOCATES, /* a library that has another allocator is left alone */
-		IMPORT_MAPS,  /* not for the library that has malloc(), which is counted already */
-		IMPORT_OTHER, /* libraries may each have their own, so only one that is bound is
+		IMPORT_MAPS,	  /* not for malloc() and the interpreter, whose blocks are counted
+				     already */
+		IMPORT_LOADS,
+		IMPORT_BOUND, /* libraries may each have their own, so only one that is bound is
 				 changed */
 	} role;
 };

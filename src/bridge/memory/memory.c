@@ -2,7 +2,9 @@
 
 #include "bridge/record/sessions.h"
 
-static void *(*real_stop)(void *module, void *unused);
+typedef void *(*method_fn)(void *module, void *argument);
+
+static method_fn real_stop, real_exec_dynamic, real_exec_builtin;
 static bool is_on;
 
 /* If tracemalloc began before we did, stopping it takes our hooks out with its own. */
@@ -15,13 +17,36 @@ static void *on_tracemalloc_stop(void *module, void *unused)
 	return result;
 }
 
-static void watch_tracemalloc(void)
+/* A session that wants only memory sees no call, so no import either. */
+static void *exec_module(method_fn real, void *imp, void *module)
 {
-	struct method *stop = real_stop ? NULL : method_of(module_member("_tracemalloc", "stop"));
+	KEEP_FRAME_POINTER;
+	memory_catch_up();
 
-	if (stop) {
-		real_stop = stop->call;
-		__atomic_store_n(&stop->call, (void *)on_tracemalloc_stop, __ATOMIC_RELEASE);
+	void *result = real(imp, module);
+
+	if (result && is_on)
+		foreign_calls_scan(false);
+	return result;
+}
+
+static void *on_exec_dynamic(void *imp, void *module)
+{
+	return exec_module(real_exec_dynamic, imp, module);
+}
+
+static void *on_exec_builtin(void *imp, void *module)
+{
+	return exec_module(real_exec_builtin, imp, module);
+}
+
+static void wrap_function(const char *module, const char *name, method_fn *real, method_fn ours)
+{
+	struct method *method = *real ? NULL : method_of(module_member(module, name));
+
+	if (method) {
+		*real = method->call;
+		__atomic_store_n(&method->call, (void *)ours, __ATOMIC_RELEASE);
 	}
 }
 
@@ -34,7 +59,7 @@ static u32 wanted_rate(void)
 	FOR_EACH_SESSION(session, active_ports) {
 		const struct filter *filter = &session->offer->filter;
 
-		if (filter->events & KIND_MEMORY)
+		if (filter->events & KIND_MEMORY && session_is_live(session))
 			rate = rate ? MIN(rate, filter->memory_rate) : filter->memory_rate;
 	}
 	return rate;
@@ -54,9 +79,11 @@ void memory_adjust(void)
 		c_allocators_unhook();
 	} else if (!canary.has_failed && blocks_start(rate)) {
 		is_on = true;
-		watch_tracemalloc();
-		python_allocators_hook();
+		wrap_function("_tracemalloc", "stop", &real_stop, on_tracemalloc_stop);
+		wrap_function("_imp", "exec_dynamic", &real_exec_dynamic, on_exec_dynamic);
+		wrap_function("_imp", "exec_builtin", &real_exec_builtin, on_exec_builtin);
 		c_allocators_hook();
+		python_allocators_hook();
 	}
 	__atomic_store_n(&is_changing, false, __ATOMIC_RELEASE);
 }

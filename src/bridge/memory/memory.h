@@ -34,8 +34,7 @@ void c_allocators_unhook(void);
 		stripe->inside = thread_pointer();                                            \
 		void *block = call;                                                           \
 		stripe->inside = 0;                                                           \
-		if (blocks_may_have(own, block))                                              \
-			blocks_release(own, block);                                           \
+		before_free(block);                                                           \
 		blocks_count(own, stripe, (is_mapping) && block == (void *)-1 ? NULL : block, \
 			     size, is_mapping);                                               \
 		block;                                                                        \
@@ -44,8 +43,6 @@ void c_allocators_unhook(void);
 /* Before the real call, since another thread may get the address straight after. */
 INLINE void before_free(void *block)
 {
-	struct blocks *own = blocks;
-
-	if (likely(own) && blocks_may_have(own, block))
-		blocks_release(own, block);
+	if (unlikely(*blocks_near(block)))
+		blocks_release(block);
 }

@@ -156,6 +156,12 @@ INLINE void session_restart(struct session *session, u64 since)
 	session->epoch++;
 }
 
+INLINE bool session_wants_only_memory(const struct session *session)
+{
+	return (session->offer->filter.events & ~(KIND_NATIVE | KIND_COUNTERS | KIND_MARK)) ==
+	       KIND_MEMORY;
+}
+
 /* Whether any session needs the hooks on calls. */
 INLINE bool sessions_listen(void)
 {
@@ -165,7 +171,8 @@ INLINE bool sessions_listen(void)
 	FOR_EACH_SESSION(session, active_ports) {
 		const u64 *kinds = session->offer->filter.kinds;
 
-		any |= !session->asleep || kinds[RULE_START] || kinds[RULE_STOP];
+		any |= !(session->asleep || session_wants_only_memory(session)) ||
+		       kinds[RULE_START] || kinds[RULE_STOP];
 	}
 	return any;
 }
