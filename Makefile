@@ -94,7 +94,7 @@ test: rig
 rig:
 	@tools/install-packages build test
 	@$(SUDO) tools/make-rig $(RIG)
-	@$(SUDO) tools/make-attach-rig $(RIG) servers libraries frameworks databases numpy coverage cython pyinstaller torch memray s3 wheel
+	@$(SUDO) tools/make-attach-rig $(RIG) servers libraries frameworks databases numpy coverage cython pyinstaller torch memray jupyter s3 wheel
 
 $(BUILD)/unit/%.o: %.c
 	@mkdir -p $(@D)

@@ -5,6 +5,7 @@
 #include "capture/live_host.h"
 
 #include <bpf/bpf.h>
+#include <ctype.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -14,6 +15,7 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "heap/roots.h"
+#include "heap/workers.h"
 #include "proc/impersonate.h"
 #include "trace/excerpt.h"
 
@@ -220,6 +222,39 @@ static void read_tasks(struct decoder_host *host, struct reader reader, struct t
 	tasks_read(with_cache(host, reader), lists, deadline, tasks);
 }
 
+/* As torchrun, Open MPI, MPICH and Slurm set it. */
+static long read_rank(pid_t pid, pid_t *parent)
+{
+	static const char *const names[][2] = { { "RANK", "WORLD_SIZE" },
+						{ "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE" },
+						{ "PMI_RANK", "PMI_SIZE" },
+						{ "SLURM_PROCID", "SLURM_STEP_NUM_TASKS" } };
+	struct process_stat stat;
+
+	*parent = procfs_stat(pid, &stat) < 0 ? 0 : stat.parent;
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		AUTO_FREE char *rank = procfs_variable(pid, names[i][0]);
+		AUTO_FREE char *size = rank ? procfs_variable(pid, names[i][1]) : NULL;
+
+		if (size && isdigit((u8)*rank) && strtol(size, NULL, 10) > 1)
+			return strtol(rank, NULL, 10);
+	}
+	return -1;
+}
+
+static char *identify_worker(struct decoder_host *host, struct reader reader,
+			     const struct stack *stack)
+{
+	return workers_identify(with_cache(host, reader), stack);
+}
+
+static struct cell read_cell(struct decoder_host *host, struct reader reader, u64 runtime,
+			     const char *file, bool wants_source)
+{
+	return cells_read(with_cache(host, reader), read_main_interpreter(reader, runtime), file,
+			  wants_source);
+}
+
 void live_host_clear(struct live_host *host)
 {
 	unwinder_clear(&host->unwinder);
@@ -264,6 +299,9 @@ struct live_host live_host(const struct kernel *kernel, const struct helper *hel
 		.forget_mappings = forget_mappings,
 		.find_task_lists = find_task_lists,
 		.read_tasks = read_tasks,
+		.read_rank = read_rank,
+		.identify_worker = identify_worker,
+		.read_cell = read_cell,
 	};
 
 	return (struct live_host){ operations, kernel, helper };

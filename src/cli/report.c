@@ -4,8 +4,10 @@
 #include "base/cleanup.h"
 #include "cli/playback.h"
 #include "cli/subcommands.h"
+#include "report/imports.h"
 #include "report/memory.h"
 #include "report/requests.h"
+#include "report/steps_print.h"
 
 #define TABLE_LINES 30
 #define TREE_LINES 100
@@ -16,6 +18,7 @@
 struct report {
 	struct playback playback;
 	struct report_style style;
+	struct steps steps;
 	size_t parts;
 };
 
@@ -27,7 +30,7 @@ static struct report_style style_of(const struct options *options)
 	style.colour = report_may_colour();
 	if (!settings_find(&options->settings, "limit") && !options->json)
 		style.limit = style.requests && !style.only_routes ? SLOWEST_REQUESTS :
-			      style.tree			   ? TREE_LINES :
+			      style.tree || style.imports	   ? TREE_LINES :
 								     TABLE_LINES;
 	return style;
 }
@@ -38,7 +41,7 @@ static struct profile *new_profile(const struct options *options, struct report 
 	bool given = settings_find(&options->settings, "limit");
 	size_t slowest = given ? MIN(limit, MOST_SLOWEST_CALLS) : SLOWEST_CALLS;
 	struct profile_options wanted = { options->by,
-					  options->style.tree,
+					  options->style.tree || options->style.imports,
 					  options->style.slowest || options->json ? slowest : 0,
 					  options->slowest_of.filter.rule_count ?
 						  &options->slowest_of.filter :
@@ -46,7 +49,25 @@ static struct profile *new_profile(const struct options *options, struct report 
 					  .context = report,
 					  .requests = options->style.requests };
 
+	if (report && (report->steps.of || options->by == BY_PROCESS)) {
+		wanted.on_slice = steps_take_slice;
+		wanted.slice_context = &report->steps;
+	}
 	return profile_new(&(struct destination){ STDOUT_FILENO, .shared = true }, &wanted);
+}
+
+static void print_processes(FILE *out, struct profile *profile, const struct report *report)
+{
+	struct json_writer json = { out };
+
+	if (!report->playback.options->json) {
+		steps_print_ranks(out, &report->steps, profile_duration(profile));
+		report_print(out, profile, &report->style);
+		return;
+	}
+	report_begin_json(&json, profile, &report->style);
+	steps_put_ranks(&json, &report->steps, profile_duration(profile));
+	json_close(&json, '}');
 }
 
 static void print(FILE *out, struct profile *profile)
@@ -59,14 +80,24 @@ static void print(FILE *out, struct profile *profile)
 		say("warning: --slowest-of matched no call. Check it against the names in a report");
 	if (options->limits.split && !options->json)
 		fprintf(out, "%spart %zu: ", report->parts > 1 ? "\n" : "", report->parts);
-	if (report->style.requests)
+	steps_finish(&report->steps);
+	if (report->steps.of && options->json)
+		steps_print_json(out, &report->steps, &report->style, profile->first);
+	else if (report->steps.of)
+		steps_print(out, profile, &report->steps, &report->style);
+	else if (report->style.imports)
+		(options->json ? imports_print_json : imports_print)(out, profile, &report->style);
+	else if (report->style.requests)
 		(options->json ? requests_print_json : requests_print)(out, profile,
 								       &report->style);
 	else if (report->style.memory ||
 		 (profile_is_of_memory(profile) && options->by != BY_THREAD))
 		(options->json ? memory_print_json : memory_print)(out, profile, &report->style);
+	else if (options->by == BY_PROCESS)
+		print_processes(out, profile, report);
 	else
 		(options->json ? report_print_json : report_print)(out, profile, &report->style);
+	steps_clear(&report->steps);
 }
 
 static int open_part(void *context, struct sink **sink)
@@ -119,7 +150,9 @@ int report_main(struct options *options, struct error *error)
 	if (options->diff)
 		return compare(options, error);
 
-	struct report report = { .style = style_of(options) };
+	struct report report = { .style = style_of(options),
+				 { options->steps_of.filter.rule_count ? &options->steps_of.filter :
+									 NULL } };
 	int result = playback_open(&report.playback, options, options->operands,
 				   options->operand_count, error);
 

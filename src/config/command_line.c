@@ -189,6 +189,12 @@ static const char *find_reader_fault(const struct options *options)
 	if (options->style.memory && (options->style.slowest || options->by == BY_THREAD ||
 				      settings_find(&options->settings, "requests")))
 		return "--memory can't be given with --slowest, --requests or --by thread. For requests, give it --by route";
+	if ((options->style.imports || options->steps_of.filter.rule_count) &&
+	    options->style.imports + !!options->steps_of.filter.rule_count + options->diff +
+			    options->style.memory + options->style.requests +
+			    options->style.slowest + options->style.tree >
+		    1)
+		return "--steps and --imports are each a report of their own. Leave out the other view";
 	if (options->replay.to && options->replay.to <= options->replay.from)
 		return "--to isn't after --from, so nothing would be left. Both count from the trace's start";
 	return NULL;
@@ -204,8 +210,11 @@ static int finish_reader(struct options *options, struct error *error)
 		options->style.requests = false; /* which --by route sets */
 		options->by = options->style.only_routes ? BY_ROUTE : options->by;
 	}
+	if (options->style.imports)
+		options->filter.filter.events = KIND_IMPORT;
 	options->replay.filter = options->filter;
 	options->replay.filtered = options->filtered || options->style.memory ||
+				   options->style.imports ||
 				   settings_find(&options->settings, "events");
 
 	const char *fault = find_reader_fault(options);

@@ -113,7 +113,7 @@ const struct option_info option_table[] = {
 	  "wait for SIGUSR1, and stop again at SIGUSR2; or for\n"
 	  "sys.audit('bpftrace_py.start') and 'bpftrace_py.stop'" },
 	{ "start-on", 0, "FUNC", IN_CAPTURE | IN_ANY_FILE | REPEATS, RULE(RULE_START),
-	  "start as it is called; FUNC:skip=10 at its 11th call only" },
+	  "start as it is called; FUNC:skip=10 at its 11th call only,\nand FUNC:skip-each=10 at each process's" },
 	{ "stop-on", 0, "FUNC", IN_CAPTURE | IN_ANY_FILE | REPEATS, RULE(RULE_STOP),
 	  "stop as it is called; likewise" },
 	{ "last", 0, "TIME", IN_CAPTURE | IN_ANY_FILE | IN_RULE | IN_CTL_START,
@@ -160,6 +160,10 @@ const struct option_info option_table[] = {
 	{ "slowest-of", 0, "FUNC", IN_REPORT | REPEATS, CUSTOM(value_slowest_of, NULL), "" },
 	{ "requests", 0, NULL, IN_REPORT, SWITCH(style.requests),
 	  "each route's figures, and where slow requests' time went" },
+	{ "steps", 0, "FUNC", IN_REPORT | REPEATS, CUSTOM(value_steps, NULL),
+	  "each call of a training step, its waits, and the outliers" },
+	{ "imports", 0, NULL, IN_REPORT, SWITCH(style.imports),
+	  "the tree of imports, with their times" },
 	{ "diff", 0, NULL, IN_REPORT, SWITCH(diff) },
 	{ "json", 0, NULL, IN_REPORT | IN_INSPECT, SWITCH(json), "" },
 

@@ -26,6 +26,7 @@ void options_init(struct options *options)
 	};
 	filter_init(&options->filter);
 	filter_init(&options->slowest_of);
+	filter_init(&options->steps_of);
 }
 
 int options_apply(struct options *options, const struct settings *settings, u32 places,

@@ -68,7 +68,7 @@ struct options {
 	enum grouping by;
 	struct report_style style;
 	u64 line_limit;
-	struct filter_builder slowest_of;
+	struct filter_builder slowest_of, steps_of;
 	bool diff;
 	struct view_options view;
 

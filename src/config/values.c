@@ -287,6 +287,11 @@ int value_slowest_of(const struct option_value *value, struct error *error)
 	return filter_add_rule(&value->options->slowest_of, RULE_WITHIN, value->text, error);
 }
 
+int value_steps(const struct option_value *value, struct error *error)
+{
+	return filter_add_rule(&value->options->steps_of, RULE_WITHIN, value->text, error);
+}
+
 int value_replay_pids(const struct option_value *value, struct error *error)
 {
 	struct replay_options *replay = &value->options->replay;

@@ -14,8 +14,8 @@ value_parser value_pids, value_cgroup, value_unit, value_all, value_output, valu
 	value_rate, value_events, value_audit, value_filter, value_rule, value_trigger,
 	value_memory_rate, value_max_size, value_max_overhead, value_ring_size;
 /* For reading traces. */
-value_parser value_grouping, value_column, value_slowest_of, value_replay_pids, value_align,
-	value_ui, value_port;
+value_parser value_grouping, value_column, value_steps, value_slowest_of, value_replay_pids,
+	value_align, value_ui, value_port;
 /* For the daemon. */
 value_parser value_socket, value_host, value_label, value_condition;
 

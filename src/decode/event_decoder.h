@@ -50,6 +50,9 @@ struct event_decoder {
 	/* A thread's events from this time on have been lost; and it has ended. */
 	void (*lose_events)(struct thread *thread, u64 time);
 	void (*end_thread)(struct thread *thread, u64 time);
+	/* The request that has this id of the bridge's has ended. */
+	void (*end_request)(struct decoder *decoder, struct process *process, u64 id,
+			    const char *route);
 	/* What the process was doing is over or unknown: at exec, after a sleep, and at exit. */
 	void (*reset)(struct process *process, u64 time);
 	/* At exec and at exit, after reset(). */

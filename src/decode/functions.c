@@ -25,6 +25,46 @@ const struct symbol *functions_intern(struct decoder *decoder, struct symbol sym
 		       symbols_find(decoder->symbols, &symbol);
 }
 
+static char *source_key(const struct process *process, u32 uid, const char *file)
+{
+	return must_format("%llu %u %s", process->info->serial, uid, file);
+}
+
+static struct cell read_cell(struct decoder *decoder, const struct process *process,
+			     const char *file)
+{
+	struct decoder_host *host = decoder->host;
+	struct reader reader = { &process->layout, host->open_memory((pid_t)process->pid, false) };
+	struct cell cell = { 0 };
+
+	if (process_is_current(decoder, process))
+		cell = host->read_cell(host, reader, process->runtime, file,
+				       decoder->options.settings.embed_source);
+	host->close(&reader.memory);
+	return cell;
+}
+
+const struct symbol *functions_intern_python(struct decoder *decoder, const struct process *process,
+					     struct symbol symbol, const u8 *const *texts,
+					     const u32 *lengths)
+{
+	AUTO_FREE char *file = utf8_clean(texts[TEXT_FILE], lengths[TEXT_FILE]);
+	bool may_be_cell = decoder->host->read_cell &&
+			   (strstr(file, "/ipykernel_") || strstr(file, "<ipython-input-"));
+	struct cell cell = may_be_cell ? read_cell(decoder, process, file) : (struct cell){ 0 };
+
+	if (!cell.number)
+		return functions_intern(decoder, symbol, texts, lengths);
+
+	AUTO_FREE char *name = must_format(CELL_PREFIX "%llu]", cell.number);
+	AUTO_FREE char *key = source_key(process, 0, name);
+
+	excerpts_keep(&decoder->excerpts, key, cell.source);
+	return functions_intern(decoder, symbol,
+				(const u8 *[]){ (u8 *)name, texts[TEXT_NAME], (u8 *)name },
+				(u32[]){ strlen(name), lengths[TEXT_NAME], strlen(name) });
+}
+
 const struct symbol *functions_label(struct decoder *decoder, enum category category,
 				     const char *name, const char *generic)
 {
@@ -58,11 +98,15 @@ void functions_embed_source(struct decoder *decoder, const struct process *proce
 		return;
 	}
 
-	AUTO_FREE char *key = must_format("%llu %u %s", process->info->serial,
-					  owner ? owner->uid : ~0U, symbol->file);
+	bool is_cell = file_is_cell(symbol->file);
+	AUTO_FREE char *key = source_key(process,
+					 is_cell ? 0 :
+					 owner	 ? owner->uid :
+						   ~0U,
+					 symbol->file);
 	const struct excerpt_file *file = excerpts_find(&decoder->excerpts, key);
 
-	if (!file) {
+	if (!file && !is_cell) {
 		char *text = NULL;
 		int result = decoder->host->read_source(decoder->host, process->pid,
 							MAX(process->execed, process->started),
@@ -71,7 +115,7 @@ void functions_embed_source(struct decoder *decoder, const struct process *proce
 		outcome->sources_timed_out = result == -ETIMEDOUT;
 		file = excerpts_keep(&decoder->excerpts, key, text);
 	}
-	excerpts_attach(&decoder->excerpts, symbol, file->text);
+	excerpts_attach(&decoder->excerpts, symbol, file ? file->text : NULL);
 	outcome->missing_sources += !symbol->source;
 }
 
@@ -112,7 +156,8 @@ void functions_take(struct decoder *decoder, struct process *process, const stru
 	if (!grow_table(decoder, table, id))
 		return;
 
-	const struct symbol *symbol = functions_intern(decoder, wanted, texts, lengths);
+	const struct symbol *symbol =
+		functions_intern_python(decoder, process, wanted, texts, lengths);
 
 	table->entries[id] = (struct function_entry){ symbol, .hidden = !function->shown };
 	if (function->shown && symbol)

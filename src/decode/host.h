@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpython/stacks.h"
+#include "heap/cells.h"
 #include "heap/tasks.h"
 #include "samples.h"
 #include "unwind/native_stack.h"
@@ -82,4 +83,12 @@ struct decoder_host {
 				u64 deadline, struct task_lists *lists);
 	void (*read_tasks)(struct decoder_host *host, struct reader reader,
 			   struct task_lists *lists, u64 deadline, struct suspended_tasks *tasks);
+
+	/* These may be NULL. The first gives less than 0 if it has no rank. */
+	long (*read_rank)(pid_t pid, pid_t *parent);
+	/* As in heap/workers.h and heap/cells.h. */
+	char *(*identify_worker)(struct decoder_host *host, struct reader reader,
+				 const struct stack *stack);
+	struct cell (*read_cell)(struct decoder_host *host, struct reader reader, u64 runtime,
+				 const char *file, bool wants_source);
 };

@@ -27,6 +27,8 @@ struct process *process_find(struct decoder *decoder, u32 pid);
 struct process *process_add(struct decoder *decoder, u32 pid, const char *name, u64 time);
 void process_inherit(struct decoder *decoder, struct process *child, const struct process *parent);
 void process_set_name(struct decoder *decoder, struct process *process, const char *name);
+/* After its name or its labels have changed. */
+void process_describe(struct decoder *decoder, struct process *process);
 void process_set_source(struct decoder *decoder, struct process *process, enum source source);
 void process_list_in_outcome(struct decoder *decoder, struct process *process);
 /* Whether BPF still follows it, and it runs the program that we know of. */
@@ -54,11 +56,22 @@ void thread_remove(struct decoder *decoder, struct thread *thread, u64 time);
 	(decoder)->host->write((process)->buffers, offsetof(struct shared_buffers, field), from, \
 			       sizeof(*(from)))
 
+/* roles.c. The first is for a process whose Python has been found; call the third regularly. */
+void roles_start(struct decoder *decoder, struct process *process);
+void roles_inherit(struct process *child, const struct process *parent);
+void roles_review(struct decoder *decoder, struct process *process, u64 time);
+bool roles_descends_from(struct decoder *decoder, const struct process *process,
+			 const struct process *ancestor);
+
 /* functions.c: symbols. */
 process_record_fn functions_take;
 /* `symbol` needs no strings. NULL once symbols have used up their memory. */
 const struct symbol *functions_intern(struct decoder *decoder, struct symbol symbol,
 				      const u8 *const *texts, const u32 *lengths);
+/* The same for a Python function, which may be in a notebook's cell. */
+const struct symbol *functions_intern_python(struct decoder *decoder, const struct process *process,
+					     struct symbol symbol, const u8 *const *texts,
+					     const u32 *lengths);
 /* For a name that a program chose. Past MAX_LABELS of those, it gives `generic` instead. */
 const struct symbol *functions_label(struct decoder *decoder, enum category category,
 				     const char *name, const char *generic);
@@ -153,7 +166,7 @@ void windows_catch_up(struct decoder *decoder, struct thread *thread, u64 time);
 record_fn windows_take_signal;
 thread_record_fn windows_take_switch;
 /* A sample shows a call that the last one didn't. */
-void windows_take_sampled_call(struct decoder *decoder, const struct process *process,
+void windows_take_sampled_call(struct decoder *decoder, struct process *process,
 			       const struct symbol *symbol, u64 time);
 process_record_fn windows_take_asleep, windows_take_awake;
 

@@ -109,12 +109,16 @@ void process_inherit(struct decoder *decoder, struct process *child, const struc
 	child->hooked = parent->hooked;
 }
 
-void process_set_name(struct decoder *decoder, struct process *process, const char *name)
+void process_describe(struct decoder *decoder, struct process *process)
 {
-	if (!set_name(&process->info->name, name))
-		return;
 	for (struct thread *thread = process->threads; thread; thread = thread->next)
 		decoder->sink->describe_track(decoder->sink, thread->slices.track, &thread->info);
+}
+
+void process_set_name(struct decoder *decoder, struct process *process, const char *name)
+{
+	if (set_name(&process->info->name, name))
+		process_describe(decoder, process);
 }
 
 void process_list_in_outcome(struct decoder *decoder, struct process *process)

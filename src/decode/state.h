@@ -87,6 +87,12 @@ struct process {
 	struct window window;
 	struct overhead_limit limit;
 	struct native_cost native_cost;
+	struct role {
+		unsigned long rank; /* 1 + its own or its parent's, or 0 */
+		u32 parent, looks;
+		u64 next_look;
+	} role;
+	u64 rule_calls[FILTER_RULES]; /* as the outcome's, for this process alone */
 
 	u64 runtime; /* the address of _PyRuntime */
 	struct layout layout;

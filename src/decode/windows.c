@@ -88,23 +88,43 @@ void windows_take_signal(struct decoder *decoder, const struct record *record)
 	decoder->signalled = record->time;
 }
 
+static void switch_family(struct decoder *decoder, const struct process *head, bool open, u64 time)
+{
+	for (struct process *process = decoder->processes; process; process = process->hh.next) {
+		if (!roles_descends_from(decoder, process, head))
+			continue;
+		process->window.open = open;
+		windows_update(decoder, process, time);
+	}
+}
+
 /* `counts` is false for a call that can't be numbered, or has been already. */
-static void switch_on_call(struct decoder *decoder, const struct process *process,
+static void switch_on_call(struct decoder *decoder, struct process *process,
 			   const struct symbol *symbol, bool counts, u64 time)
 {
-	bool acts[RULE_KINDS] = { false };
+	bool acts[RULE_KINDS] = { false }, acts_on_all = false;
 
 	for (u64 left = symbol ? symbol->matches : 0; left; left &= left - 1) {
 		u32 index = __builtin_ctzll(left);
 		const struct rule *rule = &decoder->options.filter->rules[index];
-		u64 calls = decoder->outcome->rule_calls[index] += counts;
+		/* Ranks all take the same steps. */
+		bool alone = rule->in_each_process || (rule->only_call && process->role.rank);
+		u64 *most = &decoder->outcome->rule_calls[index];
+		u64 calls = *(alone ? &process->rule_calls[index] : most) += counts;
+		bool is_due = !rule->only_call || (counts && calls == rule->only_call);
 
-		acts[rule->kind] |= !rule->only_call || (counts && calls == rule->only_call);
+		*most = MAX(*most, calls);
+		acts[rule->kind] |= is_due;
+		acts_on_all |=
+			is_due && !alone && (rule->kind == RULE_START || rule->kind == RULE_STOP);
 	}
-	if (acts[RULE_START] && !(acts[RULE_STOP] && process->window.open))
-		switch_all(decoder, true, time);
-	else if (acts[RULE_STOP])
-		switch_all(decoder, false, time);
+
+	bool opens = acts[RULE_START] && !(acts[RULE_STOP] && process->window.open);
+
+	if (acts_on_all)
+		switch_all(decoder, opens, time);
+	else if (opens || acts[RULE_STOP])
+		switch_family(decoder, process, opens, time);
 }
 
 /* The thread is about to enter a function that --start-on or --stop-on names. */
@@ -117,7 +137,7 @@ void windows_take_switch(struct decoder *decoder, struct thread *thread,
 	windows_catch_up(decoder, thread, record->time);
 }
 
-void windows_take_sampled_call(struct decoder *decoder, const struct process *process,
+void windows_take_sampled_call(struct decoder *decoder, struct process *process,
 			       const struct symbol *symbol, u64 time)
 {
 	switch_on_call(decoder, process, symbol, false, time);

@@ -14,6 +14,7 @@ struct rule {
 	const char *text;
 	struct limits limits; /* a trigger's */
 	u64 only_call;	      /* if set, a start or stop acts at that call alone; the first is 1 */
+	bool in_each_process; /* calls are counted so, and it acts on that process alone */
 };
 
 struct filter_builder {

@@ -8,6 +8,7 @@
 #include "base/parse.h"
 
 #define SKIP ":skip="
+#define SKIP_EACH ":skip-each="
 
 static struct node *join(enum node_kind kind, struct node *left, struct node *right)
 {
@@ -80,8 +81,9 @@ static int take_count(struct rule *rule, char *text, struct error *error)
 			error, -EINVAL,
 			"'%s' isn't a pattern. Write a function in a file as file.py/name()",
 			rule->text);
-	if (strncmp(colon, SKIP, strlen(SKIP)) != 0 ||
-	    parse_count(colon + strlen(SKIP), &rule->only_call) < 0)
+	rule->in_each_process = !strncmp(colon, SKIP_EACH, strlen(SKIP_EACH));
+	if ((!rule->in_each_process && strncmp(colon, SKIP, strlen(SKIP)) != 0) ||
+	    parse_count(strchr(colon, '=') + 1, &rule->only_call) < 0)
 		return error_set(
 			error, -EINVAL,
 			"'%s' has no count after its colon. Write the calls to let pass first as in step" SKIP

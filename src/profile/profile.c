@@ -25,22 +25,12 @@ struct whole_call {
 	bool outermost; /* of its row, at its first step */
 };
 
-struct frame {
-	struct row *row;
-	const struct symbol *symbol;
-	u64 start;
-	u64 callees;		    /* their wall time */
-	u64 own_waits, waits_below; /* off the CPU */
-	u32 node;
-	enum frame_kind kind;
-	struct whole_call *whole; /* if it is a later step */
-};
-
 struct track {
 	struct frame *frames; /* the first stands for the thread */
 	size_t depth, capacity;
 	u64 time;
 	struct row *row; /* of its thread or process */
+	struct track_info info;
 	u32 pid, tid;
 	bool lacks_waits, is_resident_size;
 	struct memory_process *memory;
@@ -330,6 +320,9 @@ static void end(struct sink *sink, struct track *track, u64 time, enum cut cut,
 
 	struct frame *frame = &track->frames[track->depth--];
 
+	if (__builtin_expect(!!profile->options.on_slice, 0) && track->tid)
+		profile->options.on_slice(profile->options.slice_context, &track->info,
+					  track->frames, track->depth + 1, time, cut);
 	if (__builtin_expect(arguments.size, 0)) {
 		frame->own_waits += MIN(arguments_number(arguments, SHORT_WAITS), time);
 		profile->too_deep += arguments_number(arguments, TOO_DEEP);
@@ -468,12 +461,9 @@ static void describe_track(struct sink *sink, struct track *track, const struct 
 			memory_find_process(&((struct profile *)sink)->memory, info->process);
 		track->is_resident_size = !strcmp(info->name, RESIDENT_MEMORY);
 	}
+	track_info_copy(&track->info, info);
 	if (track->row)
-		free(TAKE(track->row->name,
-			  track->row->tid ?
-				  must_format("%s (thread %u of %u)", info->name, track->tid,
-					      track->pid) :
-				  must_format("%s (%u)", info->process->name, track->pid)));
+		rows_name_after(track->row, info);
 }
 
 static struct track *open_track(struct sink *sink, const struct track_info *info)
@@ -505,6 +495,7 @@ static void close_track(struct sink *sink, struct track *track)
 
 	switch_to(profile, NULL);
 	DL_DELETE(profile->tracks, track);
+	track_info_clear(&track->info);
 	free(track->frames);
 	free(track->suspended);
 	free(track);

@@ -40,7 +40,7 @@ struct row {
 	u32 line; /* for BY_LINE */
 	struct histogram durations;
 	const struct symbol *symbol; /* NULL unless it is one function, or one cause of waits */
-	char *name;
+	char *name, *role;	     /* the second is a process's, or NULL */
 	char *key;
 	UT_hash_handle hh;
 };
@@ -53,7 +53,12 @@ struct slow_call {
 	const struct symbol **stack; /* itself, and then its callers */
 };
 
+struct frame;
 struct profile;
+
+/* For a thread's slice that ends at `time`. It is frames[depth], and frames[1] is the outermost. */
+typedef void profile_slice_fn(void *context, const struct track_info *thread,
+			      const struct frame *frames, size_t depth, u64 time, enum cut cut);
 
 struct profile_options {
 	enum grouping by;
@@ -64,6 +69,8 @@ struct profile_options {
 	void *context;
 	bool lines; /* as for BY_LINE, but beside the rows */
 	bool requests;
+	profile_slice_fn *on_slice;
+	void *slice_context;
 };
 
 struct profile {

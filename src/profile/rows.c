@@ -94,6 +94,14 @@ const struct symbol_info *rows_info(struct profile *profile, const struct symbol
 	return &profile->infos[symbol->index];
 }
 
+void rows_name_after(struct row *row, const struct track_info *track)
+{
+	free(TAKE(row->role, process_info_role(track->process)));
+	free(TAKE(row->name,
+		  row->tid ? must_format("%s (thread %u of %u)", track->name, row->tid, row->pid) :
+			     must_format("%s (%u)", track->process->name, row->pid)));
+}
+
 void rows_free(struct row *rows)
 {
 	struct row *row = rows;
@@ -102,6 +110,7 @@ void rows_free(struct row *rows)
 	while (row) {
 		histogram_clear(&row->durations);
 		free(row->name);
+		free(row->role);
 		free(row->key);
 		free(TAKE(row, row->hh.next));
 	}

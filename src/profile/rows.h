@@ -11,6 +11,18 @@ enum frame_kind {
 	FRAME_LABEL,
 };
 
+/* An open slice. */
+struct frame {
+	struct row *row;
+	const struct symbol *symbol;
+	u64 start;
+	u64 callees;		    /* their wall time */
+	u64 own_waits, waits_below; /* off the CPU */
+	u32 node;
+	enum frame_kind kind;
+	struct whole_call *whole; /* if it is a later step */
+};
+
 struct symbol_info {
 	struct row *row;
 	enum frame_kind kind;
@@ -21,4 +33,6 @@ struct symbol_info {
 struct row *rows_find(struct row **rows, char *key);
 /* Classifies the symbol if it is new. */
 const struct symbol_info *rows_info(struct profile *profile, const struct symbol *symbol);
+/* For the row of a thread or a process. */
+void rows_name_after(struct row *row, const struct track_info *track);
 void rows_free(struct row *rows);

@@ -104,6 +104,8 @@ static void add_to_track(struct profile *profile, const struct row *exact,
 
 	if (!row->name || strcmp(row->name, exact->name) != 0)
 		free(TAKE(row->name, must_copy(exact->name)));
+	if (exact->role && !row->role)
+		row->role = must_copy(exact->role);
 	row->has_pid = true;
 	row->pid = exact->pid;
 	row->tid = exact->tid;

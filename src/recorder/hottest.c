@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "base/memory.h"
 #include "filter/filter.h"
 
 #define LEAST_SHARE 0.02
@@ -63,18 +64,23 @@ void hottest_find(struct hottest *hottest, const struct symbols *symbols,
 {
 	struct filter_builder builder;
 	struct error ignored;
-	u64 total = 0;
+	u64 total = 0, own = 0;
 
 	*hottest = (struct hottest){ 0 };
 	for (const struct symbol *symbol = NULL; (symbol = symbols_next(symbols, symbol));) {
 		total += calls_of(tally, symbol);
+		own += symbol->category == ORIGIN_USER ? calls_of(tally, symbol) : 0;
 		if (calls_of(tally, symbol))
 			rank(hottest, (struct hot_function){ symbol, calls_of(tally, symbol) });
 	}
 	while (hottest->count &&
 	       (double)hottest->functions[hottest->count - 1].calls < LEAST_SHARE * (double)total)
 		hottest->count--;
-	hottest->filter = hottest->count ? write_filter(hottest) : NULL;
+	/* The user's own functions are offered up only when there is little else to drop. */
+	if (own && total - own >= MAX(total / 10, 1))
+		hottest->filter = must_copy("origin==user");
+	else if (hottest->count)
+		hottest->filter = write_filter(hottest);
 	filter_init(&builder);
 	if (!hottest->filter || filter_add(&builder, hottest->filter, &ignored) < 0)
 		return;

@@ -1,4 +1,4 @@
-/* The functions that made most of a trace, and the filter that would drop them. */
+/* The functions that made most of a trace, and a filter that would cut it down. */
 #pragma once
 
 #include "trace/file_rotation.h"
@@ -11,7 +11,7 @@ struct hottest {
 		u64 calls;
 	} functions[MOST_HOTTEST];
 	size_t count;
-	char *filter; /* has no single quote; NULL if no function stands out */
+	char *filter; /* has no single quote; or NULL */
 	u64 dropped;  /* calls that it would reject, of any function with such a name */
 };
 

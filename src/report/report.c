@@ -72,6 +72,10 @@ void report_print_line(FILE *out, const struct profile *profile, const struct li
 {
 	for (const enum column *at = table_shown_columns(profile); *at != COLUMNS; at++)
 		fprintf(out, "%*s  ", table_width(*at), table_cell_of(line->values, *at).text);
+	if (line->row->role) {
+		print_for_terminal(out, line->row->role);
+		fputs(": ", out);
+	}
 	print_for_terminal(out, line->row->name);
 }
 

@@ -26,7 +26,7 @@ static void put_symbol_at(struct json_writer *json, const struct symbol *symbol,
 		json_put_string(json, "origin", origin_name(symbol->origin));
 }
 
-static void put_symbol(struct json_writer *json, const struct symbol *symbol)
+void report_put_symbol(struct json_writer *json, const struct symbol *symbol)
 {
 	put_symbol_at(json, symbol, symbol->line);
 }
@@ -56,6 +56,8 @@ static void put_rows(struct json_writer *json, const char *key, const struct row
 			json_put_string(json, "name", row->name);
 		if (row->has_pid)
 			put_number(json, "pid", row->pid);
+		if (row->role)
+			json_put_string(json, "role", row->role);
 		if (row->tid)
 			put_number(json, "tid", row->tid);
 		put_values(json, table.lines[i].values, columns);
@@ -81,7 +83,7 @@ static void put_totals(struct json_writer *json, const struct profile *profile)
 static void put_slow_call(struct json_writer *json, const struct slow_call *call, u64 first)
 {
 	json_open(json, NULL, '{');
-	put_symbol(json, call->stack[0]);
+	report_put_symbol(json, call->stack[0]);
 	put_number(json, "start_ns", call->start - first);
 	put_number(json, "total_ns", call->duration);
 	put_number(json, "await_ns", call->await);
@@ -93,7 +95,7 @@ static void put_slow_call(struct json_writer *json, const struct slow_call *call
 	json_open(json, "callers", '[');
 	for (size_t level = 1; level < call->depth; level++) {
 		json_open(json, NULL, '{');
-		put_symbol(json, call->stack[level]);
+		report_put_symbol(json, call->stack[level]);
 		json_close(json, '}');
 	}
 	json_close(json, ']');
@@ -112,7 +114,7 @@ static void put_children(struct json_writer *json, const char *key, const struct
 		if (!node->shown)
 			continue;
 		json_open(json, NULL, '{');
-		put_symbol(json, node->symbol);
+		report_put_symbol(json, node->symbol);
 		put_values(json,
 			   (u64[COLUMNS]){ node->calls, node->total,
 					   tree_self(tree, index, false).total,
@@ -133,23 +135,30 @@ static void start(struct json_writer *json, const struct profile *profile,
 	json_put_string(json, "by", grouping_names[profile->options.by]);
 }
 
-void report_print_json(FILE *out, struct profile *profile, const struct report_style *style)
+void report_begin_json(struct json_writer *json, struct profile *profile,
+		       const struct report_style *style)
 {
 	struct report_style ranked = *style;
-	struct json_writer json = { out };
 
 	ranked.ranking = ranking_for(profile, style->ranking);
 	if (style->tree)
 		report_prepare_tree(profile, style);
-	start(&json, profile, style);
-	put_totals(&json, profile);
-	put_rows(&json, "rows", profile->rows, &ranked, COLUMNS, profile->options.by);
-	json_open(&json, "slowest", '[');
+	start(json, profile, style);
+	put_totals(json, profile);
+	put_rows(json, "rows", profile->rows, &ranked, COLUMNS, profile->options.by);
+	json_open(json, "slowest", '[');
 	for (size_t i = 0; i < profile->slow_count; i++)
-		put_slow_call(&json, &profile->slowest[i], profile->first);
-	json_close(&json, ']');
+		put_slow_call(json, &profile->slowest[i], profile->first);
+	json_close(json, ']');
 	if (style->tree)
-		put_children(&json, "tree", &profile->tree, TREE_ROOT);
+		put_children(json, "tree", &profile->tree, TREE_ROOT);
+}
+
+void report_print_json(FILE *out, struct profile *profile, const struct report_style *style)
+{
+	struct json_writer json = { out };
+
+	report_begin_json(&json, profile, style);
 	json_close(&json, '}');
 }
 

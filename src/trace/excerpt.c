@@ -145,7 +145,7 @@ static bool is_python(const char *path, const char *text)
 {
 	const char *extension = strrchr(path, '.');
 
-	return (extension && !strcmp(extension, ".py")) ||
+	return file_is_cell(path) || (extension && !strcmp(extension, ".py")) ||
 	       (!strncmp(text, "#!", 2) &&
 		memmem(text, after_line(text) - text, "python", strlen("python")));
 }

@@ -1,6 +1,8 @@
 /* Extracts a function's source text from its file, with a small cache of files. */
 #pragma once
 
+#include <string.h>
+
 #include "trace/symbols.h"
 
 #define EXCERPTS_MOST_BYTES (64 << 20)
@@ -14,6 +16,14 @@ struct excerpts {
 	} files[32];
 	size_t attached; /* bytes given to symbols */
 };
+
+/* A notebook's cell has this, its number and a bracket for both its file and its module. */
+#define CELL_PREFIX "In["
+
+static inline bool file_is_cell(const char *file)
+{
+	return !strncmp(file, CELL_PREFIX, strlen(CELL_PREFIX));
+}
 
 /* The whole of a regular file of up to 16 MiB, or NULL. It closes `fd`, which may be an error. */
 char *excerpt_read(int fd);

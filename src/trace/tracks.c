@@ -6,6 +6,8 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
+#define ROLE_KEY "process_role="
+
 struct process_info *process_info_new(u64 serial, u32 pid)
 {
 	struct process_info *process = must_allocate(sizeof(*process));
@@ -35,6 +37,35 @@ void process_info_add_labels(struct process_info *process, const char *labels)
 		if (end > label && !strstr(known, line))
 			process_info_set_labels(process, all);
 	}
+}
+
+/* The last, since a merged trace may have both an earlier and a later one. */
+static char *find_role(const struct process_info *process)
+{
+	char *found = NULL;
+
+	for (char *label = process->labels, *end; label && *label; label = end + !!*end) {
+		end = strchrnul(label, '\n');
+		found = strncmp(label, ROLE_KEY, strlen(ROLE_KEY)) != 0 ? found : label;
+	}
+	return found;
+}
+
+void process_info_set_role(struct process_info *process, const char *role)
+{
+	char *old = find_role(process), *rest = old ? strchrnul(old, '\n') : NULL;
+	AUTO_FREE char *label = role ? must_format(ROLE_KEY "%s\n", role) : NULL;
+
+	if (old)
+		memmove(old, rest + !!*rest, strlen(rest + !!*rest) + 1);
+	process_info_add_labels(process, label);
+}
+
+char *process_info_role(const struct process_info *process)
+{
+	const char *label = find_role(process), *role = label ? label + strlen(ROLE_KEY) : NULL;
+
+	return role ? must_format("%.*s", (int)strcspn(role, "\n"), role) : NULL;
 }
 
 void process_info_release(struct process_info *process)

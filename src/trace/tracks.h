@@ -4,6 +4,9 @@
 #include "portable.h"
 
 #define LONGEST_LABELS 2048
+/* In the label `process_role`: "rank 3", or "DataLoader worker 1 of rank 3". */
+#define RANK_ROLE "rank "
+#define OF_RANK " of " RANK_ROLE
 
 /* Shared, since a sink may keep a track for longer than its process lives. */
 struct process_info {
@@ -36,6 +39,9 @@ struct process_info *process_info_new(u64 serial, u32 pid);
 void process_info_set_labels(struct process_info *process, const char *labels);
 /* Adds the lines of `labels`, which may be NULL, that it doesn't have. */
 void process_info_add_labels(struct process_info *process, const char *labels);
+/* NULL for none. The caller frees what the second returns. */
+void process_info_set_role(struct process_info *process, const char *role);
+char *process_info_role(const struct process_info *process);
 void process_info_release(struct process_info *process);
 /* Replaces *to, which may be all zero. */
 void track_info_copy(struct track_info *to, const struct track_info *from);

@@ -15,9 +15,11 @@ from reading import PYTHON, counts, record, tool
 from rig import PYTHONS, ROOT, TRACER
 
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-# test_recipes.py and test_fleet.py run the commands of the other two.
+# test_problems.py, test_recipes.py and test_fleet.py run the commands of the other three.
 TEXT = "".join(
-    text for page, text in PAGES.items() if page.name not in ("recipes.md", "service.md")
+    text
+    for page, text in PAGES.items()
+    if page.name not in ("problems.md", "recipes.md", "service.md")
 )
 COMMAND = r"(?:sudo )?(?:build/)?(bpftrace-py [^[#\n]*?) *(?:#.*)?\n"
 COMMANDS = set(re.findall(rf"(?m)^(?:    |\$ )?{COMMAND}", TEXT)) - {

@@ -8,7 +8,7 @@ import backends
 from attaching import attach, target
 from harness import run, wait_until
 from perfetto import query
-from reading import tool
+from reading import report, tool
 from requesting import (
     STORE,
     Requests,
@@ -163,6 +163,9 @@ def test_each_planted_cause_is_named(source, stack):
     for name in "loop", "query", "downstream", "lock", "collection", "hot":
         assert "{}:{} in ".format(*marked(FRONT, name)) in printed
     assert "by GET /report at {}:{} in report".format(*marked(BACK, "blocks")) in printed
+
+    roles = {row.get("role") for row in report("--by=process", result.trace)["rows"]}
+    assert roles == {None, "gunicorn worker", "Celery worker"}
 
     arrows = """select a.name as call, b.name as request from flow
         join slice a on a.id = slice_out join slice b on b.id = slice_in

@@ -242,7 +242,7 @@ static void settle_charges(struct decoder *decoder, struct process_memory *memor
 	free(request);
 }
 
-void memory_take_route(struct decoder *decoder, struct process *process, u64 id, const char *route)
+static void take_route(struct decoder *decoder, struct process *process, u64 id, const char *route)
 {
 	struct request_charges *request = NULL;
 
@@ -413,6 +413,7 @@ static void forget_program(struct decoder *decoder, struct process *process)
 
 const struct event_decoder memory_decoder = {
 	.records[RECORD_ALLOCATION].known_process = take_allocation,
+	.end_request = take_route,
 	.poll = poll_processes,
 	.forget_program = forget_program,
 };

@@ -81,8 +81,8 @@ static void name_code(struct decoder *decoder, const struct process *process,
 
 	code->roles = filter_judge(decoder->filter, function);
 	decoder->outcome->matched_rules |= function->matches;
-	code->sampled = functions_intern(
-		decoder,
+	code->sampled = functions_intern_python(
+		decoder, process,
 		(struct symbol){ 0, function->line, CATEGORY_SAMPLE, .matches = function->matches,
 				 .qualified = function->qualified, .is_function = true,
 				 .origin = function->origin },

@@ -67,7 +67,7 @@ static void draw(struct decoder *decoder, struct thread *thread, const struct sa
 }
 
 /* Before the filter, which needn't show the functions that --start-on and --stop-on name. */
-static void switch_windows(struct decoder *decoder, const struct process *process,
+static void switch_windows(struct decoder *decoder, struct process *process,
 			   const struct sample *sample, u64 time)
 {
 	for (size_t i = 0; i < sample->depth; i++) {

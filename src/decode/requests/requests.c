@@ -6,7 +6,6 @@
 #include <sys/random.h>
 #include <utlist.h>
 
-#include "decode/kinds/memory.h"
 #include "decode/requests/state.h"
 #include "decode/requests/thread_time.h"
 #include "requests/request_filter.h"
@@ -337,8 +336,8 @@ static void finish_request(struct process_requests *state, struct open_request *
 		else
 			request_output_name(state, request);
 		request_output_count(state, request);
-		memory_take_route(state->decoder, state->process, request->id,
-				  request->record.route);
+		CALL_KINDS(state->decoder, end_request, state->decoder, state->process, request->id,
+			   request->record.route);
 	}
 	request_filter_close(state->decoder->request_filter, request->record.span);
 	HASH_DEL(state->open, request);

@@ -1,7 +1,7 @@
 """Start, stop and annotate a bpftrace-py recording from inside the program.
 
 Each function raises one audit event, which the tracer hears. Untraced, nothing comes of it. The
-tracer leaves this module's own calls out of the trace, so it must stay a single module.
+tracer leaves this module's own calls out of the trace, so all that runs while it records is here.
 """
 
 from __future__ import annotations
@@ -202,3 +202,10 @@ class span(_Block):  # noqa: N801
             _end_request(error if id(error) != token else None)
         else:
             sys.audit(f"bpftrace_py.end {token}")
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """For `%load_ext bpftrace_py`, which adds the cell magic `%%bpftrace`."""
+    from ._magic import trace_cell
+
+    shell.register_magic_function(functools.partial(trace_cell, shell), "cell", "bpftrace")
