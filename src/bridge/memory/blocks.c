@@ -3,8 +3,8 @@
 #include "bridge/record/threads.h"
 
 /* A class that is sampled more often than this, after a burst, gets strata twice as large. */
-#define SAMPLE_PERIOD_NS 500000
-#define BURST_NS 200000000ULL
+#define SAMPLE_PERIOD_NS 2000000
+#define BURST_NS 1000000000ULL
 #define MOST_DOUBLINGS 8
 
 struct blocks *blocks;
