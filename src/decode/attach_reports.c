@@ -79,7 +79,7 @@ void attach_reports_take(struct decoder *decoder, struct process *process,
 	process_list_in_outcome(decoder, process);
 	label_process(decoder, process);
 	process_set_name(decoder, process, report->command);
-	roles_start(decoder, process);
+	CALL_KINDS(decoder, find_python, decoder, process);
 	outcome->files_held = report->files_held;
 	process->awaited = 0;
 	process->runtime = report->image.runtime;

@@ -222,7 +222,6 @@ void decoder_settle(struct decoder *decoder)
 		CALL_KINDS(decoder, settle, process, all);
 		process_tracks_settle(process, time);
 		overhead_limit_review(decoder, process, time);
-		roles_review(decoder, process, time);
 	}
 	flush_request_stages(decoder);
 	decoder->is_dumping = false;

@@ -37,6 +37,8 @@ struct event_decoder {
 	struct note_handler notes[NOTE_COUNT];
 	void (*c_call)(struct decoder *decoder, struct thread *thread, u32 id, u64 time);
 
+	/* A process has proved to be a Python, traced or not. */
+	void (*find_python)(struct decoder *decoder, struct process *process);
 	/* A process that was running already has got a source. */
 	void (*attach)(struct decoder *decoder, struct process *process);
 	/* Before tracks are settled, to add events that are still under way. */

@@ -33,6 +33,8 @@ void process_set_source(struct decoder *decoder, struct process *process, enum s
 void process_list_in_outcome(struct decoder *decoder, struct process *process);
 /* Whether BPF still follows it, and it runs the program that we know of. */
 bool process_is_current(const struct decoder *decoder, const struct process *process);
+bool process_descends_from(struct decoder *decoder, const struct process *process,
+			   const struct process *ancestor);
 void process_forget_program(struct decoder *decoder, struct process *process);
 void process_remove(struct decoder *decoder, struct process *process);
 struct thread *thread_find(struct decoder *decoder, u32 tid);
@@ -55,13 +57,6 @@ void thread_remove(struct decoder *decoder, struct thread *thread, u64 time);
 #define BUFFERS_WRITE(decoder, process, field, from)                                             \
 	(decoder)->host->write((process)->buffers, offsetof(struct shared_buffers, field), from, \
 			       sizeof(*(from)))
-
-/* roles.c. The first is for a process whose Python has been found; call the third regularly. */
-void roles_start(struct decoder *decoder, struct process *process);
-void roles_inherit(struct process *child, const struct process *parent);
-void roles_review(struct decoder *decoder, struct process *process, u64 time);
-bool roles_descends_from(struct decoder *decoder, const struct process *process,
-			 const struct process *ancestor);
 
 /* functions.c: symbols. */
 process_record_fn functions_take;

@@ -96,7 +96,6 @@ void lifecycle_take_fork(struct decoder *decoder, const struct record *record)
 	if (!parent)
 		return;
 	process_inherit(decoder, child, parent);
-	roles_inherit(child, parent);
 	if (child->midway && !child->source->gives_samples &&
 	    !(forker && forker->outside.has_events))
 		child->recheck = RECHECK_ALL;

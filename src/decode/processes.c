@@ -78,6 +78,16 @@ bool process_is_current(const struct decoder *decoder, const struct process *pro
 					  MAX(process->execed, process->started));
 }
 
+bool process_descends_from(struct decoder *decoder, const struct process *process,
+			   const struct process *ancestor)
+{
+	/* A pid that is used again could make a cycle. */
+	for (u32 left = HASH_COUNT(decoder->processes); process && process != ancestor && left;
+	     left--)
+		process = process_find(decoder, process->role.parent);
+	return process == ancestor;
+}
+
 static struct function_table copy_table(struct decoder *decoder, struct function_table table)
 {
 	size_t size = table.capacity * sizeof(*table.entries);
@@ -93,6 +103,8 @@ void process_inherit(struct decoder *decoder, struct process *child, const struc
 {
 	set_name(&child->info->name, parent->info->name);
 	process_info_set_labels(child->info, parent->info->labels);
+	process_info_set_role(child->info, NULL);
+	child->role = (struct role){ parent->role.rank, parent->pid };
 	child->python = parent->python;
 	child->python.stayed = NULL;
 	process_set_source(decoder, child, parent->python.source);

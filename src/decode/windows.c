@@ -91,7 +91,7 @@ void windows_take_signal(struct decoder *decoder, const struct record *record)
 static void switch_family(struct decoder *decoder, const struct process *head, bool open, u64 time)
 {
 	for (struct process *process = decoder->processes; process; process = process->hh.next) {
-		if (!roles_descends_from(decoder, process, head))
+		if (!process_descends_from(decoder, process, head))
 			continue;
 		process->window.open = open;
 		windows_update(decoder, process, time);

@@ -160,7 +160,8 @@ static int list_object(const struct listed_object *listed, size_t size, struct p
 		return 0;
 	for (struct import *import = pass->imports; import < pass->imports + pass->count; import++)
 		import->real = import->real ?: find_definition(&object, import->name);
-	pass->dladdr = pass->dladdr ?: find_definition(&object, "dladdr");
+	if (!pass->dladdr)
+		pass->dladdr = find_definition(&object, "dladdr");
 	return 0;
 }
 

@@ -86,8 +86,8 @@ static void store(u64 id)
 {
 	void *variable = id != serving_of_context(NULL) ? find_variable(true) : NULL;
 	OWNED void *value = variable ? api.PyLong_FromLong((long)id) : NULL;
-	OWNED void *token = value ? api.PyContextVar_Set(variable, value) : NULL;
 
+	api.Py_DecRef(value ? api.PyContextVar_Set(variable, value) : NULL);
 	api.PyErr_Clear(); /* memory ran out */
 }
 

@@ -19,7 +19,7 @@ static bool is_python(const struct process *process)
 	return process && process->python.version;
 }
 
-void roles_start(struct decoder *decoder, struct process *process)
+static void start(struct decoder *decoder, struct process *process)
 {
 	pid_t parent = 0;
 	long rank = decoder->host->read_rank ?
@@ -34,12 +34,6 @@ void roles_start(struct decoder *decoder, struct process *process)
 	/* A rank's children have its environment. */
 	if (rank >= 0 && !(is_python(above) && above->role.rank == process->role.rank))
 		set_role(decoder, process, role);
-}
-
-void roles_inherit(struct process *child, const struct process *parent)
-{
-	child->role = (struct role){ parent->role.rank, parent->pid };
-	process_info_set_role(child->info, NULL);
 }
 
 static char *read_worker(struct decoder *decoder, const struct process *process)
@@ -64,7 +58,7 @@ static char *read_worker(struct decoder *decoder, const struct process *process)
 	return worker;
 }
 
-void roles_review(struct decoder *decoder, struct process *process, u64 time)
+static void review(struct decoder *decoder, struct process *process, u64 time)
 {
 	struct role *role = &process->role;
 
@@ -84,12 +78,10 @@ void roles_review(struct decoder *decoder, struct process *process, u64 time)
 	set_role(decoder, process, of_rank ? of_rank : worker);
 }
 
-bool roles_descends_from(struct decoder *decoder, const struct process *process,
-			 const struct process *ancestor)
+static void poll_processes(struct decoder *decoder)
 {
-	/* A pid that is used again could make a cycle. */
-	for (u32 left = HASH_COUNT(decoder->processes); process && process != ancestor && left;
-	     left--)
-		process = process_find(decoder, process->role.parent);
-	return process == ancestor;
+	for (struct process *process = decoder->processes; process; process = process->hh.next)
+		review(decoder, process, decoder->settled);
 }
+
+const struct event_decoder roles_decoder = { .find_python = start, .poll = poll_processes };
