@@ -28,6 +28,7 @@ struct running_process {
 /* For each request as it ends, and for one that is kept as it is written unfinished. */
 typedef void finished_request_fn(void *context, const struct request_record *request, bool kept);
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by subject */
 struct outcome {
 	bool started;	/* the command got to run, or we got to attach */
 	bool refused;	/* nothing that was named could be traced; `pythons` says why */

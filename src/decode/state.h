@@ -62,6 +62,7 @@ struct native_cost {
 	bool asked;
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by subject */
 struct process {
 	struct process_info *info;
 	u32 pid;

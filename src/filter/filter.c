@@ -309,7 +309,7 @@ int filter_add_rule(struct filter_builder *builder, enum rule_kind kind, const c
 bool filter_passes_request(const struct filter_builder *builder, const char *name,
 			   const char *route)
 {
-	struct function request;
+	struct function request = { 0 };
 	struct matching m = { &builder->filter, &request };
 	const char *texts[] = { [TEXT_NAME] = name, [TEXT_MODULE] = route };
 

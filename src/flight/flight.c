@@ -388,7 +388,8 @@ static void count(struct sink *sink, struct track *track, u64 time, double value
 	flight->now = MAX(flight->now, time);
 	if (!resident_crosses(&track->next_resident, threshold, (u64)value))
 		return;
-	file->from = MIN(file->dump.triggers++ ? file->from : NO_TIME, window_start(flight, time));
+	file->from = MIN(file->dump.triggers ? file->from : NO_TIME, window_start(flight, time));
+	file->dump.triggers++;
 	file->to =
 		MAX(file->to, time + NS_PER_MS); /* the snapshot of its memory may be just after */
 	file->dump.resident = MAX(file->dump.resident, (u64)value);

@@ -23,7 +23,8 @@ static bool has_string(struct reader reader, u64 address, const char *end, bool 
 	AUTO_FREE char *text = heap_string(reader, read_word(reader, address));
 	size_t size = text ? strlen(text) : 0;
 
-	return size >= strlen(end) && !strcmp(whole ? text : text + size - strlen(end), end);
+	return text && size >= strlen(end) &&
+	       !strcmp(whole ? text : text + size - strlen(end), end);
 }
 
 static bool read_parameter(struct reader reader, const struct stack_frame *frame, const char *name,

@@ -80,6 +80,7 @@ void memory_take_sample(struct memory_profile *memory, struct memory_process *pr
 		end_snapshot(process);
 	process->first = MIN(process->first, sample->time);
 	process->last = MAX(process->last, sample->time);
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all bytes are set */
 	HASH_FIND(hh, memory->sites, &key, sizeof(key), site);
 	if (!site) {
 		site = must_allocate(sizeof(*site) + sample->depth * sizeof(*site->frames));

@@ -74,6 +74,7 @@ static struct stepper *find_thread(struct steps *steps, const struct track_info 
 	struct stepper_key key = { info->process->serial, info->tid };
 	struct stepper *thread;
 
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all bytes are set */
 	HASH_FIND(hh, steps->threads, &key, sizeof(key), thread);
 	if (thread)
 		return thread;

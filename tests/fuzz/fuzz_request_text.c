@@ -31,6 +31,7 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	AUTO_FREE char *route = route_fold(text);
 	struct trace_context context = traceparent_parse(text);
 
+	REQUIRE(strlen(route) <= 3 * strlen(text));
 	REQUIRE(!context.parent || (strstr(text, trace_id_text(&context).text) &&
 				    strstr(text, span_id_text(context.parent).text)));
 	return 0;

@@ -207,7 +207,7 @@ static bool write_slot(const struct object *object, void **slot, void *value)
 
 #define FOR_EACH_RELOCATION(relocation, object)                                                 \
 	for (u32 table = 0; table < 2; table++)                                                 \
-		for (const Elf64_Rela *relocation = (object)->relocations[table].entries;       \
+		for (const Elf64_Rela *(relocation) = (object)->relocations[table].entries;     \
 		     (relocation) <                                                             \
 		     (object)->relocations[table].entries + (object)->relocations[table].count; \
 		     (relocation)++)

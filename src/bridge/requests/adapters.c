@@ -5,6 +5,7 @@
 #define MOST_SHAPED_PARAMETERS 4
 
 /* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a string that fills an array can't have them */
 #define SQL(of) ADAPTER_OPERATION, OPERATION_SQL, DIALECT_##of
 #define HTTP(role) role, OPERATION_HTTP
 #define CACHE ADAPTER_OPERATION, OPERATION_CACHE
@@ -25,6 +26,7 @@
 	.traceparent = "{rpc_event.invocation_metadata<traceparent>}"
 #define TRANSPORT .peer = "{self._transport._extra[peername][0]}:{self._transport._extra[peername][1]}"
 #define AIOHTTP_RESOURCE "return._route._resource"
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 const struct adapter adapters[] = {
 	[ADAPTER_UNDECIDED] = { .role = ADAPTER_UNDECIDED },

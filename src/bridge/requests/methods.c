@@ -134,7 +134,8 @@ static bool is_loop_callback(struct session *session)
 /* A pooled connection keeps the context of whichever request opened it. */
 static bool is_transport_callback(void *callback)
 {
-	void *self = object_is(callback, "method") ? MEMBER(callback, BOUND_SELF) : NULL;
+	void *self =
+		callback && object_is(callback, "method") ? MEMBER(callback, BOUND_SELF) : NULL;
 
 	return self &&
 	       (type_name_ends_with(self, "Transport") || type_name_ends_with(self, "EventLoop"));

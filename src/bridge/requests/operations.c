@@ -39,7 +39,7 @@ static void find_awaiter(struct session *session, const struct request *request,
 		request && request->coroutine && !python.free_threaded && in_main_interpreter();
 	OWNED void *coroutine = is_safe ? object_call(request->coroutine, NULL) : NULL;
 
-	for (u32 i = 0; i < MOST_CALLERS && object_is(coroutine, "coroutine"); i++) {
+	for (u32 i = 0; i < MOST_CALLERS && coroutine && object_is(coroutine, "coroutine"); i++) {
 		OWNED void *outer = coroutine;
 		struct caller found = { 0 };
 

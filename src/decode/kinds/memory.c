@@ -83,6 +83,8 @@ static struct allocation_site *find_site(struct decoder *decoder, struct process
 		decoder->outcome->too_many_sites = true;
 		frames = &other;
 		depth = 1;
+		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all bytes are
+		 * set */
 		HASH_FIND(hh, memory->sites, frames, sizeof(*frames), site);
 	}
 	if (site)
@@ -262,7 +264,7 @@ static void charge_request(struct decoder *decoder, struct process_memory *memor
 {
 	struct request_charges *request;
 
-	while (memory->charge_count >= MOST_CHARGES)
+	while (memory->requests && memory->charge_count >= MOST_CHARGES)
 		settle_charges(decoder, memory, memory->requests, NULL);
 	HASH_FIND(hh, memory->requests, &id, sizeof(id), request);
 	if (!request) {

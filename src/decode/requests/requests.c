@@ -196,10 +196,10 @@ static void end_operation(const struct decoded_note *note)
 	struct process_requests *state = state_of(note);
 	struct open_operation *open = open_operation_find(state, note->number);
 
-	if (!open)
+	if (!open || !state->operations)
 		return;
 	thread_time_advance(note->thread, note->time, true);
-	note->thread->requests->operation = 0;
+	thread_time_of(note->thread)->operation = 0;
 	HASH_DEL(state->operations, open);
 	open->operation.end = MAX(note->time, open->operation.start + 1);
 
