@@ -61,12 +61,12 @@ static void print_processes(FILE *out, struct profile *profile, const struct rep
 	struct json_writer json = { out };
 
 	if (!report->playback.options->json) {
-		steps_print_ranks(out, &report->steps, profile_duration(profile));
+		steps_print_ranks(out, &report->steps);
 		report_print(out, profile, &report->style);
 		return;
 	}
 	report_begin_json(&json, profile, &report->style);
-	steps_put_ranks(&json, &report->steps, profile_duration(profile));
+	steps_put_ranks(&json, &report->steps);
 	json_close(&json, '}');
 }
 

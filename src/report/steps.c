@@ -116,6 +116,10 @@ static void add_wait(struct stepper *thread, enum step_wait wait, u64 start, u64
 
 	thread->waits[wait] += end - start;
 	step->waits[wait] += end - start;
+	if (wait == STEP_RANKS) {
+		thread->first_rank_wait = thread->first_rank_wait ?: start;
+		thread->last_rank_wait = end;
+	}
 	if (wait == STEP_DATA && end - start > step->data_to - step->data_from) {
 		step->data_from = start;
 		step->data_to = end;
@@ -372,10 +376,10 @@ u64 steps_rank_wait(const struct steps *steps, const struct stepper *rank)
 	return steps->of ? rank->sum.waits[STEP_RANKS] : rank->waits[STEP_RANKS];
 }
 
-const struct stepper *steps_slowest_rank(const struct steps *steps, u64 duration)
+const struct stepper *steps_slowest_rank(const struct steps *steps)
 {
 	const struct stepper *slowest = NULL;
-	u64 next = ~0ULL;
+	u64 next = ~0ULL, duration = 0;
 
 	for (const struct stepper *rank = steps->threads; rank; rank = rank->hh.next) {
 		if (!rank->is_rank)
@@ -387,6 +391,8 @@ const struct stepper *steps_slowest_rank(const struct steps *steps, u64 duration
 				rank;
 
 		next = other ? MIN(next, steps_rank_wait(steps, other)) : next;
+		duration = MAX(duration, steps->of ? step_total(&rank->sum) :
+						     rank->last_rank_wait - rank->first_rank_wait);
 	}
 	return next != ~0ULL && next > steps_rank_wait(steps, slowest) + duration / 20 ? slowest :
 											 NULL;

@@ -29,18 +29,9 @@ static char *name_of(const struct stepper *thread)
 				 must_format("thread %u", thread->info.tid);
 }
 
-static u64 longest_run(const struct steps *steps)
+void steps_print_ranks(FILE *out, const struct steps *steps)
 {
-	u64 longest = 0;
-
-	FOR_EACH_STEPPER(thread, steps)
-		longest = MAX(longest, step_total(&thread->sum));
-	return longest;
-}
-
-void steps_print_ranks(FILE *out, const struct steps *steps, u64 duration)
-{
-	const struct stepper *slowest = steps_slowest_rank(steps, duration);
+	const struct stepper *slowest = steps_slowest_rank(steps);
 	u64 count = 0, most = 0;
 
 	FOR_EACH_STEPPER(rank, steps) {
@@ -90,7 +81,7 @@ static void print_findings(FILE *out, const struct steps *steps)
 		units_count(outliers, "outlier", "outliers").text);
 	if (steps->is_full)
 		fputs("later steps are left out. Choose others with --from\n", out);
-	steps_print_ranks(out, steps, longest_run(steps));
+	steps_print_ranks(out, steps);
 	FOR_EACH_STEPPER(thread, steps) {
 		u64 data = thread->sum.waits[STEP_DATA], total = step_total(&thread->sum);
 		AUTO_FREE char *name = name_of(thread);
@@ -154,26 +145,34 @@ static void print_step(FILE *out, const struct columns *columns, const char *nam
 	fputs(step->cut ? "  (cut)\n" : "\n", out);
 }
 
-/* Outliers come before other steps in the limit. Returns how many it printed. */
+/* The longest outliers first, and then the other steps in order. */
+static int compare_for_limit(const void *a, const void *b)
+{
+	const struct training_step *x = *(const void *const *)a, *y = *(const void *const *)b;
+
+	return COMPARE(y->is_outlier * step_total(y), x->is_outlier * step_total(x)) ?:
+										       COMPARE(x, y);
+}
+
+/* Returns how many steps it printed. */
 static size_t print_thread(FILE *out, const struct columns *columns, const struct stepper *thread,
 			   size_t limit)
 {
 	AUTO_FREE char *name = name_of(thread);
-	size_t outliers = 0, printed = 0;
+	AUTO_FREE const void **ranked = must_allocate(thread->count * sizeof(*ranked));
+	size_t shown = MIN(limit, thread->count);
 
 	for (size_t i = 0; i < thread->count; i++)
-		outliers += thread->steps[i].is_outlier;
+		ranked[i] = &thread->steps[i];
+	qsort((void *)ranked, thread->count, sizeof(*ranked), compare_for_limit);
 	print_step(out, columns, name, "median", &thread->usual);
-	for (size_t i = 0; i < thread->count && printed < limit; i++) {
-		const struct training_step *step = &thread->steps[i];
+	for (size_t i = 0; i < thread->count; i++) {
+		const void *step = &thread->steps[i];
 
-		outliers -= step->is_outlier;
-		if (!step->is_outlier && printed + outliers >= limit)
-			continue;
-		print_step(out, columns, name, units_number(i + 1).text, step);
-		printed++;
+		if (compare_for_limit((const void *)&step, (const void *)&ranked[shown - 1]) <= 0)
+			print_step(out, columns, name, units_number(i + 1).text, step);
 	}
-	return printed;
+	return shown;
 }
 
 static void print_titles(FILE *out, const struct columns *columns, const struct report_style *style)
@@ -228,9 +227,9 @@ static void put_function(struct json_writer *json, const char *key, const struct
 	json_close(json, '}');
 }
 
-void steps_put_ranks(struct json_writer *json, const struct steps *steps, u64 duration)
+void steps_put_ranks(struct json_writer *json, const struct steps *steps)
 {
-	const struct stepper *slowest = steps_slowest_rank(steps, duration);
+	const struct stepper *slowest = steps_slowest_rank(steps);
 
 	json_open(json, "ranks", '[');
 	FOR_EACH_STEPPER(rank, steps) {
@@ -291,7 +290,7 @@ void steps_print_json(FILE *out, const struct steps *steps, const struct report_
 
 	json_open(&json, NULL, '{');
 	json_put(&json, "incomplete", style->incomplete || steps->is_full ? "true" : "false");
-	steps_put_ranks(&json, steps, longest_run(steps));
+	steps_put_ranks(&json, steps);
 	json_open(&json, "steps", '[');
 	FOR_EACH_STEPPER(thread, steps) {
 		for (size_t i = 0; i < thread->count && left; i++, left--)

@@ -10,5 +10,5 @@ void steps_print(FILE *out, const struct profile *profile, const struct steps *s
 void steps_print_json(FILE *out, const struct steps *steps, const struct report_style *style,
 		      u64 first);
 /* Nothing, unless there are ranks. */
-void steps_print_ranks(FILE *out, const struct steps *steps, u64 duration);
-void steps_put_ranks(struct json_writer *json, const struct steps *steps, u64 duration);
+void steps_print_ranks(FILE *out, const struct steps *steps);
+void steps_put_ranks(struct json_writer *json, const struct steps *steps);

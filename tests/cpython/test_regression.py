@@ -15,6 +15,7 @@ from rig import PROGRAMS, RIG, TRACER, sources
 MODULES = """asyncio multiprocessing_fork signal subprocess threading generators coroutines asyncgen
     exceptions gc sys os"""
 TRIES = 3
+WITH_MORE_HOOKS = "debian-3.9-bridge", "debian-3.13-bridge"
 
 
 def outcomes_of(source, module, tests, traced):
@@ -26,9 +27,9 @@ def outcomes_of(source, module, tests, traced):
         *tests,
     ]
     if traced:
-        words = command_line(
-            words, "--probes", source.probes, "--max-size=none", "--ring-size=256MiB"
-        )
+        flags = ["--probes", source.probes, "--max-size=none", "--ring-size=256MiB"]
+        flags += ["--events=+memory,+requests"] * (str(source) in WITH_MORE_HOOKS)
+        words = command_line(words, *flags)
     stub = run([source.python.path, "-c", "import test; print(*test.__path__)"]).stdout.strip()
     setup = f'mount --bind {RIG}/suites/3.{source.python.minor}/test {stub}; ip link set lo up; env --default-signal "$@"; exit'
     # Some tests signal their whole process group, or look up names on the network.

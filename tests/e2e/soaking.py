@@ -39,6 +39,7 @@ PLANS = {
 }
 # The first leaves a count that needs no reader. The last rejects what the next must see again.
 FILTERS = ["func==marked", None, "module==churn, func!=marked"]
+MORE_HOOKS = "--events=+memory,+requests"
 MARKS = 5
 DROWSY_MARKS = 30_000  # about as many as put a process to sleep, so that some windows race that
 THREADS = 3
@@ -73,6 +74,7 @@ def is_released(process, python, state):
 def cycle(process, python, probes, filter, read):
     """Returns the program's state after it."""
     flags = ["--pid", process.pid, "--probes", probes, *(["-f", filter] if filter else [])]
+    flags += [MORE_HOOKS] * (probes == "bridge" and not filter)
     with attach(*flags) as capture:
         during = report(process, MARKS)
         result = capture.stop()
@@ -206,7 +208,9 @@ def wait_for(moment, capture, pid, attach_time):
 
 def kill_tracer(pid, probes, victim, moment, attach_time, cgroup):
     """Returns, once all of the tracer has gone, whether the target was under ptrace at the blow."""
-    with Capture("--pid", pid, "--probes", probes, "-f", FILTERS[0], cgroup=cgroup) as capture:
+    flags = ["--pid", pid, "--probes", probes, "-f", FILTERS[0]]
+    flags += [MORE_HOOKS] * (probes == "bridge" and moment != "ptrace")
+    with Capture(*flags, cgroup=cgroup) as capture:
         front = capture.process.pid
         with prompt():
             wait_for(moment, capture, pid, attach_time)

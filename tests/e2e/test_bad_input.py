@@ -167,7 +167,7 @@ def test_an_empty_trace_has_its_reason(command, flags, reason):
 
 def test_full_disk_keeps_what_was_written_and_the_commands_status():
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
 
     script = write("x.py", "def leaf(): pass\nfor _ in range(10**6): leaf()\nexit(7)\n")
     result = trace_command([PYTHON, script], "-q", "-f", OWN_CODE, status=7, preexec_fn=limit)

@@ -27,6 +27,7 @@ COMMANDS = set(re.findall(rf"(?m)^(?:    |\$ )?{COMMAND}", TEXT)) - {
     # test_request_views.py runs these.
     "bpftrace-py --pid 1234 --slow 200ms -o slow.pftrace",
     "bpftrace-py report --requests slow.pftrace",
+    "bpftrace-py --pid 1234 --events memory -d 10m -o m.pftrace",  # test_memory.py attaches so.
 }
 MERGE = "bpftrace-py merge hosts/ torch.json -o all.pftrace"
 
@@ -150,6 +151,7 @@ def test_every_option_is_in_both_the_manual_and_the_help():
         "--now",
         "--create",
         "--nonblocking",
+        "--nproc-per-node",
     }
     assert real - shown == set()
 

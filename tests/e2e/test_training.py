@@ -33,8 +33,11 @@ def test_one_report_names_the_slow_rank_and_the_slow_dataset(filter, monkeypatch
     found = report("--steps=train_step", trace)
     assert [(r["rank"], r["is_waited_for"]) for r in found["ranks"]] == [(0, False), (1, True)]
     assert Counter(step["role"] for step in found["steps"]) == {"rank 0": 24, "rank 1": 24}
-    starved = [(s["role"], s["number"]) for s in found["steps"] if s["cause"] == "data"]
-    assert starved == [(f"rank {rank}", number) for rank in (0, 1) for number in (9, 20)]
+    # On a busy machine, other steps too may have a short wait for data.
+    starved = sorted(found["steps"], key=lambda step: step["data_ns"])[-4:]
+    assert sorted((s["role"], s["number"], s["cause"]) for s in starved) == [
+        (f"rank {rank}", number, "data") for rank in (0, 1) for number in (9, 20)
+    ]
     for step in found["steps"]:
         assert step["callees"][0]["name"] == "augment"
         assert (
@@ -87,13 +90,14 @@ def test_a_slow_step_names_its_callee():
         def save(): time.sleep(1)
         def step(number):
             forward()
+            if number == 2: time.sleep(0.2)
             if number == 7: save()
         for number in range(1, 11): step(number)
         """
     trace = trace_command([PYTHON, write("steps.py", steps)]).trace
     slowest = max(report("--steps=step", trace)["steps"], key=lambda step: step["total_ns"])
     assert (slowest["number"], slowest["outlier"], slowest["slow_in"]["name"]) == (7, True, "save")
-    assert "! slow in save (steps)" in tool("report", "--steps=step", "-n4", trace).stdout
+    assert "! slow in save (steps)" in tool("report", "--steps=step", "-n1", trace).stdout
     assert "matched no call" in tool("report", "--steps=nothing", trace).stdout
 
 

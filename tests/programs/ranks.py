@@ -16,12 +16,12 @@ class Images(torch.utils.data.Dataset):
         return self.decode(index)
 
     def decode(self, index):
-        time.sleep(1.2 if index in (8, 19) else 0)
+        time.sleep(1.6 if index in (8, 19) else 0)
         return torch.ones(8)
 
 
 def augment(batch):
-    time.sleep(0.06 if distributed.get_rank() == 1 else 0.001)
+    time.sleep(0.1 if distributed.get_rank() == 1 else 0.001)
     return batch
 
 

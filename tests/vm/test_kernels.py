@@ -14,6 +14,7 @@ import test_descendants
 import test_trees
 from harness import OWN_CODE, Run, command_line
 from perfetto import outline, outlines, read_slices
+from reading import report
 from rig import PROGRAMS, RIG, ROOT
 from sampling import stacks
 
@@ -89,6 +90,15 @@ def works():
 os.write(1, b"ready")
 while True: works()
 """
+SERVES = """
+import time
+def application(environ, start_response):
+    kept.append(bytes(5_000_000))
+    time.sleep(1.5)
+    return []
+kept = []
+application({"REQUEST_METHOD": "GET", "PATH_INFO": "/7"}, print)
+"""
 
 
 def build(arch, root):
@@ -125,6 +135,14 @@ def job_lines(guest, sources):
             yield f"mkdir -p {folder}; cd {folder}; cp /computes.so ."
             wake = "echo >input" if by_input else "kill -USR1 $target"
             yield ATTACH.format(python=python, way=way, tracer=shlex.join(words[:-1]), wake=wake)
+
+
+def server_lines(guest, sources):
+    [(version, probes)] = sources
+    flags = "--slow=1s", "--events=+memory,+native", "--filter=origin==user"
+    words = command_line([python_in(guest, version), "-Sc", SERVES], *flags, tracer="/bpftrace-py")
+    folder = f"/out/{version}-{probes}-server"
+    yield f"mkdir -p {folder}; cd {folder}; {shlex.join(words)} 2>stderr; echo $? >status"
 
 
 def run_guest(arch, suite, root, folder, arguments):
@@ -255,6 +273,16 @@ def test_blocking_calls(arch, suite, name):
     assert (result.folder / "stdout").read_text().splitlines()[1:] == [f"{name} whole"]
     assert interrupting.reasons(result) == []
     assert outline(result.slices) == "afterwards\n" * 100
+
+
+@pytest.mark.parametrize(("arch", "suite"), KERNELS)
+def test_requests_and_memory(arch, suite):
+    work = boot(arch, suite, (("3.11", "bridge"),), server_lines)
+    result = result_of(work, "3.11", "bridge", "server")
+    assert result.status == 0, result.stderr
+    assert [r["route"] for r in report("--requests", result.trace)["requests"]] == ["GET /{id}"]
+    rows = report("--memory", "--by=route", result.trace)["rows"]
+    assert 5e6 < {row["name"]: row["live_bytes"] for row in rows}["GET /{id}"] < 7e6
 
 
 def test_the_oldest_kernel_takes_the_programs():

@@ -269,10 +269,13 @@ static int change_object(const struct listed_object *listed, size_t size, struct
 
 static void wait_for_scan(void)
 {
-	u64 deadline = read_kernel_clock() + LONGEST_FORK_WAIT_NS;
+	for (u64 deadline = 0; __atomic_load_n(&is_scanning, __ATOMIC_ACQUIRE); yield_cpu()) {
+		u64 now = read_kernel_clock();
 
-	while (__atomic_load_n(&is_scanning, __ATOMIC_ACQUIRE) && read_kernel_clock() < deadline)
-		yield_cpu();
+		deadline = deadline ? deadline : now + LONGEST_FORK_WAIT_NS;
+		if (now >= deadline)
+			return;
+	}
 }
 
 static struct imports_result run_pass(struct pass *pass)
