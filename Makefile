@@ -13,7 +13,10 @@ RIG ?= /var/cache/bpftrace-py-tests
 SOAK_CYCLES ?= 1000
 SOAK_KILLS ?= 500
 SOAK_MINUTES ?= 20
-GUESTS ?= amd64 arm64
+GUESTS ?= amd64 arm64 systemd
+# The analyzer's budget for each function. Its own default, 225000, takes several times as long.
+ANALYZER_NODES ?= 20000
+TIDY = clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES))
 BENCH_ROUNDS ?= 5
 
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
@@ -146,8 +149,8 @@ test-musl: rig all
 
 test-vm: rig
 	@tools/install-packages vm
-	for arch in $(GUESTS); do $(SUDO) tools/make-guest $$arch $(RIG)/guest-$$arch || exit; done
-	$(SUDO) tools/make-systemd-guest $(RIG)/guest-systemd
+	for arch in $(filter-out systemd,$(GUESTS)); do $(SUDO) tools/make-guest $$arch $(RIG)/guest-$$arch || exit; done
+	$(if $(filter systemd,$(GUESTS)),$(SUDO) tools/make-systemd-guest $(RIG)/guest-systemd)
 	$(PYTEST) tests/vm
 
 screenshot: rig demo
@@ -181,11 +184,11 @@ layers: $(OBJECTS) $(BRIDGE_SOURCES:%.c=$(BUILD)/%.o)
 lint: layers
 	clang-format --dry-run -Werror $(C_FILES)
 	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/fuzz/*.c) | xargs -P $(JOBS) -n 1 sh -c \
-		'clang-tidy --quiet "$$@" -- $(WARNINGS) $(INCLUDES) -DBRIDGE_FILE=\"\"' sh
-	clang-tidy --quiet $(BRIDGE_SOURCES) -- $(BRIDGE_FLAGS)
-	clang-tidy --quiet bpf/tracer.bpf.c -- $(BPF_FLAGS)
-	clang-tidy --quiet tests/programs/*.c -- -isystem $(RIG)/conda-3.9/include/python3.9
-	clang-tidy --quiet src/*/arch_$(OTHER_ARCH).c -- --target=$(OTHER_ARCH)-linux-gnu $(WARNINGS) $(INCLUDES) \
+		'$(TIDY) "$$@" -- $(WARNINGS) $(INCLUDES) -DBRIDGE_FILE=\"\"' sh
+	$(TIDY) $(BRIDGE_SOURCES) -- $(BRIDGE_FLAGS)
+	$(TIDY) bpf/tracer.bpf.c -- $(BPF_FLAGS)
+	$(TIDY) tests/programs/*.c -- -isystem $(RIG)/conda-3.9/include/python3.9
+	$(TIDY) src/*/arch_$(OTHER_ARCH).c -- --target=$(OTHER_ARCH)-linux-gnu $(WARNINGS) $(INCLUDES) \
 		-isystem /usr/$(OTHER_ARCH)-linux-gnu/include
 	$(RIG)/venv/bin/ruff check --no-cache .
 	$(RIG)/venv/bin/ruff format --no-cache --check .
