@@ -83,8 +83,10 @@ static struct allocation_site *find_site(struct decoder *decoder, struct process
 		decoder->outcome->too_many_sites = true;
 		frames = &other;
 		depth = 1;
-		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all bytes are
-		 * set */
+		/* All of the key's bytes are set. */
+		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult) */
+		/* All of the key's bytes are set. */
+		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult) */
 		HASH_FIND(hh, memory->sites, frames, sizeof(*frames), site);
 	}
 	if (site)

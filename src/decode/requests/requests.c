@@ -183,7 +183,8 @@ static void take_too_many(const struct decoded_note *note)
 
 static void free_operation(struct process_requests *state, struct open_operation *open)
 {
-	if (open->operation.end == STILL_OPEN && open_operation_find(state, open->key) == open)
+	if (open->operation.end == STILL_OPEN && open_operation_find(state, open->key) == open &&
+	    state->operations)
 		HASH_DEL(state->operations, open);
 	DL_DELETE(open->request->operations, open);
 	open->request->operation_count--;
