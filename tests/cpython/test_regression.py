@@ -16,6 +16,10 @@ MODULES = """asyncio multiprocessing_fork signal subprocess threading generators
     exceptions gc sys os"""
 TRIES = 3
 WITH_MORE_HOOKS = "debian-3.9-bridge", "debian-3.13-bridge"
+# CPython prints no table of pymalloc's pools while anything, tracemalloc too, wraps its allocator.
+CHANGED_BY_MEMORY = {
+    ("debian-3.13-bridge", "sys"): ["test.test_sys.SysModuleTest.test_debugmallocstats"]
+}
 
 
 def outcomes_of(source, module, tests, traced):
@@ -105,4 +109,4 @@ def test_module(source, module):
         f"{source} {module}: {dict(Counter(traced.values()))}, {calls:,} calls; retried {retried}"
     )
     assert Counter(plain.values())["ok"] > len(plain) / 2
-    assert differing == [], log[-6000:]
+    assert differing == CHANGED_BY_MEMORY.get((str(source), module), []), log[-6000:]
