@@ -163,7 +163,7 @@ struct offer {
 	u8 dormant;   /* set by the bridge: no call may reach it, so it can't see the tracer go */
 	u32 only_pid; /* if forks aren't wanted; as the process itself sees it */
 	u64 capture;  /* tells the tracer whose port this is */
-	u64 since;    /* when it was made, or `wake_requested` set, in ticks */
+	u64 since;    /* when the process was reported, or `wake_requested` set, in ticks */
 	u64 clock_shift;  /* what the process's time namespace adds to CLOCK_BOOTTIME */
 	u64 min_duration; /* the filter's, in ticks */
 	struct filter filter;

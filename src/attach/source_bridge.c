@@ -187,6 +187,7 @@ static void reclaim_loans(const struct target *target, struct remote *remote)
 static int make_offer(struct injection *injection)
 {
 	struct target *target = injection->target;
+	struct process_state now;
 
 	/* The bridge may be taking an earlier attempt's offer. Another would restart its session.
 	 */
@@ -205,10 +206,13 @@ static int make_offer(struct injection *injection)
 	if (result >= 0 && target_post(target, target->source, NULL) != POST_TAKEN &&
 	    target->state.source != SOURCE_BRIDGE)
 		result = -EAGAIN;
+	if (result >= 0 && !attacher_follows(target->attacher, target->pid, &now))
+		result = -ESRCH;
 	return result < 0 ? result :
 			    bridge_offer(&injection->bridge, target->process.threads.entries,
 					 target->report.hands_over ? ARRIVAL_TAKING_OVER :
-								     ARRIVAL_MIDWAY);
+								     ARRIVAL_MIDWAY,
+					 now.reported);
 }
 
 static int install(struct injection *injection, struct error *error)

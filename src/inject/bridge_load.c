@@ -106,7 +106,7 @@ static int load(struct mapped_bridge *bridge, struct remote *remote, const struc
 	if (result >= 0)
 		result = bridge_map(bridge, remote, status.pid, &setup);
 	if (result >= 0)
-		result = bridge_offer(bridge, &leader, ARRIVAL_AT_START);
+		result = bridge_offer(bridge, &leader, ARRIVAL_AT_START, now_ns());
 	if (result >= 0)
 		result = memory_write(remote->memory, slot,
 				      &(u64){ bridge->base + bridge->image->start }, sizeof(u64));

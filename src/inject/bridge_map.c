@@ -290,8 +290,17 @@ static u64 read_ticks(const struct bridge_image *image)
 	return image->cycle_counter ? read_cycle_counter() : now_ns();
 }
 
+/* As exact as the filter's `duration` needs: any time before that has passed it just the same. */
+static u64 ticks_at(const struct bridge_image *image, u64 time)
+{
+	u64 ticks = read_ticks(image), duration = image->filter->min_duration;
+	double passed = duration ? (double)MIN(now_ns() - time, duration) / (double)duration : 0;
+
+	return ticks - (u64)(passed * (double)image->min_duration);
+}
+
 int bridge_offer(const struct mapped_bridge *bridge, const struct thread_status *leader,
-		 enum arrival arrival)
+		 enum arrival arrival, u64 reported)
 {
 	const struct bridge_image *image = bridge->image;
 	struct offer offer = {
@@ -300,7 +309,7 @@ int bridge_offer(const struct mapped_bridge *bridge, const struct thread_status 
 		.arrival = arrival,
 		.only_pid = image->follow_forks ? 0 : leader->own_tid,
 		.capture = image->capture,
-		.since = read_ticks(image),
+		.since = ticks_at(image, reported),
 		.clock_shift = procfs_clock_shift(leader->tid),
 		.min_duration = image->min_duration,
 		.filter = *image->filter,

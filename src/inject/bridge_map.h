@@ -40,8 +40,9 @@ int bridge_map(struct mapped_bridge *bridge, struct remote *remote, pid_t pid,
 /* Only for a bridge that has never run. */
 int bridge_unmap(struct mapped_bridge *bridge, struct remote *remote);
 
+/* The recorder times the calls that are running from `reported`, and the bridge must agree. */
 int bridge_offer(const struct mapped_bridge *bridge, const struct thread_status *leader,
-		 enum arrival arrival);
+		 enum arrival arrival, u64 reported);
 
 /* Asks a paused session to wake. The request is pending until the bridge next runs. */
 int bridge_request_wake(const struct mapped_bridge *bridge);

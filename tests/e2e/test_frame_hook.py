@@ -240,6 +240,29 @@ def test_a_call_from_before_the_attach_ends_though_no_call_follows(source, calls
     assert later.ts - (work.ts + work.dur) > 0.5e9
 
 
+@sources("conda-3.9-bridge", "conda-3.11-bridge", "conda-3.13-bridge")
+def test_a_call_that_passes_the_duration_before_the_process_is_entered_is_drawn_once(source):
+    """The process is in the middle of a write, so it is entered only when that ends."""
+    os.mkfifo("pipe")
+    imports = tree("""
+        import os, time
+        def slow(): time.sleep(0.35)
+        def main():
+            pipe = os.open("pipe", os.O_RDWR)
+            os.write(1, b"ready\\n"); os.write(pipe, bytes(100_000))
+            slow()
+        main()
+        slow()
+        os._exit(0)
+        """)
+    wanted = "(func==main or func==slow), duration>=300ms"
+    with scene(source, "attach", "", filter=wanted, imports=imports) as running:
+        time.sleep(1)
+        with open("pipe", "rb") as pipe:
+            assert len(pipe.read(100_000)) == 100_000
+        assert outline(running.finish().slices) == "main [cut start]\n  slow\nslow\n"
+
+
 TOOL = """
     import ctypes, os, sys, threading
     tool = ctypes.PyDLL("./tool.so")
