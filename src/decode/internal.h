@@ -93,6 +93,8 @@ void process_tracks_close(struct process *process, u64 time);
 
 /* notes.c */
 void notes_dispatch(struct decoded_note note);
+/* The field at this index, as valid UTF-8; or NULL if it is empty. */
+char *note_field(const struct decoded_note *note, u32 index, size_t most);
 /* Any word of a batch but a Python call's. */
 void notes_take_word(struct decoder *decoder, struct thread *thread, u64 word, u64 time);
 /* Queues an event on the note's thread, at the note's time. */

@@ -56,3 +56,15 @@ void notes_take_word(struct decoder *decoder, struct thread *thread, u64 word, u
 	/* The bridge has sent every entry that was long enough for the filter by then. */
 	slice_builder_catch_up(&thread->slices, time - MIN(time, decoder->aux_rules.min_duration));
 }
+
+char *note_field(const struct decoded_note *note, u32 index, size_t most)
+{
+	const u8 *at = note->bytes, *end = at + note->length;
+
+	for (; index && at < end; index--)
+		at += strnlen((const char *)at, end - at) + 1;
+
+	size_t size = at < end ? strnlen((const char *)at, end - at) : 0;
+
+	return size ? utf8_clean_within(at, size, most) : NULL;
+}

@@ -204,6 +204,63 @@ def test_each_way_of_querying_sqlite_counts_once_with_its_fetching(source):
     assert main_part(request) == "sql" and request["operations"][-1]["total_ns"] >= 300e6
 
 
+@some_bridges
+def test_rows_that_a_loop_reads_count_for_their_own_query(source):
+    text = """
+        database = sqlite3.connect(":memory:")
+        database.create_function("slow", 1, lambda n: n == 3 and slow())
+        rows = "with recursive t(n) as (select 0 union select n + 1 from t limit %d) "
+        def nested(e, r):
+            for _ in database.execute(rows % 5 + "select slow(n) from t"):
+                for _ in database.execute("select 1"):
+                    pass
+            return []
+        def many(e, r):
+            for _ in database.execute(rows % 20_000 + "select length(hex(zeroblob(n))) from t"):
+                pass
+            return []
+        serve(nested, "/nested")
+        serve(many, "/many")
+        """
+    found = Requests(script(text, "--slow=1ms", python=source.python).trace)
+    nested, many = found.only(name="GET /nested"), found.only(name="GET /many")
+    assert [operation["total_ns"] >= 300e6 for operation in nested["operations"]] == [
+        True,
+        *[False] * 5,
+    ]
+    assert main_part(nested) == main_part(many) == "sql"
+    assert many["split"]["sql_count"] == 1
+
+
+@some_bridges
+def test_work_that_a_request_does_not_wait_for_does_not_explain_it(source):
+    text = """
+        jobs, pool, started = queue.Queue(), queue.LifoQueue(), threading.Event()
+        def worker():
+            jobs.get()
+            query("logged")
+            started.set()
+            database = sqlite3.connect(":memory:")
+            database.create_function("slow", 0, slow)
+            database.execute("select slow()")
+        def application(e, r):
+            jobs.put(object())
+            pool.put(object())
+            started.wait()
+            slow()
+            return []
+        def not_a_request():
+            pool.get()
+            query("pooled")
+        for target in worker, not_a_request:
+            threading.Thread(target=target, daemon=True).start()
+        serve(application, "/")
+        """
+    request = Requests(script(text, "--slow=200ms", python=source.python).trace).only(name="GET /")
+    assert texts(request) == ["select ? as logged", "select slow()"]
+    assert main_part(request) == "sleep"
+
+
 def test_a_span_can_be_a_request():
     spans = """
         from bpftrace_py import span

@@ -5,6 +5,7 @@ Applications and servers of no known make, whose parameters have unusual names.
 
 import asyncio
 import concurrent.futures
+import queue
 import sqlite3
 import sys
 import threading
@@ -132,7 +133,7 @@ def streams():
     asyncio.run(serve_async(streams_async, "/asgi"))
 
 
-WAYS = ["direct", "task", "gather", "executor", "thread", "callback", "last"]
+WAYS = ["direct", "task", "gather", "executor", "thread", "callback", "timer", "last"]
 WAYS += ["to_thread"] * (sys.version_info >= (3, 9)) + ["group"] * (sys.version_info >= (3, 11))
 pool = concurrent.futures.ThreadPoolExecutor(3)
 
@@ -156,8 +157,12 @@ async def shared(s, r, w):
     await asyncio.create_task(later("task"))
     await asyncio.gather(asyncio.sleep(0), later("gather"))
     await loop.run_in_executor(pool, work, "executor")
-    if "callback" in WAYS:
-        loop.call_soon(work, "callback")
+    loop.call_soon(work, "callback")
+    loop.call_later(0.001, work, "timer")
+    for way, jobs in QUEUES.items():
+        done = loop.create_future()
+        jobs.put_nowait((work, way, done))
+        await done
     thread = threading.Thread(target=work, args=["thread"])
     thread.start()
     while thread.is_alive():
@@ -174,11 +179,33 @@ async def shared(s, r, w):
     await w({"type": "http.response.body"})
 
 
-WORK = []
+WORK, QUEUES = [], {}
+
+
+def run_job(work, way, done):
+    work(way)
+    done.get_loop().call_soon_threadsafe(done.set_result, None)
+
+
+def start_workers():
+    def in_thread(jobs):
+        while True:
+            run_job(*jobs.get())
+
+    async def in_task(jobs):
+        while True:
+            run_job(*await jobs.get())
+
+    QUEUES.update(queue=queue.Queue(), simple=queue.SimpleQueue(), waited=asyncio.Queue())
+    WAYS.extend(QUEUES)
+    for way in "queue", "simple":
+        threading.Thread(target=in_thread, args=[QUEUES[way]], daemon=True).start()
+    return asyncio.create_task(in_task(QUEUES["waited"]))
 
 
 def interleaved():
     async def main():
+        _worker = start_workers()
         await asyncio.gather(*(serve_async(shared, f"/n/{n}") for n in range(INTERLEAVED)))
 
     WORK.extend(map(worker_for, range(INTERLEAVED)))
@@ -190,7 +217,7 @@ def interleaved_on_uvloop():
     import anyio.to_thread  # noqa: F401
     import uvloop
 
-    WAYS[WAYS.index("callback")] = "anyio"  # uvloop's plain callbacks belong to no request
+    WAYS.append("anyio")
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
     interleaved()
 

@@ -23,6 +23,7 @@ static void scan_modules(bool fresh)
 	tasks_scan();
 	numpy_scan();
 	requests_adjust();
+	uvloop_scan();
 	memory_adjust();
 	foreign_calls_scan(fresh);
 	if (python.minor < 12)

@@ -1,14 +1,14 @@
 /* malloc(), mmap() and their relatives, as libraries import them. */
 #include <linux/mman.h>
 
-#include "bridge/memory/imports.h"
+#include "bridge/base/got.h"
 #include "bridge/memory/memory.h"
 
 /* clang-format off */
 #define EACH_IMPORT(X) \
 	X(malloc, ALLOCATES) X(calloc, ALLOCATES) X(realloc, ALLOCATES) X(free, ALLOCATES) \
 	X(posix_memalign, ALLOCATES) X(aligned_alloc, ALLOCATES) X(memalign, ALLOCATES) \
-	X(mmap, MAPS) X(mmap64, MAPS) X(munmap, MAPS) X(mremap, MAPS) X(dlopen, LOADS) X(ffi_call, BOUND)
+	X(mmap, MAPS) X(mmap64, MAPS) X(munmap, MAPS) X(mremap, MAPS) X(dlopen, PLAIN) X(ffi_call, BOUND)
 #define IMPORT_INDEX(name, role) IMPORT_##name,
 #define IMPORT_ROW(name, role) { #name, NULL, NULL, IMPORT_##role },
 
@@ -18,6 +18,7 @@ static struct import imports[] = { EACH_IMPORT(IMPORT_ROW) };
 
 #define REAL(name) ((__typeof__(on_##name) *)imports[IMPORT_##name].real)
 
+static struct got_progress progress;
 static bool has_loaded, is_hooked;
 
 static void *on_malloc(size_t size)
@@ -131,7 +132,7 @@ void c_allocators_hook(void)
 	is_hooked = true;
 	has_loaded = false;
 
-	struct imports_result result = imports_redirect(imports, IMPORTS);
+	struct imports_result result = got_redirect(&progress, imports, IMPORTS);
 
 	has_loaded |= result.is_stale;
 	if (result.first_slot) {
@@ -152,5 +153,5 @@ void c_allocators_unhook(void)
 	is_hooked = false;
 	canary.slot = NULL;
 	canary.has_failed = false;
-	imports_restore(imports, IMPORTS);
+	got_restore(&progress, imports, IMPORTS);
 }

@@ -113,7 +113,7 @@ static void add_facts(struct session *session, struct numbered_function *found, 
 	if (found->function.origin == ORIGIN_USER &&
 	    !text_has(&found->function.texts[TEXT_FILE], 0, "<"))
 		facts->user_id = id ? id : function_send(session, found);
-	if (facts->adapter || facts->follows || facts->shows_awaits)
+	if (facts->adapter || facts->shows_awaits)
 		known->verdict |= ROLE_WATCHED;
 }
 
@@ -134,7 +134,7 @@ void function_set_facts(struct session *session, void *code, union code_facts fa
 	process_lock();
 	word_map_put(&session->facts, (u64)code, facts.word);
 	get_extra(code, session->extra_index, &extra);
-	if (!watched && !facts.follows && !facts.shows_awaits && !facts.is_watched &&
+	if (!watched && !facts.shows_awaits && !facts.is_watched &&
 	    (u64)extra >> 32 == session->tag)
 		store_extra(code, session->extra_index, (void *)((u64)extra & ~(u64)ROLE_WATCHED));
 	process_unlock();

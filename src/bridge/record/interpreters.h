@@ -7,6 +7,12 @@
 
 #include "bridge/record/sessions.h"
 
+enum context_variable {
+	CONTEXT_REQUEST,
+	CONTEXT_QUEUE, /* the address of the one that the request was taken from, or 0 */
+	CONTEXT_VARIABLES,
+};
+
 struct interpreter {
 	u32 round;	/* of `sessions_round`, when it last adjusted its hooks */
 	u64 own_extras; /* a bit for each slot of code objects that it has given us */
@@ -20,7 +26,7 @@ struct interpreter {
 	} monitoring;
 	/* runtime.c */
 	void *gc_callbacks, *gc_callback;
-	void *request_variable; /* requests/serving.c */
+	void *variables[CONTEXT_VARIABLES]; /* requests/serving.c */
 	/* tasks.c */
 	struct asyncio {
 		void *get_running_loop, *get_name;

@@ -37,11 +37,9 @@ struct process {
 union code_facts {
 	u64 word;
 	struct {
-		u32 user_id;	  /* its number, if it is the user's own, even if it is rejected */
-		u8 adapter;	  /* an index, or 0 */
-		u8 parameters;	  /* how many are positional */
-		bool follows : 1; /* it is a coroutine's, under a loop whose steps show no other way
-				   */
+		u32 user_id;   /* its number, if it is the user's own, even if it is rejected */
+		u8 adapter;    /* an index, or 0 */
+		u8 parameters; /* how many are positional */
 		bool shows_awaits : 1; /* it is a coroutine's of the user's own */
 		bool is_watched : 1;   /* for imports or thread names too */
 	};

@@ -93,10 +93,9 @@ struct thread {
 	u32 creating; /* how many tasks */
 
 	/* requests/serving.c */
-	u64 serving, served_outside; /* now, and before its outermost coroutine was entered */
-	u32 open_coroutines;
+	u64 serving, served_outside; /* now, and before uvloop entered a context */
+	u32 open_contexts;
 	const void *querying; /* methods.c: the frame that is in such a method */
-	const void *cursor;   /* that its last such query returned */
 };
 
 enum edge {

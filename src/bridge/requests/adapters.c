@@ -76,6 +76,7 @@ const struct adapter adapters[] = {
 	{ "_sqlite3", "Cursor.fetchall", ADAPTER_FETCH, .in_c = true },
 	{ "_sqlite3", "Cursor.fetchmany", ADAPTER_FETCH, .in_c = true },
 	{ "_sqlite3", "Cursor.fetchone", ADAPTER_FETCH, .in_c = true },
+	{ "_sqlite3", "Cursor.__next__", ADAPTER_FETCH, .in_c = true },
 	{ "_sqlite3", "Connection.commit", SQL(NONE), true, "COMMIT" },
 	{ "psycopg2._psycopg", "cursor.execute", SQL(POSTGRESQL), PSYCOPG2 },
 	{ "psycopg2._psycopg", "cursor.executemany", SQL(POSTGRESQL), PSYCOPG2 },
@@ -136,6 +137,19 @@ const struct adapter adapters[] = {
 	{ "multiprocessing.pool", "worker", ADAPTER_POOL },
 	{ "anyio._backends._asyncio", "WorkerThread.run", ADAPTER_POOL },
 	{ "asyncio.events", "Handle._run", ADAPTER_CALLBACKS },
+
+	/* Queues of work. A LifoQueue, which has a _put() of its own, is usually a pool of connections. */
+	{ "queue", "Queue._put", ADAPTER_ENQUEUE },
+	{ "queue", "PriorityQueue._put", ADAPTER_ENQUEUE },
+	{ "queue", "Queue.get", ADAPTER_DEQUEUE },
+	{ "_queue", "SimpleQueue.put", ADAPTER_ENQUEUE, .in_c = true },
+	{ "_queue", "SimpleQueue.put_nowait", ADAPTER_ENQUEUE, .in_c = true },
+	{ "_queue", "SimpleQueue.get", ADAPTER_DEQUEUE, .in_c = true },
+	{ "_queue", "SimpleQueue.get_nowait", ADAPTER_DEQUEUE, .in_c = true },
+	{ "asyncio.queues", "Queue._put", ADAPTER_ENQUEUE },
+	{ "asyncio.queues", "PriorityQueue._put", ADAPTER_ENQUEUE },
+	{ "asyncio.queues", "Queue.get", ADAPTER_DEQUEUE, .on_loop = true },
+	{ "asyncio.queues", "Queue.get_nowait", ADAPTER_DEQUEUE, .on_loop = true },
 };
 /* clang-format on */
 
@@ -197,8 +211,6 @@ union code_facts adapters_find(const struct function *function, void *code)
 	u32 plain = plain_name_start(name);
 	union code_facts facts = { 0 };
 
-	/* uvloop enters a task's context from C. */
-	facts.follows = flags & CO_AWAITS && module_member("uvloop.loop", "Loop");
 	facts.shows_awaits = flags & CO_AWAITS && function->origin == ORIGIN_USER;
 	for (u32 i = ADAPTER_REQUEST; i < adapter_count && !facts.adapter; i++)
 		facts.adapter = matches(&adapters[i], function, plain) ? i : 0;

@@ -25,7 +25,7 @@ enum adapter_role {
 	ADAPTER_FAILURE,
 
 	ADAPTER_OPERATION, /* the call is one */
-	ADAPTER_FETCH,	   /* more of the last, if that returned `self`; only in C */
+	ADAPTER_FETCH,	   /* more of the one that returned `self`; only in C */
 	ADAPTER_DETAIL,	   /* of the operation that it is called in */
 	/* An operation in several calls, which have the same `self`. */
 	ADAPTER_OPERATION_BEGIN,
@@ -36,6 +36,9 @@ enum adapter_role {
 	ADAPTER_RUN,	   /* in this call */
 	ADAPTER_POOL,	   /* the thread is a pool's, whichever request started it */
 	ADAPTER_CALLBACKS, /* it runs an event loop's */
+
+	ADAPTER_ENQUEUE, /* its first argument */
+	ADAPTER_DEQUEUE, /* what it returns */
 };
 
 /* The texts are in the rows, since the bridge can have no relocation. */
@@ -48,6 +51,7 @@ struct adapter {
 	/* Templates. `status` is read as the call returns, and so is a route that begins with it.
 	 */
 	char text[128], peer[256], traceparent[72], link[80], status[24];
+	bool on_loop;
 };
 
 extern const struct adapter adapters[];

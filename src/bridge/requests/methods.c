@@ -10,8 +10,12 @@
 typedef void *(*method_fn)(void *self, void *a, void *b, void *c, void *d);
 typedef int (*init_fn)(void *self, void *arguments, void *keywords);
 
-#define EACH_WRAPPER(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12)
-#define WRAPPERS 13
+/* One for each adapter that is `in_c`. */
+#define EACH_WRAPPER(X)                                                                        \
+	X(0)                                                                                   \
+	X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16) \
+		X(17)
+#define WRAPPERS 18
 
 static struct wrapped {
 	method_fn real;
@@ -98,19 +102,32 @@ static void on_operation(struct call_site *site, struct native_call *call, bool 
 
 	if (!before) {
 		site->thread->querying = NULL;
-		site->thread->cursor = is_fetch ? call->self : call->result;
-		operations_end(site, call);
+		operations_end(site, is_fetch ? call->self : call, is_fetch ? NULL : call->result);
 		return;
 	}
-	call->is_followed = serving_request(site) && site->thread->querying != frame &&
-			    (!is_fetch || site->thread->cursor == call->self);
+	call->is_followed = serving_request(site) && site->thread->querying != frame;
 	if (!call->is_followed)
 		return;
 	site->thread->querying = frame;
 	if (is_fetch)
-		serving_note(site, NOTE_FETCH, (u64)call, NULL);
+		serving_note(site, NOTE_FETCH, (u64)call->self, NULL);
 	else
 		operations_begin(site, call->wrapped->adapter, call);
+}
+
+static void on_adapter(struct call_site *site, struct native_call *call, bool before)
+{
+	enum adapter_role role = call->wrapped->adapter->role;
+
+	call->is_followed = role == ADAPTER_DEQUEUE;
+	if (role == ADAPTER_ENQUEUE)
+		queues_put(site, call->argument);
+	else if (role != ADAPTER_DEQUEUE)
+		on_operation(site, call, before);
+	else if (before)
+		queues_wait(site, call->self, false);
+	else
+		queues_take(site, call->self, call->result);
 }
 
 static bool type_name_ends_with(void *object, const char *suffix)
@@ -166,7 +183,7 @@ static void on_generator_close(struct call_site *site, struct native_call *call,
 		boundary_close_generator(site, call->self);
 }
 
-#define OPERATION_WRAPPER(index) WRAPPER(wrap_operation_##index, on_operation, operations[index])
+#define OPERATION_WRAPPER(index) WRAPPER(wrap_operation_##index, on_adapter, operations[index])
 EACH_WRAPPER(OPERATION_WRAPPER)
 WRAPPER(wrap_context_run, on_context_run, context_run)
 WRAPPER(wrap_generator_close, on_generator_close, generator_close)
@@ -194,6 +211,10 @@ static void replace_method(struct wrapped *wrapped, void *type, const char *name
 	struct method *method =
 		is_native && !wrapped->real ? FIELD(type, python.type_methods) : NULL;
 
+	/* tp_iternext comes just before tp_methods. */
+	if (method && equal(name, "__next__"))
+		type_wrap_slot(type, name, python.type_methods - sizeof(void *),
+			       (void **)&wrapped->real, (void *)ours);
 	while (method && method->name && !equal(method->name, name))
 		method++;
 	if (!method || !method->name)

@@ -185,10 +185,16 @@ void operations_begin(const struct call_site *site, const struct adapter *adapte
 	}
 }
 
-void operations_end(const struct call_site *site, const void *key)
+void operations_end(const struct call_site *site, const void *key, const void *result)
 {
-	if (serving_request(site))
-		serving_note(site, NOTE_OPERATION_DONE, (u64)key, NULL);
+	struct text text;
+
+	if (!serving_request(site))
+		return;
+	text_clear(&text);
+	if (result)
+		text_add_number(&text, (long)result);
+	serving_note(site, NOTE_OPERATION_DONE, (u64)key, &text);
 }
 
 static void send_details(const struct call_site *site, const struct adapter *adapter, u64 key)
@@ -226,7 +232,7 @@ void operations_record(struct session *session, const struct call_site *site,
 	if (begins && (role == ADAPTER_OPERATION || role == ADAPTER_OPERATION_BEGIN))
 		operations_begin(site, adapter, key);
 	else if (ends && (role == ADAPTER_OPERATION || role == ADAPTER_OPERATION_END))
-		operations_end(site, key);
+		operations_end(site, key, NULL);
 	else if (begins && role == ADAPTER_DETAIL)
 		send_details(site, adapter, find_caller(session, site).operation);
 	else if (begins && role == ADAPTER_OPERATION_HEADER &&

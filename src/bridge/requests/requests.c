@@ -18,6 +18,18 @@ static void record_hand_over(const struct call_site *site, enum adapter_role rol
 				       role == ADAPTER_RUN ? open_requests_take_assigned(self) : 0);
 }
 
+static void record_queue(const struct call_site *site, const struct adapter *adapter)
+{
+	void *queue = scope_parameter(site->scope.frame, 0);
+
+	if (adapter->role == ADAPTER_ENQUEUE && site->edge == EDGE_ENTRY)
+		queues_put(site, scope_parameter(site->scope.frame, 1));
+	else if (adapter->role == ADAPTER_DEQUEUE && site->edge == EDGE_ENTRY)
+		queues_wait(site, queue, adapter->on_loop);
+	else if (adapter->role == ADAPTER_DEQUEUE && site->edge == EDGE_RETURN)
+		queues_take(site, queue, site->scope.result);
+}
+
 static void record_adapter(struct session *session, struct call_site *site, void *code,
 			   union code_facts facts)
 {
@@ -31,6 +43,8 @@ static void record_adapter(struct session *session, struct call_site *site, void
 
 	if (adapter->role == ADAPTER_CALLBACKS) /* methods.c needs only to recognise it */
 		function_set_facts(session, code, facts, false);
+	else if (adapter->role >= ADAPTER_ENQUEUE)
+		record_queue(site, adapter);
 	else if (adapter->role >= ADAPTER_ASSIGN)
 		record_hand_over(site, adapter->role);
 	else if (adapter->role >= ADAPTER_OPERATION)
@@ -50,13 +64,9 @@ bool requests_record(struct session *session, const struct event *event)
 
 	if (session != serving_session())
 		return facts.is_watched;
-	if (facts.follows && entry)
-		serving_follow(&site);
 	if (facts.shows_awaits && entry && event->edge != EDGE_ENTRY)
 		operations_note_resumed(&site);
 	if (facts.adapter)
 		record_adapter(session, &site, event->code, facts);
-	if (facts.follows && !entry)
-		serving_follow(&site);
 	return facts.is_watched;
 }

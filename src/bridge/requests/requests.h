@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bridge/kinds/kinds.h"
+#include "bridge/record/interpreters.h"
 #include "bridge/record/open_requests.h"
 #include "bridge/requests/adapters.h"
 
@@ -22,6 +23,16 @@ bool requests_record(struct session *session, const struct event *event);
 /* After an import, and after sessions have started, woken, fallen asleep or ended. */
 void requests_adjust(void);
 
+/* uvloop.c: after an import, and after sessions have started. It lets other threads run. */
+void uvloop_scan(void);
+
+/* queues.c */
+
+void queues_put(const struct call_site *site, const void *item);
+/* As a call that takes from the queue begins, and as it returns. */
+void queues_wait(const struct call_site *site, const void *queue, bool on_loop);
+void queues_take(const struct call_site *site, const void *queue, const void *item);
+
 /* boundary.c: WSGI, ASGI and the other ways in */
 
 /* What a function is for, by the arguments of a call. */
@@ -34,7 +45,8 @@ void boundary_close_generator(const struct call_site *site, const void *generato
 
 /* `key` is the operation's own until it ends. Nothing is sent outside a request. */
 void operations_begin(const struct call_site *site, const struct adapter *adapter, const void *key);
-void operations_end(const struct call_site *site, const void *key);
+/* `result`, if there is one, is what its rows may be fetched from. */
+void operations_end(const struct call_site *site, const void *key, const void *result);
 void operations_record(struct session *session, const struct call_site *site,
 		       const struct adapter *adapter);
 /* For a coroutine or a greenlet that has just been resumed: the user's line that it waited at. */
@@ -56,8 +68,8 @@ void serving_set(const struct call_site *site, u64 id);
 void serving_set_in_context(const struct call_site *site, u64 id);
 /* The open request of a Context object, or with NULL of the current one; or 0. */
 u64 serving_of_context(void *context);
-/* For an event of a coroutine that `follows`. */
-void serving_follow(const struct call_site *site);
+u64 serving_load(enum context_variable which, void *context);
+void serving_store(enum context_variable which, u64 number);
 /* Before a greenlet's calls are resumed. */
 void serving_switch(struct thread *thread, void *greenlet);
 

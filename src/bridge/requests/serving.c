@@ -51,24 +51,27 @@ void serving_set(const struct call_site *site, u64 id)
 	}
 }
 
-/* NULL until a request has begun in this interpreter. */
-static void *find_variable(bool creates)
+/* NULL until it has been stored in this interpreter. */
+static void *find_variable(enum context_variable which, bool creates)
 {
 	struct interpreter *own = interpreter_find();
 
-	if (own && creates && !own->request_variable) {
-		void *made = api.PyContextVar_New("bpftrace_py.request", NULL), *none = NULL;
+	if (own && creates && !own->variables[which]) {
+		void *none = NULL,
+		     *made = api.PyContextVar_New(which == CONTEXT_QUEUE ? "bpftrace_py.queue" :
+									   "bpftrace_py.request",
+						  NULL);
 
-		if (!__atomic_compare_exchange_n(&own->request_variable, &none, made, false,
+		if (!__atomic_compare_exchange_n(&own->variables[which], &none, made, false,
 						 __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
 			api.Py_DecRef(made);
 	}
-	return own ? own->request_variable : NULL;
+	return own ? own->variables[which] : NULL;
 }
 
-u64 serving_of_context(void *context)
+u64 serving_load(enum context_variable which, void *context)
 {
-	void *variable = find_variable(false);
+	void *variable = find_variable(which, false);
 	OWNED void *value = NULL;
 	int overflow;
 
@@ -76,40 +79,35 @@ u64 serving_of_context(void *context)
 		api.PyContextVar_Get(variable, NULL, &value);
 	else if (variable && api.PySequence_Contains(context, variable) > 0)
 		value = api.PyObject_GetItem(context, variable);
+	return object_is(value, "int") ? api.PyLong_AsLongAndOverflow(value, &overflow) : 0;
+}
 
-	u64 id = object_is(value, "int") ? api.PyLong_AsLongAndOverflow(value, &overflow) : 0;
+void serving_store(enum context_variable which, u64 number)
+{
+	void *variable = find_variable(which, true);
+	OWNED void *value = variable ? api.PyLong_FromLong((long)number) : NULL;
+
+	api.Py_DecRef(value ? api.PyContextVar_Set(variable, value) : NULL);
+	api.PyErr_Clear(); /* memory ran out */
+}
+
+u64 serving_of_context(void *context)
+{
+	u64 id = serving_load(CONTEXT_REQUEST, context);
 
 	return open_requests_find(id) ? id : 0;
 }
 
 static void store(u64 id)
 {
-	void *variable = id != serving_of_context(NULL) ? find_variable(true) : NULL;
-	OWNED void *value = variable ? api.PyLong_FromLong((long)id) : NULL;
-
-	api.Py_DecRef(value ? api.PyContextVar_Set(variable, value) : NULL);
-	api.PyErr_Clear(); /* memory ran out */
+	if (id != serving_of_context(NULL))
+		serving_store(CONTEXT_REQUEST, id);
 }
 
 void serving_set_in_context(const struct call_site *site, u64 id)
 {
 	store(open_requests_find(id) ? id : 0);
 	serving_set(site, id);
-}
-
-void serving_follow(const struct call_site *site)
-{
-	struct thread *thread = site->thread;
-
-	if (site->edge > EDGE_THROW) {
-		if (thread->open_coroutines && !--thread->open_coroutines)
-			serving_set(site, thread->served_outside);
-	} else if (!thread->open_coroutines++) {
-		u64 id = serving_of_context(NULL);
-
-		thread->served_outside = thread->serving;
-		serving_set(site, id ? id : MAX(thread->serving, SERVING_OTHER_WORK));
-	}
 }
 
 void serving_switch(struct thread *thread, void *greenlet)

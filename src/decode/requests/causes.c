@@ -32,11 +32,14 @@ struct interval causes_of_operation(struct decoder *decoder, const struct open_o
 	const struct thread *thread = thread_find(decoder, open->tid);
 	bool has_suspended =
 		!thread || !thread->requests || thread->requests->stretch != open->stretch;
-	struct interval interval = { operation->start, operation->end,
+	struct interval interval = { operation->start,
+				     operation->end,
 				     has_suspended || operation->kind >= LISTED_KINDS ?
 					     RANK_AWAITS :
 					     RANK_OPERATES,
-				     (enum part)operation->kind, .at = open->at };
+				     (enum part)operation->kind,
+				     .at = open->at,
+				     .by_helper = open->tid != open->request->tid };
 
 	if (operation->kind == OPERATION_SLEEP) {
 		double seconds = strtod(operation->text, NULL);
@@ -97,11 +100,18 @@ struct sweep {
 	size_t count, samples;
 };
 
+/* Whether the request's own thread has something else to do than to wait for its helpers. */
+static bool is_occupied(const struct interval *own)
+{
+	return own->rank >= RANK_WAITS ||
+	       (own->rank == RANK_AWAITS && own->part < (enum part)LISTED_KINDS);
+}
+
 /* Returns the interval that counts at `time`, and lowers *until to when that may change. */
 static const struct interval *find_top(struct sweep *sweep, u64 time, u64 *until)
 {
 	static const struct interval awaits = { .part = PART_AWAIT };
-	const struct interval *top = &awaits, *collection = NULL;
+	const struct interval *top = &awaits, *own = &awaits, *collection = NULL;
 
 	for (size_t i = 0, all = TAKE(sweep->count, 0); i < all; i++) {
 		if (sweep->active[i]->end > time)
@@ -124,7 +134,10 @@ static const struct interval *find_top(struct sweep *sweep, u64 time, u64 *until
 			collection = interval;
 		else if (interval->rank > top->rank)
 			top = interval;
+		if (!interval->by_helper && interval->rank > own->rank)
+			own = interval;
 	}
+	top = is_occupied(own) ? own : top;
 	return collection && (top->part == PART_GIL || top->part == PART_LOOP) ? collection : top;
 }
 

@@ -4,7 +4,6 @@
  * summed up only once all of its process's threads have caught up.
  */
 #include <sys/random.h>
-#include <utlist.h>
 
 #include "decode/requests/state.h"
 #include "decode/requests/thread_time.h"
@@ -17,38 +16,12 @@
 /* No thread is waited for longer. */
 #define LONGEST_LAG_NS (5 * NS_PER_S)
 #define MOST_UNSUMMED 1024
-#define MOST_OPEN_OPERATIONS 4096 /* in one request */
 #define KEPT_COLLECTIONS 64
-#define LONGEST_NAME 600
-
-static struct process_requests *state_of(const struct decoded_note *note)
-{
-	struct process *process = note->thread->process;
-
-	if (!process->requests) {
-		process->requests = must_allocate(sizeof(*process->requests));
-		*process->requests = (struct process_requests){ note->decoder, process };
-	}
-	return process->requests;
-}
-
-/* The field at this index, as valid UTF-8; or NULL if it is empty. */
-static char *field_of(const struct decoded_note *note, u32 index, size_t most)
-{
-	const u8 *at = note->bytes, *end = at + note->length;
-
-	for (; index && at < end; index--)
-		at += strnlen((const char *)at, end - at) + 1;
-
-	size_t size = at < end ? strnlen((const char *)at, end - at) : 0;
-
-	return size ? utf8_clean_within(at, size, most) : NULL;
-}
 
 /* NULL if that is no request's id, or there are too many. */
 static struct open_request *find_or_add(const struct decoded_note *note)
 {
-	struct process_requests *state = state_of(note);
+	struct process_requests *state = requests_of(note);
 	struct open_request *request = open_request_find(state, note->number);
 	struct decoder *decoder = note->decoder;
 
@@ -81,10 +54,10 @@ static void take_request(const struct decoded_note *note)
 		return;
 
 	struct request_record *record = &request->record;
-	AUTO_FREE char *traceparent = field_of(note, REQUEST_TRACEPARENT, LONGEST_NAME);
+	AUTO_FREE char *traceparent = note_field(note, REQUEST_TRACEPARENT, LONGEST_NAME);
 
-	record->target = field_of(note, REQUEST_NAME, LONGEST_NAME) ?: must_copy("request");
-	record->link = field_of(note, REQUEST_LINK, LONGEST_NAME / 4);
+	record->target = note_field(note, REQUEST_NAME, LONGEST_NAME) ?: must_copy("request");
+	record->link = note_field(note, REQUEST_LINK, LONGEST_NAME / 4);
 	record->start = note->time;
 	if (traceparent)
 		record->context = traceparent_parse(traceparent);
@@ -155,7 +128,7 @@ static void take_done(const struct decoded_note *note)
 	struct open_request *request = find_or_add(note);
 
 	if (request)
-		end_request(state_of(note), request, note->time, false);
+		end_request(requests_of(note), request, note->time, false);
 }
 
 static void take_serving(const struct decoded_note *note)
@@ -181,151 +154,6 @@ static void take_too_many(const struct decoded_note *note)
 	note->decoder->outcome->lost_requests++;
 }
 
-static void free_operation(struct process_requests *state, struct open_operation *open)
-{
-	if (open->operation.end == STILL_OPEN && open_operation_find(state, open->key) == open &&
-	    state->operations)
-		HASH_DEL(state->operations, open);
-	DL_DELETE(open->request->operations, open);
-	open->request->operation_count--;
-	operation_clear(&open->operation);
-	free(open);
-}
-
-static void end_operation(const struct decoded_note *note)
-{
-	struct process_requests *state = state_of(note);
-	struct open_operation *open = open_operation_find(state, note->number);
-
-	if (!open || !state->operations)
-		return;
-	thread_time_advance(note->thread, note->time, true);
-	thread_time_of(note->thread)->operation = 0;
-	HASH_DEL(state->operations, open);
-	open->operation.end = MAX(note->time, open->operation.start + 1);
-
-	struct interval interval = causes_of_operation(note->decoder, open);
-
-	intervals_add(&open->request->intervals, &interval);
-	if (open->continues)
-		open->continues->operation.end += open->operation.end - open->operation.start;
-	if (!open->is_listed)
-		free_operation(state, open);
-}
-
-/* A template leaves its colon where it found no host or no port. */
-static char *tidy_peer(char *peer)
-{
-	size_t size = peer ? strlen(peer) : 0;
-
-	if (size && peer[size - 1] == ':')
-		peer[size - 1] = '\0';
-	if (size && (!*peer || *peer == ':'))
-		free(TAKE_POINTER(peer));
-	return peer;
-}
-
-/* Some clients are given a whole URL. Through a proxy, its host isn't the peer, and stays. */
-static void remove_peer_from_url(struct operation *operation)
-{
-	char *url = operation->text + strcspn(operation->text, " "), *host = strstr(url, "://");
-	size_t size = strlen(operation->peer);
-
-	if (host && url[1] != '/' && !strncmp(host += strlen("://"), operation->peer, size) &&
-	    host[size] == '/')
-		memmove(url + 1, host + size, strlen(host + size) + 1);
-}
-
-static void take_fields(const struct decoded_note *note, struct operation *operation)
-{
-	char *peer = tidy_peer(field_of(note, OPERATION_PEER, LONGEST_NAME / 2));
-	char *link = field_of(note, OPERATION_LINK, LONGEST_NAME / 4);
-	AUTO_FREE char *traceparent = field_of(note, OPERATION_TRACEPARENT, LONGEST_NAME);
-
-	if (peer)
-		free(TAKE(operation->peer, peer));
-	if (peer && operation->kind == OPERATION_HTTP)
-		remove_peer_from_url(operation);
-	if (link)
-		free(TAKE(operation->link, link));
-	if (traceparent)
-		operation->context = traceparent_parse(traceparent);
-}
-
-/* NULL outside a request, or if it has too many. */
-static struct open_operation *add_operation(const struct decoded_note *note,
-					    enum operation_kind kind)
-{
-	struct process_requests *state = state_of(note);
-	struct thread_requests *own = thread_time_of(note->thread);
-	struct open_request *request = open_request_find(state, own->serving);
-
-	end_operation(note); /* one with the same key was given up */
-	if (!request || !note->number ||
-	    request->operation_count >= request->listed_count + MOST_OPEN_OPERATIONS)
-		return NULL;
-	thread_time_advance(note->thread, note->time, true);
-
-	struct open_operation *open = must_allocate(sizeof(*open));
-
-	*open = (struct open_operation){ note->number,
-					 request,
-					 { request->record.span, request->listed_count, kind,
-					   .start = note->time, STILL_OPEN },
-					 .stretch = own->stretch,
-					 note->thread->info.tid };
-	own->operation = open->key;
-	request->operation_count++;
-	DL_APPEND(request->operations, open);
-	HASH_ADD(hh, state->operations, key, sizeof(open->key), open);
-	return open;
-}
-
-static void begin_operation(const struct decoded_note *note)
-{
-	char *rest;
-	u64 kind = strtoull(note->text, &rest, 10), function = strtoull(rest, &rest, 10);
-	struct open_operation *open = kind < OPERATION_KINDS ? add_operation(note, kind) : NULL;
-
-	if (!open)
-		return;
-	open->operation.text = field_of(note, OPERATION_TEXT, TEXT_SIZE) ?: must_copy("");
-	open->at = (struct line_ref){
-		function ? functions_symbol(note->thread->process, (u32)function) : NULL,
-		strtoul(rest, NULL, 10)
-	};
-	open->is_listed = kind < LISTED_KINDS && open->request->listed_count < MAX_OPERATIONS;
-	open->request->listed_count += open->is_listed;
-	if (kind < LISTED_KINDS)
-		open->ordinal = ++open->request->record.counts[kind];
-	take_fields(note, &open->operation);
-}
-
-/* SQLite does most of a query's work as its rows are fetched. */
-static void begin_fetch(const struct decoded_note *note)
-{
-	struct open_operation *open = add_operation(note, OPERATION_SQL),
-			      *last = open ? open->prev : NULL;
-
-	if (!open)
-		return;
-	open->operation.text = must_copy("");
-	if (last->is_listed && last->operation.kind == OPERATION_SQL && last->tid == open->tid &&
-	    last->operation.end != STILL_OPEN &&
-	    last->ordinal == open->request->record.counts[OPERATION_SQL]) {
-		open->continues = last;
-		open->at = last->at;
-	}
-}
-
-static void describe_operation(const struct decoded_note *note)
-{
-	struct open_operation *open = open_operation_find(state_of(note), note->number);
-
-	if (open)
-		take_fields(note, &open->operation);
-}
-
 static void finish_request(struct process_requests *state, struct open_request *request)
 {
 	decide(state, request, request->record.end);
@@ -343,7 +171,7 @@ static void finish_request(struct process_requests *state, struct open_request *
 	request_filter_close(state->decoder->request_filter, request->record.span);
 	HASH_DEL(state->open, request);
 	while (request->operations)
-		free_operation(state, request->operations);
+		operations_free(state, request->operations);
 	causes_clear(request);
 	request_clear(&request->record);
 	free(request->prefix);
@@ -451,10 +279,10 @@ const struct event_decoder requests_decoder = {
 		[NOTE_SERVING] = { take_serving },
 		[NOTE_TOO_MANY] = { take_too_many },
 		[NOTE_RESUMED] = { thread_time_take_resumed },
-		[NOTE_OPERATION] = { begin_operation },
-		[NOTE_OPERATION_DETAIL] = { describe_operation },
-		[NOTE_FETCH] = { begin_fetch },
-		[NOTE_OPERATION_DONE] = { end_operation },
+		[NOTE_OPERATION] = { operations_begin },
+		[NOTE_OPERATION_DETAIL] = { operations_describe },
+		[NOTE_FETCH] = { operations_fetch },
+		[NOTE_OPERATION_DONE] = { operations_end },
 	},
 	.settle = settle,
 	.lose_events = lose_events,

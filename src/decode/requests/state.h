@@ -9,6 +9,7 @@
 
 #define PEER_SIZE (INET6_ADDRSTRLEN + sizeof("[]:65535"))
 #define STILL_OPEN (~0ULL)
+#define LONGEST_NAME 600
 
 struct line_ref {
 	const struct symbol *function; /* NULL if it isn't known */
@@ -39,6 +40,7 @@ struct interval {
 	const struct symbol *name, *by; /* either may be NULL */
 	struct line_ref at;		/* if it has none, samples give it */
 	char peer[PEER_SIZE];
+	bool by_helper; /* a thread other than the one that the request began on */
 };
 
 struct intervals {
@@ -65,9 +67,10 @@ struct open_operation {
 	u32 tid;
 	u64 ordinal;			  /* among its request's of its kind */
 	struct open_operation *continues; /* for a fetch: its query, if that is listed */
-	bool is_listed, written;
+	u64 cursor;			  /* for a listed query: what it returned */
+	bool is_listed, is_fetch, written;
 	struct open_operation *next, *prev;
-	UT_hash_handle hh;
+	UT_hash_handle hh, by_cursor;
 };
 
 struct open_request {
@@ -91,7 +94,7 @@ struct open_request {
 		struct weighted_lines lines;
 	} * causes;
 	size_t cause_count, cause_capacity;
-	struct open_operation *operations;
+	struct open_operation *operations, *cursors;
 	u32 operation_count, listed_count;
 	UT_hash_handle hh;
 };
@@ -176,6 +179,24 @@ void thread_time_advance(struct thread *thread, u64 time, bool runs);
 void thread_time_switch(struct thread *thread, u64 serving, u64 time);
 void thread_time_take_resumed(const struct decoded_note *note);
 void thread_time_end(struct thread *thread, u64 time);
+
+/* operations.c */
+void operations_begin(const struct decoded_note *note);
+void operations_describe(const struct decoded_note *note);
+void operations_fetch(const struct decoded_note *note);
+void operations_end(const struct decoded_note *note);
+void operations_free(struct process_requests *state, struct open_operation *open);
+
+static inline struct process_requests *requests_of(const struct decoded_note *note)
+{
+	struct process *process = note->thread->process;
+
+	if (!process->requests) {
+		process->requests = must_allocate(sizeof(*process->requests));
+		*process->requests = (struct process_requests){ note->decoder, process };
+	}
+	return process->requests;
+}
 
 static inline struct open_request *open_request_find(const struct process_requests *state, u64 id)
 {

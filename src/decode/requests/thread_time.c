@@ -133,14 +133,17 @@ static void give_samples(struct thread_requests *own, struct open_request *reque
 			(samples->count -= given) * sizeof(*samples->entries));
 }
 
-static void give_run(struct thread_requests *own, struct open_request *request, u64 until)
+static void give_run(const struct thread *thread, struct open_request *request, u64 until)
 {
+	struct thread_requests *own = thread->requests;
+
 	if (until <= own->since)
 		return;
 	if (request) {
 		request->record.cpu += until - own->since;
 		intervals_add(&request->intervals,
-			      &(struct interval){ own->since, until, RANK_RUNS, PART_CPU });
+			      &(struct interval){ own->since, until, RANK_RUNS, PART_CPU,
+						  .by_helper = request->tid != thread->info.tid });
 	}
 	own->since = until;
 }
@@ -162,7 +165,7 @@ static void give_wait(struct thread *thread, struct open_request *request,
 	struct thread_requests *own = thread->requests;
 	struct interval interval = wait->interval;
 
-	give_run(own, request, interval.start);
+	give_run(thread, request, interval.start);
 	interval.start = own->since;
 	own->since = interval.end = MAX(MIN(interval.end, until), own->since);
 	if (!own->serving && interval.rank == RANK_WAITS && interval.part != PART_PREEMPTED &&
@@ -170,7 +173,8 @@ static void give_wait(struct thread *thread, struct open_request *request,
 		own->idle_until = interval.end;
 	if (!request)
 		return;
-	if (request->tid != thread->info.tid && interval.rank != RANK_WANTS_GIL)
+	interval.by_helper = request->tid != thread->info.tid;
+	if (interval.by_helper && interval.rank != RANK_WANTS_GIL)
 		interval.rank =
 			interval.rank == RANK_LOCKED ? RANK_HELPER_LOCKED : RANK_HELPER_WAITS;
 	intervals_add(&request->intervals, &interval);
@@ -193,7 +197,7 @@ void thread_time_advance(struct thread *thread, u64 time, bool runs)
 	if (given)
 		memmove(own->waits, own->waits + given,
 			(own->wait_count -= given) * sizeof(*own->waits));
-	give_run(own, request, time);
+	give_run(thread, request, time);
 	give_samples(own, request, time);
 }
 

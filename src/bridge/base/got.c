@@ -6,7 +6,7 @@
  * Another thread may hold that lock while it waits for the GIL, as threadpoolctl's does, so the GIL
  * is given up first. A fork would then leave the child with the lock taken, so forks wait.
  */
-#include "bridge/memory/imports.h"
+#include "bridge/base/got.h"
 
 #include <linux/auxvec.h>
 #include <linux/elf.h>
@@ -44,6 +44,7 @@ struct object {
 };
 
 struct pass {
+	struct got_progress *progress;
 	struct import *imports;
 	u32 count;
 	bool restores;
@@ -54,9 +55,9 @@ struct pass {
 	struct imports_result result;
 };
 
-static u64 page_size, known_unloads;
-static u32 redirected; /* so many of the first objects are */
-static bool is_scanning, holds_forks;
+static u64 page_size;
+static u32 scans; /* that are under way */
+static bool holds_forks;
 
 static void read_dynamic(struct object *object, const Elf64_Dyn *entry)
 {
@@ -196,13 +197,19 @@ static bool write_slot(const struct object *object, void **slot, void *value)
 	bool is_read_only =
 		(u64)slot >= object->read_only_start && (u64)slot < object->read_only_end;
 	void *page = (void *)((u64)slot & -page_size);
+	static bool is_writing; /* musl holds no lock for us, and two tables may share a page */
 
-	if (is_read_only && !set_writable(page, page_size, true))
-		return false;
-	__atomic_store_n(slot, value, __ATOMIC_RELEASE);
-	if (is_read_only)
+	while (__atomic_exchange_n(&is_writing, true, __ATOMIC_ACQUIRE))
+		yield_cpu();
+
+	bool can_write = !is_read_only || set_writable(page, page_size, true);
+
+	if (can_write)
+		__atomic_store_n(slot, value, __ATOMIC_RELEASE);
+	if (can_write && is_read_only)
 		set_writable(page, page_size, false);
-	return true;
+	__atomic_store_n(&is_writing, false, __ATOMIC_RELEASE);
+	return can_write;
 }
 
 #define FOR_EACH_RELOCATION(relocation, object)                                                 \
@@ -251,7 +258,7 @@ static int change_object(const struct listed_object *listed, size_t size, struct
 	pass->result.is_stale = listed->unloads != pass->unloads || pass->index == pass->listed;
 	if (pass->result.is_stale)
 		return 1;
-	if (pass->index++ < redirected)
+	if (pass->index++ < pass->progress->redirected)
 		return 0;
 
 	struct object object = read_object(listed);
@@ -269,7 +276,7 @@ static int change_object(const struct listed_object *listed, size_t size, struct
 
 static void wait_for_scan(void)
 {
-	for (u64 deadline = 0; __atomic_load_n(&is_scanning, __ATOMIC_ACQUIRE); yield_cpu()) {
+	for (u64 deadline = 0; __atomic_load_n(&scans, __ATOMIC_ACQUIRE); yield_cpu()) {
 		u64 now = read_kernel_clock();
 
 		deadline = deadline ? deadline : now + LONGEST_FORK_WAIT_NS;
@@ -278,37 +285,38 @@ static void wait_for_scan(void)
 	}
 }
 
-static struct imports_result run_pass(struct pass *pass)
+static struct imports_result run_pass(struct got_progress *progress, struct import *imports,
+				      u32 count, bool restores)
 {
+	struct pass pass = { progress, imports, count, restores };
 	const void *found[4];
 
 	page_size = api.getauxval(AT_PAGESZ);
 	if (!holds_forks && api.register_atfork)
 		holds_forks = !api.register_atfork(wait_for_scan, NULL, NULL, NULL);
-	__atomic_store_n(&is_scanning, true, __ATOMIC_SEQ_CST);
+	__atomic_add_fetch(&scans, 1, __ATOMIC_SEQ_CST);
 
 	void *state = api.PyEval_SaveThread();
 
-	api.dl_iterate_phdr(list_object, pass);
-	if (pass->restores || pass->unloads != known_unloads)
-		redirected = 0;
-	if (pass->dladdr && pass->listed > redirected)
-		pass->dladdr(pass->dladdr, found);
-	if (pass->dladdr)
-		api.dl_iterate_phdr(change_object, pass);
-	redirected = pass->restores ? 0 : pass->index;
-	known_unloads = pass->unloads;
-	__atomic_store_n(&is_scanning, false, __ATOMIC_RELEASE);
+	api.dl_iterate_phdr(list_object, &pass);
+	if (restores || pass.unloads != progress->unloads)
+		progress->redirected = 0;
+	if (pass.dladdr && pass.listed > progress->redirected)
+		pass.dladdr(pass.dladdr, found);
+	if (pass.dladdr)
+		api.dl_iterate_phdr(change_object, &pass);
+	*progress = (struct got_progress){ restores ? 0 : pass.index, pass.unloads };
+	__atomic_sub_fetch(&scans, 1, __ATOMIC_RELEASE);
 	api.PyEval_RestoreThread(state);
-	return pass->result;
+	return pass.result;
 }
 
-struct imports_result imports_redirect(struct import *imports, u32 count)
+struct imports_result got_redirect(struct got_progress *progress, struct import *imports, u32 count)
 {
-	return run_pass(&(struct pass){ imports, count });
+	return run_pass(progress, imports, count, false);
 }
 
-void imports_restore(struct import *imports, u32 count)
+void got_restore(struct got_progress *progress, struct import *imports, u32 count)
 {
-	run_pass(&(struct pass){ imports, count, true });
+	run_pass(progress, imports, count, true);
 }

@@ -11,7 +11,7 @@ struct import {
 		IMPORT_ALLOCATES, /* a library that has another allocator is left alone */
 		IMPORT_MAPS,	  /* not for malloc() and the interpreter, whose blocks are counted
 				     already */
-		IMPORT_LOADS,
+		IMPORT_PLAIN,
 		IMPORT_BOUND, /* libraries may each have their own, so only one that is bound is
 				 changed */
 	} role;
@@ -23,9 +23,16 @@ struct imports_result {
 	void **first_slot;  /* of the first import, in a library that is never unloaded; or NULL */
 };
 
+/* How far one set of imports has been redirected. */
+struct got_progress {
+	u32 redirected; /* so many of the first libraries are */
+	u64 unloads;
+};
+
 /*
- * The first import is malloc(). These need the GIL, and give it up meanwhile. Only one thread at a
- * time may call them. The first passes over the libraries that it has dealt with.
+ * In a set that has allocators, malloc() comes first. These need the GIL, and give it up meanwhile.
+ * Only one thread at a time may call them for one set.
  */
-struct imports_result imports_redirect(struct import *imports, u32 count);
-void imports_restore(struct import *imports, u32 count);
+struct imports_result got_redirect(struct got_progress *progress, struct import *imports,
+				   u32 count);
+void got_restore(struct got_progress *progress, struct import *imports, u32 count);
