@@ -21,3 +21,17 @@ void *must_grow(void *array, size_t *capacity, size_t needed, size_t element)
 
 #define GROW(array, capacity, needed) \
 	((array) = must_grow(array, &(capacity), needed, sizeof(__typeof__(*(array)))))
+
+/* How many of the first entries have `field` at most `value`, in an array that is sorted by it. */
+#define COUNT_AT_MOST(array, count, field, value)             \
+	({                                                    \
+		size_t low = 0, high = (count);               \
+		while (low < high) {                          \
+			size_t middle = (low + high) / 2;     \
+			if ((array)[middle].field <= (value)) \
+				low = middle + 1;             \
+			else                                  \
+				high = middle;                \
+		}                                             \
+		low;                                          \
+	})

@@ -77,18 +77,11 @@ void line_table_decode(struct line_table *table, u32 minor, u32 first_line, cons
 
 u32 line_table_find(const struct line_table *table, s64 position)
 {
-	size_t low = 0, high = table->count;
+	size_t begun = COUNT_AT_MOST(table->ranges, table->count, start, position);
 
-	while (low < high) {
-		size_t middle = (low + high) / 2;
-
-		if (table->ranges[middle].start <= position)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	/* A module's first instruction is on line 0. */
-	return low && table->ranges[low - 1].line ? table->ranges[low - 1].line : table->first_line;
+	return begun && table->ranges[begun - 1].line ? table->ranges[begun - 1].line :
+							table->first_line;
 }
 
 void line_table_clear(struct line_table *table)

@@ -36,17 +36,9 @@ static void add_value(struct timed_bytes *values, u64 time, u64 bytes)
 
 static u64 value_at(const struct timed_bytes *values, u64 time, u64 initial)
 {
-	size_t low = 0, high = values->count;
+	size_t before = COUNT_AT_MOST(values->entries, values->count, time, time);
 
-	while (low < high) {
-		size_t middle = (low + high) / 2;
-
-		if (values->entries[middle].time <= time)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low ? values->entries[low - 1].bytes : initial;
+	return before ? values->entries[before - 1].bytes : initial;
 }
 
 u64 memory_site_live_at(const struct memory_site *site, u64 time)

@@ -285,18 +285,10 @@ static void find_cause(const struct training_step *usual, struct training_step *
 static void add_overlaps(const struct stepper *worker, u64 from, u64 to,
 			 struct training_step *overlaps, u64 *depths)
 {
-	size_t low = 0, high = worker->call_count;
+	size_t ended = COUNT_AT_MOST(worker->calls, worker->call_count, end, from);
 
-	while (low < high) {
-		size_t middle = (low + high) / 2;
-
-		if (worker->calls[middle].end <= from)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	/* One that encloses the wait may end long after it, but its callees say more. */
-	for (const struct worker_call *call = worker->calls + low;
+	for (const struct worker_call *call = worker->calls + ended;
 	     call < worker->calls + worker->call_count && call->end < 2 * to - from; call++) {
 		if (call->start >= to)
 			continue;

@@ -19,6 +19,18 @@ RECORDING = re.compile(rb"^bpftrace-py: (ready to )?record.*\n", re.MULTILINE)
 GONE = (FileNotFoundError, ProcessLookupError)
 
 
+def runs_lines(module):
+    """A script that runs each line that it is asked, among the module's names."""
+    return f"""
+        import sys
+        from {module} import *
+        print("ready", flush=True)
+        for line in sys.stdin:
+            exec(line)
+            print("done", flush=True)
+        """
+
+
 def threads(pid):
     with contextlib.suppress(*GONE):
         return list(map(int, os.listdir(f"/proc/{pid}/task")))

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from attaching import answer, ask, attach, target
+from attaching import answer, ask, attach, runs_lines, target
 from harness import run, trace_command, wait_until, write
 from hosts import Host, index_of
 from perfetto import query
@@ -15,17 +15,10 @@ from rig import EVERY_SOURCE, PROGRAMS, PYTHONS, RIG, ROOT, TRACER, sources
 
 LEAKS = PROGRAMS / "leaks.py"
 MB = 10**6
-IN_C = ["malloc", "realloc", "memalign", "mmap", "strdup", "through ctypes"]
-FREED = ["churn", "freed by a thread", "freed through ctypes"]
+IN_C = ["malloc", "realloc", "memalign", "mmap", "strdup", "through ctypes", "table"]
+FREED = ["churn", "freed by a thread", "freed through ctypes", "freed through a table"]
 ENV = {"PYTHONPATH": str(PROGRAMS), "PYTHONDONTWRITEBYTECODE": "1"}
-RUNS_LINES = """
-    import sys
-    from leaks import *
-    print("ready", flush=True)
-    for line in sys.stdin:
-        exec(line)
-        print("done", flush=True)
-    """
+RUNS_LINES = runs_lines("leaks")
 every_bridge = sources(*(str(source) for source in EVERY_SOURCE if source.probes == "bridge"))
 some_bridges = sources(
     "conda-3.8-bridge", "system-bridge", "conda-3.13-bridge", "conda-3.14t-bridge"
@@ -88,7 +81,7 @@ def test_each_leak_is_on_its_line(source):
     check(result.trace, "bytes", "small", *IN_C, *["numpy"] * bool(env))
     rows = rows_of(result.trace)
     assert rows["churn"]["allocated_bytes"] == about(4400 if env else 4000)
-    assert [rows[mark]["allocated_bytes"] for mark in FREED[1:]] == [about(40)] * 2
+    assert [rows[mark]["allocated_bytes"] for mark in FREED[1:]] == [about(40)] * 3
 
 
 def test_tensors():

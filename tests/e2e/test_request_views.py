@@ -2,7 +2,7 @@
 
 import re
 
-from attaching import answer, ask, attach, target
+from attaching import answer, ask, attach, runs_lines, target
 from harness import trace_command, wait_until, write
 from hosts import Host, index_of
 from playwright.sync_api import expect
@@ -13,14 +13,7 @@ from terminal import terminal
 from test_browser import open_as, page  # noqa: F401
 
 ENV = {"PYTHONPATH": str(PROGRAMS), "PYTHONDONTWRITEBYTECODE": "1"}
-RUNS_LINES = """
-    import sys
-    from own_servers import *
-    print("ready", flush=True)
-    for line in sys.stdin:
-        exec(line)
-        print("done", flush=True)
-    """
+RUNS_LINES = runs_lines("own_servers")
 
 
 def test_top_by_route():

@@ -107,7 +107,8 @@ def test_nothing_goes_to_the_wrong_one_of_200_requests(source):
 @with_libraries
 @pytest.mark.parametrize("loop", ["uvloop", "gevent"])
 def test_nor_on_other_loops(source, loop):
-    flags = "--slow=1ms", "--filter=func==work_*"
+    """Samples and memory are on too, since each hooks what the others use."""
+    flags = "--slow=1ms", "--filter=func==work_*", "--events=+memory,+samples"
     env = with_frameworks(source.python)
     check_interleaved(play(source, f"interleaved_on_{loop}", *flags, env=env))
 

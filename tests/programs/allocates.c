@@ -9,6 +9,14 @@ void *with_realloc(size_t size);
 void *with_memalign(size_t size);
 void *with_mmap(size_t size);
 void release(void *block);
+void *with_table(size_t size);
+void release_with_table(void *block);
+
+/* As libxml2 has. */
+struct {
+	void *(*allocate)(size_t);
+	void (*release)(void *);
+} table = { malloc, free };
 
 void *with_malloc(size_t size)
 {
@@ -43,4 +51,14 @@ void *with_mmap(size_t size)
 void release(void *block)
 {
 	free(block);
+}
+
+void *with_table(size_t size)
+{
+	return memset(table.allocate(size), 1, size);
+}
+
+void release_with_table(void *block)
+{
+	table.release(block);
 }

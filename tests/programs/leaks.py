@@ -50,7 +50,8 @@ def in_torch():
 
 
 def in_c():
-    own = library("./allocates.so", "with_malloc", "with_realloc", "with_memalign", "with_mmap")
+    ways = "malloc", "realloc", "memalign", "mmap", "table"
+    own = library("./allocates.so", *(f"with_{way}" for way in ways))
     libc = library(None, "strdup", "malloc")
     text = b"x" * 7999
     for _ in range(5000):
@@ -65,6 +66,8 @@ def in_c():
         libc.strdup(text)  # @strdup
     for _ in range(5000):
         libc.malloc(8000)  # @through ctypes
+    for _ in range(5000):
+        own.with_table(8000)  # @table
 
     blocks = [own.with_malloc(8000) for _ in range(5000)]  # @freed by a thread
     thread = threading.Thread(target=lambda: [own.release(ctypes.c_void_p(b)) for b in blocks])
@@ -73,6 +76,9 @@ def in_c():
     blocks = [libc.strdup(text) for _ in range(5000)]  # @freed through ctypes
     for block in blocks:
         libc.free(ctypes.c_void_p(block))
+    blocks = [own.with_malloc(8000) for _ in range(5000)]  # @freed through a table
+    for block in blocks:
+        own.release_with_table(ctypes.c_void_p(block))
 
 
 def over_time():

@@ -12,9 +12,11 @@
 #include <linux/elf.h>
 
 #if defined(__x86_64__)
+#define POINTER 1
 #define GLOBAL_DATA 6
 #define JUMP_SLOT 7
 #else
+#define POINTER 257
 #define GLOBAL_DATA 1025
 #define JUMP_SLOT 1026
 #endif
@@ -34,6 +36,8 @@ struct listed_object {
 
 struct object {
 	u64 base, start, end, read_only_start, read_only_end;
+	const Elf64_Phdr *segments;
+	u16 segment_count;
 	const Elf64_Sym *symbols;
 	const char *strings;
 	const u32 *gnu_hash, *hash;
@@ -91,7 +95,8 @@ static void read_dynamic(struct object *object, const Elf64_Dyn *entry)
 
 static struct object read_object(const struct listed_object *listed)
 {
-	struct object object = { listed->base, ~0ULL };
+	struct object object = { listed->base, ~0ULL, .segments = listed->segments,
+				 listed->segment_count };
 	const Elf64_Dyn *dynamic = NULL;
 
 	for (u32 i = 0; i < listed->segment_count; i++) {
@@ -166,12 +171,29 @@ static int list_object(const struct listed_object *listed, size_t size, struct p
 	return 0;
 }
 
+/* A variable that starts as the function's address, as in a library's table of allocators. */
+static bool is_variable(const struct object *object, const Elf64_Rela *relocation)
+{
+	if (ELF64_R_TYPE(relocation->r_info) != POINTER || relocation->r_addend ||
+	    relocation->r_offset % sizeof(void *))
+		return false;
+	for (u32 i = 0; i < object->segment_count; i++) {
+		const Elf64_Phdr *segment = &object->segments[i];
+
+		if (segment->p_type == PT_LOAD &&
+		    relocation->r_offset - segment->p_vaddr < segment->p_memsz)
+			return segment->p_flags & PF_W;
+	}
+	return false;
+}
+
 static const struct import *import_of(const struct pass *pass, const struct object *object,
 				      const Elf64_Rela *relocation)
 {
 	u32 type = ELF64_R_TYPE(relocation->r_info);
+	bool is_slot = type == GLOBAL_DATA || type == JUMP_SLOT || is_variable(object, relocation);
 
-	for (u32 i = 0; (type == GLOBAL_DATA || type == JUMP_SLOT) && i < pass->count; i++) {
+	for (u32 i = 0; is_slot && i < pass->count; i++) {
 		if (equal(object->strings +
 				  object->symbols[ELF64_R_SYM(relocation->r_info)].st_name,
 			  pass->imports[i].name))
@@ -192,7 +214,7 @@ static bool leads_to_real(const struct pass *pass, const struct object *object,
 		holds(object, value) && (!symbol->st_shndx || holds(object, import->real)));
 }
 
-static bool write_slot(const struct object *object, void **slot, void *value)
+static bool write_slot(const struct object *object, void **slot, void *old, void *value)
 {
 	bool is_read_only =
 		(u64)slot >= object->read_only_start && (u64)slot < object->read_only_end;
@@ -204,7 +226,12 @@ static bool write_slot(const struct object *object, void **slot, void *value)
 
 	bool can_write = !is_read_only || set_writable(page, page_size, true);
 
-	if (can_write)
+	/* The program may set a variable meanwhile. A slot that the loader has just bound is ours.
+	 */
+	if (can_write && old)
+		__atomic_compare_exchange_n(slot, &old, value, false, __ATOMIC_RELEASE,
+					    __ATOMIC_RELAXED);
+	else if (can_write)
 		__atomic_store_n(slot, value, __ATOMIC_RELEASE);
 	if (can_write && is_read_only)
 		set_writable(page, page_size, false);
@@ -227,7 +254,8 @@ static bool has_other_allocator(const struct pass *pass, const struct object *ob
 		const struct import *import = import_of(pass, object, relocation);
 		void *value = import ? *(void **)(object->base + relocation->r_offset) : NULL;
 
-		if (import && import->role == IMPORT_ALLOCATES && value != import->ours &&
+		if (import && import->role == IMPORT_ALLOCATES &&
+		    !is_variable(object, relocation) && value != import->ours &&
 		    !holds(&pass->program, value) &&
 		    !leads_to_real(pass, object, relocation, import))
 			return true;
@@ -245,10 +273,13 @@ static void change_slot(struct pass *pass, const struct object *object,
 			(holds(object, pass->imports->real) || holds(object, api.PyMem_Malloc))))
 		return;
 	if (pass->restores && *slot == import->ours)
-		write_slot(object, slot, import->real);
+		write_slot(object, slot, import->ours, import->real);
 	else if (!pass->restores && leads_to_real(pass, object, relocation, import))
-		pass->result.is_incomplete |= !write_slot(object, slot, import->ours);
-	if (import == pass->imports && *slot == import->ours && !pass->result.first_slot &&
+		pass->result.is_incomplete |= !write_slot(
+			object, slot, is_variable(object, relocation) ? import->real : NULL,
+			import->ours);
+	if (import == pass->imports && !is_variable(object, relocation) && *slot == import->ours &&
+	    !pass->result.first_slot &&
 	    (holds(object, api.PyMem_Malloc) || object->start == pass->program.start))
 		pass->result.first_slot = slot;
 }

@@ -165,13 +165,16 @@ void text_add(struct text *text, const char *bytes)
 
 void text_add_number(struct text *text, long number)
 {
-	u64 size = number < 0 ? -(u64)number : (u64)number, unit = 1;
+	u64 size = number < 0 ? -(u64)number : (u64)number;
+	char digits[sizeof("-9223372036854775808")], *first = digits + sizeof(digits);
 
-	text_add(text, number < 0 ? "-" : "");
-	while (size / unit >= 10)
-		unit *= 10;
-	for (; unit; unit /= 10)
-		text_add_byte(text, '0' + size / unit % 10);
+	*--first = '\0';
+	do
+		*--first = (char)('0' + size % 10);
+	while (size /= 10);
+	if (number < 0)
+		*--first = '-';
+	text_add(text, first);
 }
 
 /* By characters, because encoding a string can fail, and would leave a copy in it. */

@@ -18,6 +18,7 @@ static struct import imports[] = { EACH_IMPORT(IMPORT_ROW) };
 
 #define REAL(name) ((__typeof__(on_##name) *)imports[IMPORT_##name].real)
 
+struct probe probe;
 static struct got_progress progress;
 static bool has_loaded, is_hooked;
 
@@ -28,6 +29,8 @@ static void *on_malloc(size_t size)
 
 static void *on_calloc(size_t count, size_t size)
 {
+	if (unlikely(probe.thread == thread_pointer()))
+		probe.reached_calloc = true;
 	return ALLOCATE(REAL(calloc)(count, size), count * size, false);
 }
 

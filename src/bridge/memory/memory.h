@@ -8,6 +8,12 @@ void memory_adjust(void);
 /* For a moment at which C code may have loaded a library. */
 void memory_catch_up(void);
 
+/* While a thread tries an allocator, this shows which of our hooks it reaches. */
+extern struct probe {
+	u64 thread, raw_size;
+	bool reached_calloc;
+} probe;
+
 /* python_allocators.c */
 
 void python_allocators_hook(void);

@@ -30,10 +30,6 @@ static struct allocator {
 } real[DOMAINS], installed[DOMAINS];
 
 static bool reached[DOMAINS];
-/* The size that a thread last asked the raw allocator for. */
-static struct probe {
-	u64 thread, size;
-} probe;
 
 INLINE bool is_chosen(size_t size)
 {
@@ -75,7 +71,7 @@ static NOINLINE void *allocate_small(const struct allocator *pymalloc, void *old
 		if (unlikely(count == PROBE_COUNT))                                               \
 			reached[domain] = true;                                                   \
 		if ((domain) == RAW && unlikely(probe.thread == thread_pointer()))                \
-			probe.size = size;                                                        \
+			probe.raw_size = size;                                                    \
 		return ALLOCATE(real[domain].allocate_zeroed(context, count, size), count * size, \
 				false);                                                           \
 	}                                                                                         \
@@ -140,7 +136,7 @@ static void fill(volatile struct allocator *ours, int domain, bool is_pymalloc)
 
 static bool is_hooked(int domain, const struct allocator *top)
 {
-	if (top->allocate == installed[domain].allocate)
+	if (top->allocate_zeroed == installed[domain].allocate_zeroed)
 		return true;
 	reached[domain] = false;
 	top->release(top->context, top->allocate_zeroed(top->context, PROBE_COUNT, 0));
@@ -161,10 +157,19 @@ static bool is_pymalloc(const struct allocator *allocator)
 		probe = (struct probe){ thread_pointer() };
 		allocator->release(allocator->context,
 				   allocator->allocate_zeroed(allocator->context, 1, size));
-		passes_on[large] = probe.size == size;
+		passes_on[large] = probe.raw_size == size;
 	}
 	probe.thread = 0;
 	return !allocator->context && !python.free_threaded && !passes_on[0] && passes_on[1];
+}
+
+/* Then malloc()'s hook counts its blocks. Ours on allocate_zeroed() stays, for the probes. */
+static bool is_hooked_beneath(const struct allocator *raw)
+{
+	probe = (struct probe){ thread_pointer() };
+	raw->release(raw->context, raw->allocate_zeroed(raw->context, 1, 1));
+	probe.thread = 0;
+	return !raw->context && probe.reached_calloc;
 }
 
 void python_allocators_hook(void)
@@ -177,7 +182,11 @@ void python_allocators_hook(void)
 			continue;
 		/* The context stays, so a thread that reads the allocator as it changes is safe. */
 		real[domain] = installed[domain] = top;
-		fill(&installed[domain], domain, domain != RAW && is_pymalloc(&top));
+		if (domain == RAW && is_hooked_beneath(&top))
+			*(void *volatile *)&installed[RAW].allocate_zeroed =
+				(void *)allocate_zeroed_RAW;
+		else
+			fill(&installed[domain], domain, domain != RAW && is_pymalloc(&top));
 		api.PyMem_SetAllocator(domain, &installed[domain]);
 	}
 }
@@ -188,7 +197,7 @@ void python_allocators_unhook(void)
 		struct allocator top;
 
 		api.PyMem_GetAllocator(domain, &top);
-		if (top.allocate == installed[domain].allocate)
+		if (top.allocate_zeroed == installed[domain].allocate_zeroed)
 			api.PyMem_SetAllocator(domain, &real[domain]);
 	}
 }

@@ -11,10 +11,9 @@ typedef void *(*method_fn)(void *self, void *a, void *b, void *c, void *d);
 typedef int (*init_fn)(void *self, void *arguments, void *keywords);
 
 /* One for each adapter that is `in_c`. */
-#define EACH_WRAPPER(X)                                                                        \
-	X(0)                                                                                   \
-	X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16) \
-		X(17)
+#define EACH_WRAPPER(X) \
+	X(0)            \
+	X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16) X(17)
 #define WRAPPERS 18
 
 static struct wrapped {
