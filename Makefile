@@ -2,12 +2,15 @@
 # make demo      installs what is missing, builds, and traces an example
 # make test      the same, then runs the tests
 # make lint      clang-format, clang-tidy, ruff, shellcheck and mypy; the direction of calls
-# make install   to PREFIX (/usr/local); or make deb
+# make install   to PREFIX (/usr/local)
+# make dist      the static program and its packages, in build/dist; or make wheel, deb, rpm or image
 # docs/development.md has the other targets.
 
 BUILD ?= build
 CLANG ?= clang
-BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin:/sbin" command -v bpftool || echo bpftool)
+# Ubuntu's command is a wrapper that fails unless the running kernel's tools are installed.
+BPFTOOL ?= $(firstword $(wildcard /usr/lib/linux-tools/*/bpftool) \
+	$(shell PATH="$$PATH:/usr/sbin:/sbin" command -v bpftool) bpftool)
 CFLAGS ?= -O2 -g
 RIG ?= /var/cache/bpftrace-py-tests
 SOAK_CYCLES ?= 1000
@@ -19,9 +22,10 @@ ANALYZER_NODES ?= 20000
 TIDY = clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES))
 BENCH_ROUNDS ?= 5
 
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)".*/\1/p' src/python/bpftrace_py/__init__.py)
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 WARNINGS := -std=gnu11 -Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers $(WERROR)
-INCLUDES := -D_GNU_SOURCE -Iinclude -Isrc -isystem $(BUILD)
+INCLUDES := -D_GNU_SOURCE -Iinclude -DPROGRAM_VERSION=\"$(VERSION)\" -Isrc -isystem $(BUILD) -isystem $(SYSROOT)/usr/include/libiberty
 HARDENING := -fPIE -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
 LIBRARIES := -lbpf -lcap -ldw -lelf -liberty -ldeflate -ljson-c -linih -lz -lncursesw -ltinfo -pthread
 
@@ -32,7 +36,8 @@ BRIDGE_FLAGS := -O2 $(WARNINGS) -Iinclude -Isrc -fPIC -ffreestanding -fno-stack-
 	-fno-strict-aliasing $(if $(filter aarch64,$(ARCH)),-mno-outline-atomics)
 
 BRIDGE_SOURCES := $(wildcard src/bridge/*.c src/bridge/*/*.c)
-SOURCES := $(filter-out $(BRIDGE_SOURCES) $(wildcard src/*/arch_*.c),$(wildcard src/*/*.c src/*/*/*.c)) $(wildcard src/*/arch_$(ARCH).c)
+SOURCES := $(filter-out $(BRIDGE_SOURCES) $(wildcard src/*/arch_*.c) $(if $(SYSROOT),,src/static/%),$(wildcard src/*/*.c src/*/*/*.c)) \
+	$(wildcard src/*/arch_$(ARCH).c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -49,16 +54,24 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTEST = $(SUDO) env RIG=$(RIG) BPFTRACE_PY=$(BUILD)/bpftrace-py $(PYTEST_ENV) \
 	$(RIG)/venv/bin/python -B -m pytest -q $(PYTEST_FLAGS)
 JOBS := $(shell nproc)
-WHEEL := $(BUILD)/bpftrace_py-0.1.0-py3-none-any.whl
+DIST ?= $(BUILD)/dist
+PURE_WHEEL := $(DIST)/bpftrace_py-$(VERSION)-py3-none-any.whl
 
-.PHONY: all clean demo rig test test-matrix test-cpython test-musl test-scale test-tools test-vm unit e2e wheel soak soak-daemon bench bench-features \
+.PHONY: all clean demo rig test test-matrix test-cpython test-musl test-scale test-tools test-vm unit e2e soak soak-daemon bench bench-features \
 	screenshot layers lint format
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/bpftrace-py
 
 $(BUILD)/bpftrace-py: $(OBJECTS)
-	$(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+	$(CC) $(CFLAGS) $(if $(SYSROOT),-static-pie,-pie) -Wl,-z,relro,-z,now $(LDFLAGS) -o $@ $(OBJECTS) $(LIBRARIES)
+
+$(BUILD)/tools-found:
+	@$(if $(SYSROOT),,CC='$(CC)' CLANG='$(CLANG)' BPFTOOL='$(BPFTOOL)' CPPFLAGS='$(CPPFLAGS)' tools/check-build-tools)
+	@mkdir -p $(@D) && touch $@
+
+$(OBJECTS) $(BUILD)/tracer.bpf.o $(BUILD)/bridge.so: | $(BUILD)/tools-found
+$(patsubst %.c,$(BUILD)/%.o,$(shell grep -l PROGRAM_VERSION $(SOURCES))): src/python/bpftrace_py/__init__.py
 
 # Link-time optimisation loses the files that are embedded.
 $(BUILD)/%.o: %.c
@@ -97,7 +110,7 @@ test: rig
 rig:
 	@tools/install-packages build test
 	@$(SUDO) tools/make-rig $(RIG)
-	@$(SUDO) tools/make-attach-rig $(RIG) servers libraries frameworks databases numpy coverage cython pyinstaller torch memray jupyter s3 wheel
+	@$(SUDO) tools/make-attach-rig $(RIG) servers libraries frameworks databases numpy coverage cython pyinstaller torch memray jupyter s3
 
 $(BUILD)/unit/%.o: %.c
 	@mkdir -p $(@D)
@@ -110,13 +123,7 @@ $(filter $(BUILD)/unit/test_decode%,$(UNIT_TESTS)): $(DECODE_UNIT_OBJECTS)
 unit: $(UNIT_TESTS)
 	@for test in $^; do $$test || exit; done
 
-wheel: rig $(WHEEL)
-
-$(WHEEL): src/python/pyproject.toml $(wildcard src/python/bpftrace_py/*)
-	PYTHONPATH=$(RIG)/wheel $(RIG)/venv/bin/pip --quiet --disable-pip-version-check wheel \
-		--no-build-isolation --no-index --wheel-dir $(BUILD) ./src/python
-
-e2e: all $(BUILD)/unit/layout_of $(WHEEL)
+e2e: all $(BUILD)/unit/layout_of $(PURE_WHEEL)
 	$(PYTEST) -n 4 --dist worksteal -m '$(MARKS)' tests/e2e
 
 test-matrix: rig
@@ -183,7 +190,7 @@ layers: $(OBJECTS) $(BRIDGE_SOURCES:%.c=$(BUILD)/%.o)
 
 lint: layers
 	clang-format --dry-run -Werror $(C_FILES)
-	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/fuzz/*.c) | xargs -P $(JOBS) -n 1 sh -c \
+	printf '%s\n' $(SOURCES) src/static/*.c $(wildcard tests/unit/*.c tests/fuzz/*.c) | xargs -P $(JOBS) -n 1 sh -c \
 		'$(TIDY) "$$@" -- $(WARNINGS) $(INCLUDES) -DBRIDGE_FILE=\"\"' sh
 	$(TIDY) $(BRIDGE_SOURCES) -- $(BRIDGE_FLAGS)
 	$(TIDY) bpf/tracer.bpf.c -- $(BPF_FLAGS)
@@ -203,6 +210,7 @@ clean:
 	rm -rf $(BUILD)
 
 include tools/packaging/install.mk
+include tools/packaging/dist.mk
 include tests/fuzz/fuzz.mk
 -include $(OBJECTS:.o=.d) $(wildcard $(BUILD)/src/bridge/*.d $(BUILD)/src/bridge/*/*.d $(BUILD)/unit/*/*/*.d \
 	$(BUILD)/unit/*/*/*/*.d)

@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # A room may use only itself and those of later layers.
 TRACER = [
-    ["cli"],
+    ["cli", "static"],
     ["client", "service"],
     ["recorder"],
     ["config"],

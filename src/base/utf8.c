@@ -66,6 +66,32 @@ bool utf8_is_valid(const char *text)
 	return text == end;
 }
 
+char *utf8_from_utf16(const void *bytes, size_t size)
+{
+	const u8 *in = bytes;
+	AUTO_FREE char *text = must_allocate(2 * size + 1);
+	size_t high = *in == 0xff, length = 0;
+
+	for (size_t at = 2; at + 2 <= size; at += 2) {
+		u32 c = in[at + high] << 8 | in[at + !high];
+
+		if (c >> 10 == 0xd800 >> 10 && at + 4 <= size &&
+		    in[at + 2 + high] >> 2 == 0xdc >> 2) {
+			at += 2;
+			c = 0x10000 +
+			    ((c & 0x3ff) << 10 | (in[at + high] & 3) << 8 | in[at + !high]);
+		}
+
+		int more = (c >= 0x80) + (c >= 0x800) + (c >= 0x10000);
+
+		text[length++] = (char)((more ? 0xff80 >> more : 0) | c >> 6 * more);
+		while (more--)
+			text[length++] = (char)(0x80 | (c >> 6 * more & 0x3f));
+	}
+	return size % 2 || strlen(text) != length || !utf8_is_valid(text) ? NULL :
+									    TAKE_POINTER(text);
+}
+
 void utf8_replace_controls(char *text, bool keep_newlines)
 {
 	for (const char *end = text + strlen(text); text < end;) {

@@ -17,6 +17,12 @@ char *utf8_clean_within(const void *bytes, size_t size, size_t most);
 
 bool utf8_is_valid(const char *text);
 
+/*
+ * A new string from UTF-16 that begins with a byte-order mark, or NULL if it isn't valid or has a
+ * NUL. iconv() needs a module for this, which the static program can't load.
+ */
+char *utf8_from_utf16(const void *bytes, size_t size);
+
 /* Replaces control characters and invalid bytes with question marks, in place. */
 void utf8_replace_controls(char *text, bool keep_newlines);
 

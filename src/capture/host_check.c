@@ -12,9 +12,10 @@
 #include "inject/tracee.h"
 #include "kernel/kernel.h"
 #include "kernel/tracefs.h"
+#include "proc/obstacles.h"
 #include "proc/procfs.h"
 
-int host_check_procfs(struct error *error)
+static int check_procfs(struct error *error)
 {
 	char self[16] = "";
 
@@ -31,6 +32,11 @@ int host_check_procfs(struct error *error)
 	return 0;
 }
 
+int host_check_system(struct error *error)
+{
+	return obstacles_check(OBSTACLE_IS_NOT_LINUX, error) < 0 ? -EPERM : check_procfs(error);
+}
+
 int host_check_privileges(struct error *error)
 {
 	if (privileges_held(PRIVILEGE(CAP_SYS_ADMIN) | PRIVILEGE(CAP_SYS_PTRACE)))
@@ -39,7 +45,7 @@ int host_check_privileges(struct error *error)
 		error, -EPERM, "%s",
 		geteuid() ?
 			"tracing needs root. Run this with sudo" :
-			"root lacks CAP_SYS_ADMIN or CAP_SYS_PTRACE here, as in most containers. Run on the host, or start the container with --privileged");
+			"root lacks CAP_SYS_ADMIN or CAP_SYS_PTRACE here, as in most containers. Run on the host, or start the container with --privileged, or with --cap-add SYS_ADMIN --cap-add SYS_PTRACE");
 }
 
 /* Tries ptrace on a child of our own. */
@@ -102,9 +108,10 @@ void host_check(struct host_check *host)
 	*host = (struct host_check){ 0 };
 	filter_init(&everything);
 
-	bool procfs = run(host, CHECK_PROCFS, host_check_procfs);
+	bool procfs = run(host, CHECK_PROCFS, check_procfs);
 
-	if (!run(host, CHECK_PRIVILEGES, host_check_privileges) || !procfs)
+	if (!run(host, CHECK_PRIVILEGES, host_check_privileges) || !procfs ||
+	    obstacles_check(OBSTACLE_IS_NOT_LINUX, &(struct error){ 0 }) < 0)
 		return;
 
 	bool ptrace = run(host, CHECK_PTRACE, check_ptrace);

@@ -31,6 +31,6 @@ struct host_check {
 
 void host_check(struct host_check *host);
 
-/* The first two checks, which a launch makes before it starts anything. */
-int host_check_procfs(struct error *error);
+/* A launch makes these before it starts anything. The first is for a real Linux, and its /proc. */
+int host_check_system(struct error *error);
 int host_check_privileges(struct error *error);

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "capture/host_check.h"
 #include "cli/subcommands.h"
+#include "proc/obstacles.h"
 
 static const struct {
 	const char *key, *title;
@@ -36,6 +37,14 @@ static int print_text(const struct host_check *host)
 		if (problem_of(host, i))
 			printf("%-8s %s\n", "", problem_of(host, i));
 	}
+	for (const struct obstacle *obstacle = obstacles; obstacle->name; obstacle++) {
+		struct error problem;
+		enum obstacle_effect effect = obstacle->find(&problem);
+
+		if (effect)
+			printf("%-8s %s\n", effect == OBSTACLE_LIMITS ? "note" : "obstacle",
+			       problem.text);
+	}
 	printf("\nnative probes: %s\nthe bridge:    %s\n", host->native ? "yes" : "no",
 	       host->bridge ? "yes" : "no");
 	return fflush(stdout);
@@ -56,6 +65,20 @@ static int write_json(const struct host_check *host)
 		json_add_string(check, "name", checks[i].key);
 		json_add_string(check, "finding", findings[host->checks[i].finding]);
 		json_add_string(check, "problem", problem_of(host, i));
+	}
+	list = json_add_array(root, "obstacles");
+	for (const struct obstacle *obstacle = obstacles; obstacle->name; obstacle++) {
+		struct error problem;
+		enum obstacle_effect effect = obstacle->find(&problem);
+
+		if (!effect)
+			continue;
+
+		json_object *found = json_append_object(list);
+
+		json_add_string(found, "name", obstacle->name);
+		json_add_bool(found, "prevents_tracing", effect > OBSTACLE_LIMITS);
+		json_add_string(found, "problem", problem.text);
 	}
 	return json_write(STDOUT_FILENO, root);
 }

@@ -85,7 +85,7 @@ int list_main(struct options *options, struct error *error)
 {
 	CLEANUP(python_list_clear) struct python_list list = { 0 };
 
-	if (host_check_procfs(error) < 0 || host_check_privileges(error) < 0)
+	if (host_check_system(error) < 0 || host_check_privileges(error) < 0)
 		return -EPERM;
 	python_list_read(&list);
 	return (options->json ? write_json(&list) : print_table(&list)) ? EXIT_FAILURE :

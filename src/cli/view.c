@@ -3,6 +3,17 @@
 #include "cli/playback.h"
 #include "cli/subcommands.h"
 
+static int write_report(void *context, int fd)
+{
+	struct playback *playback = context;
+	CLEANUP(sink_destroy)
+	struct sink *sink = format_open(
+		format_of(".html"), (struct destination){ fd, .header = playback->replay.header });
+
+	playback_run_into(playback, sink);
+	return sink->finish(sink);
+}
+
 int view_main(struct options *options, struct error *error)
 {
 	CLEANUP(playback_close) struct playback playback;
@@ -12,5 +23,7 @@ int view_main(struct options *options, struct error *error)
 		return error_set(error, -EINVAL,
 				 "%s has several traces. Use merge to make one of them",
 				 options->operands[0]);
-	return result < 0 ? result : view_serve(playback.inputs.entries, &options->view, error);
+	return result < 0 ? result :
+			    view_serve(playback.inputs.entries, &options->view,
+				       &(struct view_report){ write_report, &playback }, error);
 }

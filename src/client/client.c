@@ -67,7 +67,7 @@ int client_open(struct client *client, const struct options *options, char *cons
 	*client = (struct client){ options, now_ns(), .trace = NO_OUTPUT, .summary = NO_OUTPUT,
 				   .cancel = -1 };
 	messages_start(SIZE_MAX);
-	if (host_check_procfs(&client->error) < 0 || user_find(&client->user, &client->error) < 0)
+	if (host_check_system(&client->error) < 0 || user_find(&client->user, &client->error) < 0)
 		return EXIT_LAUNCH_FAILED;
 
 	int result = user_assume_or_explain(&client->user, &client->error);

@@ -1,22 +1,24 @@
 #include "config/ini.h"
 
 #include <ctype.h>
-#include <iconv.h>
 #include <ini.h>
 #include <string.h>
 
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "base/utf8.h"
 #include "portable.h"
 
 #define MAX_FILE_BYTES (64 << 10)
-#define MAX_LINE_BYTES 8192
+#define MAX_LINE_BYTES 8190
 #define BLANKS " \t"
 
 struct ini_parser {
 	const struct ini_client *client;
 	const char *path, *next;
+	const char *start, *end; /* of the line */
+	const char *given;	 /* inih's copy of it, which is usually cut at 200 bytes */
 	int line, result;
 	bool in_list;
 	struct error *error;
@@ -63,18 +65,34 @@ static char *next_line(char *line, int room, void *context)
 	parser->line++;
 	parser->next += size + (start[size] == '\r');
 	parser->next += *parser->next == '\n';
-	if (size + 1 >= (size_t)room) {
+	if (size > MAX_LINE_BYTES) {
 		parser->result = error_set(
 			parser->error, -E2BIG,
 			"%s:%d: the line is over %d bytes long. Repeat the key on several lines",
-			parser->path, parser->line, room - 2);
+			parser->path, parser->line, MAX_LINE_BYTES);
 		return NULL;
 	}
 
 	size_t indent = continues_list(parser, start) ? 0 : strspn(start, BLANKS);
 
-	snprintf(line, room, "%.*s", (int)(size - indent), start + indent);
+	/* Some versions skip the next line after one that fills the room. */
+	snprintf(line, room - 2, "%.*s", (int)(size - indent), start + indent);
+	parser->start = start + indent;
+	parser->end = start + size;
+	parser->given = line;
 	return line;
+}
+
+/* The whole of a value that inih has found the start of. */
+static char *whole_value(const struct ini_parser *parser, const char *value)
+{
+	const char *start = parser->start + (value - parser->given), *end;
+
+	start += strspn(start, BLANKS);
+	for (end = start;
+	     end < parser->end && !(*end == ';' && end > parser->start && isblank((u8)end[-1]));)
+		end++;
+	return must_format("%.*s", (int)(end - start), start);
 }
 
 static char *unquote(const char *value)
@@ -84,7 +102,6 @@ static char *unquote(const char *value)
 
 	if (close && strchr("#", close[1 + strspn(close + 1, BLANKS)]))
 		return must_format("%.*s", (int)(close - value - 1), value + 1);
-	/* inih knows only the comments that begin with a semicolon. */
 	for (size_t i = 0; value[i] && !(value[i] == '#' && (!i || isblank((u8)value[i - 1]))); i++)
 		size = isblank((u8)value[i]) ? size : i + 1;
 	return must_format("%.*s", (int)size, value);
@@ -95,7 +112,8 @@ static int on_value(void *context, const char *section, const char *name, const 
 	struct ini_parser *parser = context;
 	AUTO_FREE char *plain_section = normalise(section, strlen(section));
 	AUTO_FREE char *key = normalise(name, strlen(name));
-	AUTO_FREE char *plain_value = unquote(value);
+	AUTO_FREE char *whole = whole_value(parser, value);
+	AUTO_FREE char *plain_value = unquote(whole);
 	AUTO_FREE char *origin = must_format("%s:%d", parser->path, parser->line);
 
 	parser->in_list = parser->client->is_list(key);
@@ -106,19 +124,11 @@ static int on_value(void *context, const char *section, const char *name, const 
 }
 
 /* From UTF-16 with a byte-order mark, or else UTF-8. Returns NULL if it is neither. */
-static char *to_utf8(char *bytes, size_t size)
+static char *to_utf8(const char *bytes, size_t size)
 {
-	bool marked = !strncmp(bytes, "\xff\xfe", 2) || !strncmp(bytes, "\xfe\xff", 2);
-	iconv_t converter = iconv_open("UTF-8", marked ? "UTF-16" : "UTF-8");
-	size_t room = 2 * size;
-	AUTO_FREE char *text = must_allocate(room + 1);
-	char *end = text;
-
-	if (converter == (iconv_t)-1)
-		return NULL;
-	iconv(converter, &bytes, &size, &end, &room);
-	iconv_close(converter);
-	return size || text + strlen(text) != end ? NULL : TAKE_POINTER(text);
+	if (!strncmp(bytes, "\xff\xfe", 2) || !strncmp(bytes, "\xfe\xff", 2))
+		return utf8_from_utf16(bytes, size);
+	return strlen(bytes) == size && utf8_is_valid(bytes) ? must_copy(bytes) : NULL;
 }
 
 int ini_read(int fd, const char *path, const struct ini_client *client, struct error *error)
@@ -144,7 +154,6 @@ int ini_read(int fd, const char *path, const struct ini_client *client, struct e
 			error, -EILSEQ,
 			"%s isn't text in UTF-8, or in UTF-16 with a byte-order mark. Save it as UTF-8",
 			path);
-	ini_max_line = MAX_LINE_BYTES; /* Debian's inih has this variable; its default is 200 */
 
 	int bad_line = ini_parse_stream(next_line, &parser, on_value, &parser);
 

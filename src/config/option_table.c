@@ -191,9 +191,9 @@ const struct option_info option_table[] = {
 	  "line the inputs up by start, or by a mark's name" },
 
 	HEADING(IN_VIEW, "view:"),
-	{ "ui", 0, "URL", IN_VIEW,
-	  CUSTOM(value_ui, "an address that starts with https:// or http://"),
-	  "a Perfetto UI of your own (default: " VIEW_DEFAULT_UI ")" },
+	{ "ui", 0, "URL|FOLDER", IN_VIEW, TEXT(view.ui),
+	  "a Perfetto UI of your own (default: " VIEW_DEFAULT_UI
+	  ");\nif it can't be reached, our own page is shown" },
 	{ "port", 0, "N", IN_VIEW, CUSTOM(value_port, "a port, or 0 for any"),
 	  "on 127.0.0.1 (default: 9001, or any if that is taken)" },
 	{ "no-open", 0, NULL, IN_VIEW, SWITCH(view.no_open), "only print the address" },

@@ -14,7 +14,6 @@
 #include "report/view.h"
 #include "trace/file_rotation.h"
 
-#define PROGRAM_VERSION "0.1.0"
 #define EXIT_USAGE 2
 #define DEFAULT_CONFIG "/etc/bpftrace-py"
 #define DEFAULT_SOCKET "/run/bpftrace-py/control"

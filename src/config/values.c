@@ -314,13 +314,6 @@ int value_align(const struct option_value *value, struct error *error)
 	return *value->text ? 0 : -EINVAL;
 }
 
-int value_ui(const struct option_value *value, struct error *error)
-{
-	const char *url = value->options->view.ui = value->text;
-
-	return !strncmp(url, "http://", 7) || !strncmp(url, "https://", 8) ? 0 : -EINVAL;
-}
-
 int value_port(const struct option_value *value, struct error *error)
 {
 	u64 port;

@@ -15,7 +15,7 @@ value_parser value_pids, value_cgroup, value_unit, value_all, value_output, valu
 	value_memory_rate, value_max_size, value_max_overhead, value_ring_size;
 /* For reading traces. */
 value_parser value_grouping, value_column, value_steps, value_slowest_of, value_replay_pids,
-	value_align, value_ui, value_port;
+	value_align, value_port;
 /* For the daemon. */
 value_parser value_socket, value_host, value_label, value_condition;
 

@@ -14,6 +14,7 @@
 #include "elf/arch.h"
 #include "kernel/side_load.h"
 #include "kernel/syscalls.h"
+#include "proc/obstacles.h"
 #include "tracer.skel.h"
 
 static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
@@ -122,6 +123,9 @@ static bool has_sleepable_uprobes(void)
 /* Features are tried, never read off the version: distributions backport them. */
 static int explain_refusal(int code, struct error *error)
 {
+	if (obstacles_check(OBSTACLE_REFUSES, error) < 0)
+		return code;
+
 	int map = bpf_map_create(BPF_MAP_TYPE_ARRAY, NULL, sizeof(u32), sizeof(u32), 1, NULL);
 	struct utsname system;
 
@@ -133,7 +137,7 @@ static int explain_refusal(int code, struct error *error)
 	if (map < 0)
 		return error_set(
 			error, code,
-			"the kernel refuses BPF here (%s), as it does in a container or sandbox. Run on the host, or in a privileged container",
+			"the kernel refuses BPF here (%s), as it does in a container or sandbox. Run on the host, or in a privileged container; bpftrace-py doctor says more",
 			strerror(-map));
 	close(map);
 

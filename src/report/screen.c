@@ -66,8 +66,24 @@ static char *compose(const struct profile *profile, const struct table *table,
 	return text;
 }
 
+/* With no locale, as on Alpine, curses would draw each byte of a character as several. */
+static void keep_ascii(char *text)
+{
+	char *out = text;
+
+	for (; *text; text++) {
+		if (!(*text & 0x80))
+			*out++ = *text;
+		else if (*text & 0x40)
+			*out++ = !strncmp(text, "µ", strlen("µ")) ? 'u' : '?';
+	}
+	*out = '\0';
+}
+
 static void draw_text(char *text, int skipped)
 {
+	if (MB_CUR_MAX == 1)
+		keep_ascii(text);
 	erase();
 	for (int row = 0; text && row < LINES; row++) {
 		while (text && row > TITLE_ROW && skipped-- > 0)

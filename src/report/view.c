@@ -1,6 +1,7 @@
 /*
  * Other users of this host can reach loopback, and so can any web page, by DNS rebinding. So the
  * URL has a secret path. The page embeds the UI, which then needs no access to this server.
+ * Only the browser can tell whether it reaches the UI, so the page is what turns to our own report.
  *
  * Anyone can read a browser's command line, so the browser that we start gets a login URL instead.
  * That redirects to the secret path, once, and only on a connection that our own user made.
@@ -8,53 +9,44 @@
 #include "report/view.h"
 
 #include <arpa/inet.h>
-#include <dlfcn.h>
+#include <fcntl.h>
 #include <microhttpd.h>
 #include <pwd.h>
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 
 #include "base/cleanup.h"
 #include "base/embed.h"
+#include "base/library.h"
 #include "base/memory.h"
 #include "profile/printer.h"
 
 #define USUAL_PORT 9001
+#define UI_PATH "ui/"
 #define LIBRARY "libmicrohttpd.so.12"
 
 EMBED(view_script, "src/report/assets/view.js");
 
-/* Loaded by dlopen(), since it brings a TLS library that a root tracer should not map. */
 #define EACH_FUNCTION(f)                                                                          \
 	f(MHD_start_daemon) f(MHD_stop_daemon) f(MHD_create_response_from_buffer)                 \
 		f(MHD_create_response_from_fd64) f(MHD_add_response_header) f(MHD_queue_response) \
 			f(MHD_destroy_response) f(MHD_get_connection_info)                        \
 				f(MHD_lookup_connection_value)
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is being declared */
-#define DECLARE(name) __typeof__(name) *name;
-#define LOAD(name) found &= !!(server->name = dlsym(library, #name));
 
 struct server {
 	const struct input *input;
+	const struct view_report *report;
+	int report_file; /* -1 until it is asked for */
+	int ui_folder;	 /* or -1 */
 	int port;
 	char secret_path[40];
 	char login_path[40]; /* empty once used, or if no browser was started */
 	char *page;
-	EACH_FUNCTION(DECLARE)
+	EACH_FUNCTION(LIBRARY_MEMBER)
 };
-
-static bool load_library(struct server *server)
-{
-	void *library = dlopen(LIBRARY, RTLD_NOW);
-	bool found = library;
-
-	if (library) {
-		EACH_FUNCTION(LOAD)
-	}
-	return found;
-}
 
 static char *write_page(const char *path, const char *ui)
 {
@@ -65,7 +57,8 @@ static char *write_page(const char *path, const char *ui)
 	fputs("<!doctype html>\n<meta charset=utf-8><meta name=referrer content=no-referrer><title>",
 	      out);
 	print_xml(out, basename(path));
-	fputs("</title>\n<iframe allow=clipboard-write style='position:fixed;inset:0;width:100%;height:100%;border:0' src='",
+	fputs("</title>\n<a href=report.html style='position:fixed;z-index:1;right:1em;bottom:.3em;font:12px sans-serif'>Flame graph and tables</a>\n"
+	      "<iframe allow=clipboard-write style='position:fixed;inset:0;width:100%;height:100%;border:0' src='",
 	      out);
 	print_xml(out, ui);
 	fprintf(out, "'></iframe>\n<script>\n%s</script>\n", view_script);
@@ -105,6 +98,52 @@ static bool is_login(const struct server *server, struct MHD_Connection *connect
 	       is_own_connection((const struct sockaddr_in *)peer->client_addr, server->port);
 }
 
+static const char *type_of(const char *name)
+{
+	static const char *const types[][2] = {
+		{ ".html", "text/html" },    { ".js", "text/javascript" },
+		{ ".css", "text/css" },	     { ".wasm", "application/wasm" },
+		{ ".svg", "image/svg+xml" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+		if (!strcmp(strrchr(name, '.') ?: "", types[i][0]))
+			return types[i][1];
+	}
+	return "application/octet-stream";
+}
+
+static int open_ui_file(int folder, const char *name)
+{
+	AUTO_CLOSE int fd = *name == '/' || strstr(name, "..") ?
+				    -1 :
+				    openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	struct stat file;
+
+	return fstat(fd, &file) < 0 || !S_ISREG(file.st_mode) ? -1 : TAKE_FD(fd);
+}
+
+static int open_report(struct server *server)
+{
+	if (server->report_file < 0) {
+		server->report_file = memfd_create("report", MFD_CLOEXEC);
+		if (server->report->write(server->report->context, server->report_file) < 0)
+			close_fd(&server->report_file);
+	}
+	return fcntl(server->report_file, F_DUPFD_CLOEXEC, 0);
+}
+
+static int open_named(struct server *server, const char *name)
+{
+	if (!strcmp(name, "trace"))
+		return input_open(server->input);
+	if (!strcmp(name, "report.html"))
+		return open_report(server);
+	return strncmp(name, UI_PATH, strlen(UI_PATH)) != 0 ?
+		       -1 :
+		       open_ui_file(server->ui_folder, name + strlen(UI_PATH));
+}
+
 static enum MHD_Result handle_request(void *context, struct MHD_Connection *connection,
 				      const char *url, const char *method, const char *version,
 				      const char *data, size_t *size, void **state)
@@ -115,7 +154,7 @@ static enum MHD_Result handle_request(void *context, struct MHD_Connection *conn
 	const char *name = !strcmp(method, "GET") && !strncmp(url, server->secret_path, length) ?
 				   url + length :
 				   "none";
-	int fd = !strcmp(name, "trace") ? input_open(server->input) : -1;
+	int fd = open_named(server, name);
 	char *text = *name ? "Not found. Use the whole address that bpftrace-py printed.\n" :
 			     server->page;
 	struct MHD_Response *response =
@@ -126,8 +165,9 @@ static enum MHD_Result handle_request(void *context, struct MHD_Connection *conn
 	if (!response)
 		return MHD_NO;
 	server->MHD_add_response_header(response, "Content-Type",
-					fd >= 0 ? "application/octet-stream" : "text/html");
+					fd >= 0 ? type_of(name) : "text/html");
 	server->MHD_add_response_header(response, "Cache-Control", "no-store");
+	server->MHD_add_response_header(response, "Referrer-Policy", "no-referrer");
 	if (login) {
 		*server->login_path = '\0';
 		server->MHD_add_response_header(response, "Location", server->secret_path);
@@ -219,17 +259,26 @@ static int serve(struct server *server, int listener, bool no_open, struct error
 		print_tunnel(server->port);
 	TEMP_FAILURE_RETRY(sigwaitinfo(&signals, NULL));
 	server->MHD_stop_daemon(daemon);
+	close_fd(&server->report_file);
 	return 0;
 }
 
-int view_serve(const struct input *input, const struct view_options *options, struct error *error)
+int view_serve(const struct input *input, const struct view_options *options,
+	       const struct view_report *report, struct error *error)
 {
-	AUTO_FREE char *page = write_page(input->path, options->ui);
-	struct server server = { input, .page = page };
+	bool is_url = !strncmp(options->ui, "http://", 7) || !strncmp(options->ui, "https://", 8);
+	AUTO_CLOSE int folder = is_url ? -1 : open(options->ui, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_FREE char *page = write_page(input->path, is_url ? options->ui : UI_PATH "index.html");
+	struct server server = { input, report, -1, folder, .page = page };
 	int port = options->port < 0 ? USUAL_PORT : options->port;
 	u64 secret[3];
 
-	if (!load_library(&server))
+	if (!is_url && faccessat(folder, "index.html", R_OK, 0) < 0)
+		return error_set(
+			error, -ENOENT,
+			"--ui '%s' is neither an address nor a folder with an index.html. Name a copy of the Perfetto UI, or an address that starts with https:// or http://",
+			options->ui);
+	if (!LIBRARY_LOAD(&server, LIBRARY, EACH_FUNCTION))
 		return error_set(error, -ENOENT,
 				 "view needs " LIBRARY
 				 ". Install libmicrohttpd, or open the file at " VIEW_DEFAULT_UI);

@@ -171,7 +171,7 @@ int daemon_run(const char *config_path, struct error *error)
 	AUTO_CLOSE int signals = signalfd(-1, &taken, SFD_CLOEXEC);
 
 	if (daemon_config_read(&daemon.config, config_path, error) < 0 ||
-	    host_check_procfs(error) < 0 || host_check_privileges(error) < 0)
+	    host_check_system(error) < 0 || host_check_privileges(error) < 0)
 		return -EINVAL;
 	daemon.spool_path = must_copy(daemon.config.daemon.spool);
 	if (spool_open(&daemon.spool, daemon.spool_path, error) < 0 ||

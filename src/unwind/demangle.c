@@ -9,7 +9,7 @@
 #include "function.h"
 
 #define HAVE_DECL_BASENAME 1 /* else its header declares another */
-#include <libiberty/demangle.h>
+#include <demangle.h>
 
 /* Cython gives each module and class with its length, and the function after a serial number. */
 static char *demangle_cython(const char *symbol)

@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite(
     "attaching",
     "backends",
+    "containers",
     "harness",
     "hosts",
     "interrupting",

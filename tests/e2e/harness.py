@@ -70,9 +70,8 @@ class Run:
 
 def run(words, status=0, **options):
     options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
-    done = subprocess.run(
-        list(map(str, words)), capture_output=True, text=True, timeout=TIMEOUT, **options
-    )
+    options.setdefault("timeout", TIMEOUT)
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
     assert done.returncode == status, done.stderr
     return Run(Path.cwd(), done.returncode, done.stdout, done.stderr)
 

@@ -1,6 +1,7 @@
 """What tools/make-rig fetched, and the program under test."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,11 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "tests/programs"
 TRACER = Path(os.environ.get("BPFTRACE_PY", ROOT / "build/bpftrace-py")).resolve()
-WHEEL = TRACER.parent / "bpftrace_py-0.1.0-py3-none-any.whl"
+VERSION = re.search(
+    r'__version__ = "(.*?)"', (ROOT / "src/python/bpftrace_py/__init__.py").read_text()
+)[1]
+DIST = ROOT / "build/dist"
+WHEEL = DIST / f"bpftrace_py-{VERSION}-py3-none-any.whl"
 RIG = Path(os.environ.get("RIG", "/var/cache/bpftrace-py-tests"))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import OWN_CODE, command_line, hidden, run, trace_command, write
 from perfetto import IS_CALL, outline, query
-from rig import PROGRAMS, PYTHONS, TRACER, UNSUPPORTED, sources
+from rig import PROGRAMS, PYTHONS, TRACER, UNSUPPORTED, VERSION, sources
 
 PYTHON = PYTHONS["conda-3.13"].path
 RAN = ["-c", "print('ran')"]
@@ -77,7 +77,7 @@ def test_missing_interpreter():
 
 
 def test_help_and_version():
-    assert run([TRACER, "--version"]).stdout == "bpftrace-py 0.1.0\n"
+    assert run([TRACER, "--version"]).stdout == f"bpftrace-py {VERSION}\n"
     write("x.py", "def main(): pass\nmain()\n")
     example = run([TRACER, "--help"]).stdout.partition("Examples:\n")[2].splitlines()[0]
     path = f"{TRACER.parent}:{PYTHON.parent}:/usr/bin:/bin"

@@ -48,7 +48,7 @@ def test_a_file_in_the_working_directory(source, how):
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        ("\ufeff" + CLEAN).encode("utf-16-be"),
+        ("\ufeff# é€\U0001f600\n" + CLEAN).encode("utf-16-be"),
         CLEAN.replace("exclude", "EXCLUDE").replace("max-events", "Max_Events").encode(),
         CLEAN.replace("yes", "True").replace("profile deep", "DEEP").encode(),
         CLEAN.replace("\n", "  \n\n\t\n").encode(),

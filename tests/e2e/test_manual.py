@@ -152,6 +152,7 @@ def test_every_option_is_in_both_the_manual_and_the_help():
         "--create",
         "--nonblocking",
         "--nproc-per-node",
+        *("--no-index", "--rm", "--cap-add", "--security-opt"),
     }
     assert real - shown == set()
 

@@ -2,7 +2,7 @@
 
 import pytest
 from harness import run
-from rig import CONDA, PROGRAMS, RIG, TRACER
+from rig import CONDA, PROGRAMS, RIG, ROOT
 
 
 def nonzero(words):
@@ -27,4 +27,4 @@ def test_offsets(version):
 
     expected = nonzero(["./offsets"])
     assert expected
-    assert nonzero([TRACER.parent / "unit/layout_of", prefix / "bin/python"]) == expected
+    assert nonzero([ROOT / "build/unit/layout_of", prefix / "bin/python"]) == expected

@@ -1,6 +1,7 @@
 """Debian's kernels and both architectures, in QEMU. The guest traces; the host reads the traces."""
 
 import functools
+import json
 import shlex
 import shutil
 import subprocess
@@ -101,20 +102,35 @@ application({"REQUEST_METHOD": "GET", "PATH_INFO": "/7"}, print)
 """
 
 
+OBSTACLES = """
+mount -t securityfs none /sys/kernel/security; mkdir -p /out/all-doctor-{name}; cd /out/all-doctor-{name}
+({change}; exec /bpftrace-py doctor --json >stdout 2>stderr); echo $? >status
+"""
+POLICIES = {
+    "apparmor": "cat /profile >/sys/kernel/security/apparmor/.load; echo exec box >/proc/self/attr/apparmor/exec",
+    "yama": "echo 3 >/proc/sys/kernel/yama/ptrace_scope",
+    "lockdown": "echo confidentiality >/sys/kernel/security/lockdown",
+}
+RUNS_OUT = """
+mkdir -p /out/3.11-bridge-oom /cgroup; cd /out/3.11-bridge-oom; mount -t cgroup2 none /cgroup
+echo +memory >/cgroup/cgroup.subtree_control; mkdir /cgroup/small; echo 100M >/cgroup/small/memory.max
+/bpftrace-py -o t.pftrace --events memory -- sh -c 'echo 0 >/cgroup/small/cgroup.procs
+exec /usr/bin/python3 -Sc "kept = []
+while True: kept.append(bytes([1]) * 1_000_000)"' 2>stderr; echo $? >status
+cp /cgroup/small/memory.events .
+"""
+
+
+@functools.cache
 def build(arch, root):
+    """The static program, as it is released."""
     triplet = MACHINES[arch][2]
-    folder = ROOT / "build" / arch
-    words = ["make", "-s", "-j2", "-C", ROOT, f"BUILD={folder}", f"CC={triplet}-gcc"]
-    libraries = root / "usr/lib" / triplet
-    words += [
-        f"CPPFLAGS=--sysroot={root}",
-        f"LDFLAGS=--sysroot={root} -L{libraries} -Wl,-rpath-link,{libraries}",
-    ]
-    subprocess.run(words, check=True)
+    machine = triplet.partition("-")[0]
+    subprocess.run(["make", "-s", "-C", ROOT, f"static-{machine}"], check=True)
     vectors = "-mavx2" if arch == "amd64" else "-march=armv8.2-a+sve"
     words = [f"{triplet}-gcc", "-O3", vectors, "-shared", "-fPIC", PROGRAMS / "computes.c", "-lm"]
     subprocess.run([*words, "-o", root / "computes.so"], check=True)
-    return folder / "bpftrace-py"
+    return ROOT / f"build/static-{machine}/bpftrace-py"
 
 
 def python_in(guest, version):
@@ -325,3 +341,29 @@ def test_an_old_kernel_hears_what_it_lacks():
         "lacks BPF cookies (5.15), bpf_loop (5.17), sleepable uprobe programs (6.0)."
         " Boot Linux 6.1 or later\n"
     )
+
+
+def policy_lines(guest, sources):
+    profile = "profile box { file, capability, ptrace, signal, mount, }"
+    compiled = subprocess.run(
+        ["apparmor_parser", "-QKSq"], input=profile.encode(), capture_output=True, check=True
+    )
+    (guest / "root/profile").write_bytes(compiled.stdout)
+    yield RUNS_OUT
+    for name, change in POLICIES.items():
+        yield OBSTACLES.format(name=name, change=change)
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_doctor_knows_real_policies(name):
+    result = result_of(boot("amd64", "bookworm", (), policy_lines), "all", "doctor", name)
+    found = json.loads((result.folder / "stdout").read_text())["obstacles"]
+    assert {own["name"]: own["prevents_tracing"] for own in found}[name] == (name != "apparmor")
+    assert result.status == (name != "apparmor")
+
+
+def test_the_answer_outlasts_running_out_of_memory():
+    result = result_of(boot("amd64", "bookworm", (), policy_lines), "3.11", "bridge", "oom")
+    assert result.status == 137 and "oom_kill 1" in (result.folder / "memory.events").read_text()
+    top = report("--memory", "--by=line", result.trace)["rows"][0]
+    assert top["line"] == 2 and 85e6 < top["live_bytes"] < 106e6

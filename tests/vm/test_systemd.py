@@ -16,7 +16,7 @@ def test_the_package(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     subprocess.run(["make", "-s", "-C", ROOT, "deb"], check=True)
     subprocess.run(["cp", "-a", RIG / "guest-systemd", "root"], check=True)
-    (package,) = ROOT.glob("build/bpftrace-py_*_amd64.deb")
+    (package,) = ROOT.glob("build/dist/bpftrace-py_*_amd64.deb")
     shutil.copy(package, "root/bpftrace-py.deb")
     shutil.copy(Path(__file__).with_name("systemd.sh"), "root/test.sh")
     Path("root/etc/systemd/system/test.service").write_text(UNIT)

@@ -1,15 +1,18 @@
 PREFIX ?= /usr/local
 PACKAGING := tools/packaging
+PROGRAM ?= $(BUILD)/bpftrace-py
+ZSH_COMPLETIONS ?= $(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)
 PAGES := $(BUILD)/bpftrace-py.1 $(BUILD)/bpftrace-py-dump.1 $(BUILD)/bpftrace-py-report.1 $(BUILD)/bpftrace-py-daemon.8
 
 # MODE:SOURCE:PLACE, under PREFIX
-INSTALLED := 755:$(BUILD)/bpftrace-py:bin/bpftrace-py \
+INSTALLED := 755:$(PROGRAM):bin/bpftrace-py \
 	755:$(PACKAGING)/upload:libexec/bpftrace-py/upload \
 	644:$(PACKAGING)/sysusers.conf:lib/sysusers.d/bpftrace-py.conf \
 	644:$(PACKAGING)/tmpfiles.conf:lib/tmpfiles.d/bpftrace-py.conf \
 	644:$(PACKAGING)/completion.bash:share/bash-completion/completions/bpftrace-py \
-	644:$(PACKAGING)/completion.zsh:share/zsh/$(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)/_bpftrace-py \
-	644:LICENSE:share/doc/bpftrace-py/copyright \
+	644:$(PACKAGING)/completion.zsh:share/zsh/$(ZSH_COMPLETIONS)/_bpftrace-py \
+	644:$(or $(NOTICES),LICENSE):share/doc/bpftrace-py/copyright \
+	644:CHANGELOG.md:share/doc/bpftrace-py/CHANGELOG.md \
 	$(foreach file,$(wildcard $(PACKAGING)/bpftrace-py*),644:$(file):lib/systemd/system/$(notdir $(file))) \
 	$(foreach file,$(wildcard $(PACKAGING)/examples/*),644:$(file):share/doc/bpftrace-py/examples/$(notdir $(file))) \
 	$(foreach file,$(wildcard docs/*),644:$(file):share/doc/bpftrace-py/$(notdir $(file))) \
@@ -17,7 +20,7 @@ INSTALLED := 755:$(BUILD)/bpftrace-py:bin/bpftrace-py \
 part = $(word $1,$(subst :, ,$2))
 CONFIG := $(DESTDIR)/etc/bpftrace-py
 
-.PHONY: install uninstall deb
+.PHONY: install uninstall
 
 $(BUILD)/bpftrace-py.1: ABOUT = trace every call in Python programs
 $(BUILD)/bpftrace-py-dump.1: ABOUT = print where Python threads and tasks are
@@ -38,9 +41,3 @@ install: all $(PAGES)
 uninstall:
 	@rm -f $(foreach entry,$(INSTALLED),"$(DESTDIR)$(PREFIX)/$(call part,3,$(entry))")
 	@rm -rf "$(DESTDIR)$(PREFIX)/share/doc/bpftrace-py" "$(DESTDIR)$(PREFIX)/libexec/bpftrace-py"
-
-deb:
-	@tools/install-packages build
-	rm -rf $(BUILD)/deb
-	umask 022 && $(MAKE) -s -j$(JOBS) install PREFIX=/usr DESTDIR=$(BUILD)/deb
-	$(PACKAGING)/make-deb $(BUILD)/deb $(BUILD)

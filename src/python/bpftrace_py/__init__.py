@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     ]
     Function = TypeVar("Function", bound=Callable[..., Any])
 
+__version__ = "0.1.0"  # the tracer's and every package's too
 __all__ = ["counter", "disable", "enable", "mark", "recording", "span", "start", "stop"]
 
 _LONGEST_NAME = 200

@@ -5,15 +5,18 @@ from __future__ import annotations
 import ast
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 from types import CodeType
 from typing import Any
 
 from . import recording
 
-_TRACER = "bpftrace-py"
+# A kernel's PATH often lacks its own environment, where the wheel puts the tracer.
+_TRACER = shutil.which("bpftrace-py", path=sysconfig.get_path("scripts")) or "bpftrace-py"
 _OUTPUT = "cell.pftrace"
 _USUAL_OPTIONS = ["--filter=origin==user, file!=<*>", "--events=+samples"]
 _READY = "ready to record"
