@@ -23,17 +23,18 @@ TIDY = clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xcl
 BENCH_ROUNDS ?= 5
 
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)".*/\1/p' src/python/bpftrace_py/__init__.py)
+HOST_ARCH := $(shell uname -m)
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 WARNINGS := -std=gnu11 -Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers $(WERROR)
 INCLUDES := -D_GNU_SOURCE -Iinclude -DPROGRAM_VERSION=\"$(VERSION)\" -Isrc -isystem $(BUILD) -isystem $(SYSROOT)/usr/include/libiberty
 HARDENING := -fPIE -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
 LIBRARIES := -lbpf -lcap -ldw -lelf -liberty -ldeflate -ljson-c -linih -lz -lncursesw -ltinfo -pthread
 
-BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g $(WARNINGS) -Iinclude \
-	-idirafter /usr/include/$(shell $(CLANG) -print-multiarch 2>/dev/null || $(CC) -print-multiarch 2>/dev/null)
+BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g $(WARNINGS) -Iinclude -idirafter /usr/include/$(HOST_ARCH)-linux-gnu
 # The user's CFLAGS stay out: the bridge has no libc for a sanitizer or a stack guard to call.
+# Vectorised stores of addresses would come from a table, which needs relocations.
 BRIDGE_FLAGS := -O2 $(WARNINGS) -Iinclude -Isrc -fPIC -ffreestanding -fno-stack-protector -U_FORTIFY_SOURCE \
-	-fno-strict-aliasing $(if $(filter aarch64,$(ARCH)),-mno-outline-atomics)
+	-fno-strict-aliasing -fno-tree-slp-vectorize $(if $(filter aarch64,$(ARCH)),-mno-outline-atomics)
 
 BRIDGE_SOURCES := $(wildcard src/bridge/*.c src/bridge/*/*.c)
 SOURCES := $(filter-out $(BRIDGE_SOURCES) $(wildcard src/*/arch_*.c) $(if $(SYSROOT),,src/static/%),$(wildcard src/*/*.c src/*/*/*.c)) \

@@ -154,7 +154,10 @@ def test_the_deb_and_the_rpm():
     of_deb = installed_files()
     shutil.rmtree("upper")
 
-    run([*inside(root), "rpm", "--dbpath=/var/rpm", "-i", shutil.copy(only(f"*.{ARCH}.rpm"), ".")])
+    rpm = shutil.copy(only(f"*.{ARCH}.rpm"), ".")
+    needs = run(["rpm", "-qRp", rpm]).stdout.splitlines()
+    assert {name for name in needs if not name.startswith("rpmlib")} == {"/bin/sh"}
+    run([*inside(root), "rpm", "--dbpath=/var/rpm", "--nodeps", "-i", rpm])
     check_fib_inside(root)
     assert {re.sub(r"CHANGELOG.md$", "CHANGELOG.md.gz", name) for name in installed_files()} == {name for name in of_deb if not re.search(r"changelog.gz|lintian|^etc/systemd", name)}
     run([*inside(root), "rpm", "--dbpath=/var/rpm", "-e", "bpftrace-py"])

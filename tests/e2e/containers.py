@@ -24,15 +24,20 @@ class Podman:
         ]
         self.words += ["--storage-driver=vfs", "--runtime=runc", "--cgroup-manager=cgroupfs"]
         self.words += ["--events-backend=none"]
-        stack.callback(self, "rm", "--all", "--force", "--time=0")
+        stack.callback(self._remove_all)
         self("load", "--input", DIST / f"bpftrace-py-{VERSION}-{ARCH}.oci.tar")
 
     def __call__(self, *words, **options):
         return run([*self.words, *words], **options)
 
+    def _remove_all(self):
+        for name in self("ps", "--all", "--quiet").stdout.split():
+            self("rm", "--force", "--depend", "--ignore", "--time=0", name)
+
     def command(self, *words):
-        """The limits are inherited, since a sandbox may not let them be raised."""
-        return [*self.words, "run", "--network=none", "--ulimit=host", "--pull=never", *words]
+        """Podman's own limits are higher than a test's host may allow."""
+        limits = [f"--ulimit={name}=4096:4096" for name in ("nofile", "nproc")]
+        return [*self.words, "run", "--network=none", *limits, "--pull=never", *words]
 
     def start(self, *words):
         return self.stack.enter_context(target(self.command("--interactive", *words)))

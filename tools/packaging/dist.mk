@@ -1,7 +1,6 @@
 # The static program and its packages, built on Debian 12. All of them are reproducible, given the
 # same commit and the same versions of Debian's packages.
 
-HOST_ARCH := $(shell uname -m)
 ARCHES ?= x86_64 aarch64
 # Lazy, since a plain build has no need of git.
 MAINTAINER ?= $(shell git log -1 --format='%an <%ae>' 2>/dev/null)
