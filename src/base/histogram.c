@@ -63,15 +63,26 @@ static u64 exact_percentile(const struct histogram *histogram, u32 percent)
 	return histogram->count ? values[rank_among(histogram->count, percent) - 1] : 0;
 }
 
-static u64 middle_of(const struct histogram *histogram, u32 index)
+static u64 middle_at(u32 index)
 {
 	if (index < HISTOGRAM_BUCKETS)
 		return index;
 
 	u64 width = 1ULL << (index / HISTOGRAM_BUCKETS - 1);
 
-	return MIN((HISTOGRAM_BUCKETS + index % HISTOGRAM_BUCKETS) * width + width / 2,
-		   histogram->max);
+	return (HISTOGRAM_BUCKETS + index % HISTOGRAM_BUCKETS) * width + width / 2;
+}
+
+static u64 middle_of(const struct histogram *histogram, u32 index)
+{
+	return MIN(middle_at(index), histogram->max);
+}
+
+u64 histogram_middle(u64 value)
+{
+	u32 octave = histogram_octave(value);
+
+	return middle_at(octave * HISTOGRAM_BUCKETS + histogram_bucket(value, octave));
 }
 
 u32 histogram_next(const struct histogram *histogram, u32 *at, u64 *value)

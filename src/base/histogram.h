@@ -18,6 +18,8 @@ void histogram_add_slowly(struct histogram *histogram, u64 value);
 u64 histogram_percentile(const struct histogram *histogram, u32 percent);
 /* For saving one. *at starts at 0. Returns how many had about that value, or 0 after the last. */
 u32 histogram_next(const struct histogram *histogram, u32 *at, u64 *value);
+/* The middle of the bucket that the value falls in. */
+u64 histogram_middle(u64 value);
 void histogram_add_many(struct histogram *histogram, u64 value, u32 count);
 void histogram_clear(struct histogram *histogram);
 

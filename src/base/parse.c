@@ -2,9 +2,12 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+#include "base/system.h"
 
 #define DIGITS "0123456789"
 #define YEAR_NS (365 * 86400e9)
@@ -171,5 +174,39 @@ int parse_next_pid(const char **text, u32 *pid)
 		return -EINVAL;
 	*pid = number;
 	*text = end;
+	return 0;
+}
+
+static int parse_date(const char *text, u64 *seconds)
+{
+	struct tm parts = { 0 };
+	const char *rest = strptime(text, "%Y-%m-%d", &parts);
+
+	if (rest && (*rest == 'T' || *rest == ' '))
+		rest = strptime(rest + 1, "%H:%M", &parts);
+	if (rest && *rest == ':')
+		rest = strptime(rest + 1, "%S", &parts);
+	if (rest && *rest == '.')
+		rest += 1 + strspn(rest + 1, "0123456789");
+	if (rest && *rest)
+		rest = strptime(rest, "%z", &parts);
+
+	long offset = parts.tm_gmtoff, day = parts.tm_mday;
+	time_t time = timegm(&parts) - offset;
+
+	*seconds = time;
+	return !rest || *rest || time <= 0 || time > UINT32_MAX || day != parts.tm_mday ? -EINVAL :
+											  0;
+}
+
+int parse_moment(const char *text, u64 *seconds)
+{
+	u64 ago = 0;
+
+	/* A bare number might be a year, or seconds since 1970. */
+	if (strcasecmp(text, "now") != 0 &&
+	    (!text[strspn(text, "0123456789")] || parse_time(text, &ago) < 0))
+		return parse_date(text, seconds);
+	*seconds = (clock_ns(CLOCK_REALTIME) - ago) / NS_PER_S + !ago;
 	return 0;
 }

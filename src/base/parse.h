@@ -7,6 +7,11 @@
 int parse_time(const char *text, u64 *ns);
 /* As parse_time(), but refuses 0. */
 int parse_duration(const char *text, u64 *ns);
+/*
+ * Seconds since 1970, from "now", a time ago such as "90m", or a date such as "2026-03-14",
+ * "2026-03-14 09:15" or "2026-03-14T09:15:00.123+01:00". That is UTC unless it has an offset.
+ */
+int parse_moment(const char *text, u64 *seconds);
 /* "500", "64k", "1.5 GiB". kB, MB and GB are powers of 1,000; K, M and G of 1,024. */
 int parse_size(const char *text, u64 *bytes);
 /* "500", "10k", "2.5M", "1,000,000", "1_000", "1e6" */

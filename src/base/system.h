@@ -12,6 +12,11 @@
 
 u64 clock_ns(clockid_t clock);
 
+static inline u64 ns_of(struct timespec time)
+{
+	return time.tv_sec * NS_PER_S + time.tv_nsec;
+}
+
 /* CLOCK_BOOTTIME, which is the trace's clock. */
 u64 now_ns(void);
 

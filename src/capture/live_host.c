@@ -17,6 +17,7 @@
 #include "heap/roots.h"
 #include "heap/workers.h"
 #include "proc/impersonate.h"
+#include "proc/labels.h"
 #include "trace/excerpt.h"
 
 #define ANONYMOUS_PATH "/dev/zero (deleted)"
@@ -286,8 +287,7 @@ struct live_host live_host(const struct kernel *kernel, const struct helper *hel
 		.read_stack = stacks_read,
 		.describe = stacks_describe,
 		.thread_name = thread_name,
-		.cgroup_unit = cgroup_unit_of,
-		.cgroup_container = cgroup_container_of,
+		.labels = labels_of_pid,
 		.read_usage = read_usage,
 		.read_source = read_source,
 		.place = stacks_place,

@@ -22,8 +22,10 @@ static int open_next(void *context, struct sink **sink)
 	const char *output = conversion->playback.options->output;
 	struct destination to = { STDOUT_FILENO, !strcmp(output, "-"),
 				  .header = conversion->playback.replay.header };
+	const struct inputs *inputs = &conversion->playback.inputs;
 	int result = conversion->files ? atomic_file_commit(&conversion->file) : 0;
 
+	to.source = inputs->count == 1 ? basename(inputs->entries->path) : NULL;
 	if (result < 0)
 		return result;
 	atomic_file_clear(&conversion->file);
@@ -82,8 +84,8 @@ static int write_files(struct conversion *conversion, struct error *error)
 int convert_main(struct options *options, struct error *error)
 {
 	struct conversion conversion = { .file = NO_ATOMIC_FILE };
-	int result = playback_open(&conversion.playback, options, options->operands,
-				   options->operand_count, error);
+	int result = playback_open(&conversion.playback, options, &options->fleet,
+				   options->operands, options->operand_count, error);
 
 	signal(SIGXFSZ, SIG_IGN);
 	if (result >= 0)

@@ -29,12 +29,17 @@ static size_t length_of(json_object *array)
 
 static void print_status(json_object *status)
 {
-	json_object *rules = json_object_object_get(status, "rules");
+	json_object *rules = json_object_object_get(status, "rules"), *destination;
 
 	printf("%s: %s and %s in %s; %llu unsent, %llu dropped\n", text_of(status, "host"),
 	       units_count(number_of(status, "spool_files"), "trace", "traces").text,
 	       units_bytes(number_of(status, "spool_bytes")).text, text_of(status, "spool"),
 	       number_of(status, "unsent_files"), number_of(status, "dropped_files"));
+	for (size_t i = 0;
+	     (destination = json_item(json_object_object_get(status, "destinations"), i)); i++)
+		printf("%s: %llu unsent, %llu set aside\n", text_of(destination, "name"),
+		       number_of(destination, "unsent_files"),
+		       number_of(destination, "set_aside_files"));
 	if (!length_of(rules))
 		puts("There are no rules, so nothing is traced.");
 	else

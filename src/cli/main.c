@@ -32,6 +32,8 @@ static const struct subcommand {
 	{ "convert", IN_CONVERT, convert_main },
 	{ "merge", IN_MERGE, convert_main },
 	{ "view", IN_VIEW, view_main },
+	{ "export", IN_EXPORT, export_main },
+	{ "metrics", IN_METRICS, metrics_main },
 	{ "daemon", IN_DAEMON, daemon_main },
 	{ "ctl", IN_CTL | IN_CTL_START, ctl_main },
 	{ NULL, IN_CAPTURE, capture_main },

@@ -6,19 +6,25 @@
 #include "trace/excerpt.h"
 #include "trace/file_rotation.h"
 
-int playback_open(struct playback *playback, const struct options *options, char **paths, int count,
-		  struct error *error)
+int playback_open(struct playback *playback, const struct options *options,
+		  const struct fleet_filter *filter, char **paths, int count, struct error *error)
 {
 	struct inputs *inputs = &playback->inputs;
 	bool prints = options->output ? options_prints(options) : options->limits.split;
 	int result = 0;
 
 	*playback = (struct playback){
-		options,
-		.inputs.meter = meter_new(!options->quiet && !(prints && isatty(STDOUT_FILENO)))
+		options, .inputs = { fleet_filter_is_set(filter) ? filter : NULL,
+				     .meter = meter_new(!options->quiet &&
+							!(prints && isatty(STDOUT_FILENO))) }
 	};
 	for (int i = 0; i < count && result >= 0; i++)
 		result = inputs_add(inputs, paths[i], options->places == IN_MERGE, error);
+	if (result >= 0 && !inputs->count && inputs->filtered_out)
+		return error_set(
+			error, -ENOENT,
+			"none of the %s began at that time, on such a host, with those labels. Ask for more",
+			units_count(inputs->filtered_out, "trace", "traces").text);
 	if (result >= 0 && !inputs->count)
 		return error_set(
 			error, -ENOENT,

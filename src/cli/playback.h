@@ -9,8 +9,8 @@ struct playback {
 	struct replay replay;
 };
 
-int playback_open(struct playback *playback, const struct options *options, char **paths, int count,
-		  struct error *error);
+int playback_open(struct playback *playback, const struct options *options,
+		  const struct fleet_filter *filter, char **paths, int count, struct error *error);
 /* Into one sink, or with --split into several. `open` makes each, and this finishes it. */
 int playback_run(struct playback *playback, int (*open)(void *context, struct sink **sink),
 		 void *context, struct sink_totals *totals);

@@ -2,8 +2,10 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "cli/atomic_file.h"
 #include "cli/playback.h"
 #include "cli/subcommands.h"
+#include "clickhouse/query.h"
 #include "report/imports.h"
 #include "report/memory.h"
 #include "report/requests.h"
@@ -75,7 +77,7 @@ static void print(FILE *out, struct profile *profile)
 	struct report *report = profile->options.context;
 	const struct options *options = report->playback.options;
 
-	report->style.incomplete = inputs_are_incomplete(&report->playback.inputs);
+	report->style.incomplete |= inputs_are_incomplete(&report->playback.inputs);
 	if (profile->options.slowest_of && !profile->slow_count && !options->limits.split)
 		say("warning: --slowest-of matched no call. Check it against the names in a report");
 	if (options->limits.split && !options->json)
@@ -119,30 +121,95 @@ static int explain_write_error(int code, struct error *error)
 			  0;
 }
 
+/* One side of a --diff, from files or from the store. */
+struct side {
+	struct fleet_filter filter;
+	struct playback playback;
+	struct loaded_profile loaded;
+};
+
+static void side_clear(struct side *side)
+{
+	loaded_profile_clear(&side->loaded);
+	playback_close(&side->playback);
+	fleet_filter_clear(&side->filter);
+}
+
+static int side_read(struct side *side, const struct options *options, int index,
+		     struct error *error)
+{
+	bool is_named = options->export.clickhouse || options->operand_count == 3;
+	const struct fleet_filter *filter = is_named ? &side->filter : &options->fleet;
+
+	side->loaded.profile = new_profile(options, NULL);
+	if (is_named &&
+	    fleet_filter_narrow(&side->filter, &options->fleet, options->operands[index]) < 0)
+		return error_set(
+			error, -EINVAL,
+			"a side of that --diff is a label such as version=2, or a time such as 2h..1h, not '%s'",
+			options->operands[index]);
+	if (options->export.clickhouse)
+		return query_load(&side->loaded,
+				  &(struct fleet_query){ options->export.clickhouse, filter, true },
+				  error);
+	if (playback_open(&side->playback, options, filter,
+			  options->operands + (is_named ? 2 : index), 1, error) < 0)
+		return -EINVAL;
+	playback_run_into(&side->playback, &side->loaded.profile->printer.sink);
+	side->loaded.incomplete = inputs_are_incomplete(&side->playback.inputs);
+	return 0;
+}
+
 static int compare(const struct options *options, struct error *error)
 {
-	CLEANUP(playback_close) struct playback a = { 0 };
-	CLEANUP(playback_close) struct playback b = { 0 };
+	CLEANUP(side_clear) struct side a = { 0 };
+	CLEANUP(side_clear) struct side b = { 0 };
 	struct report_style style = style_of(options);
 
-	if (playback_open(&a, options, options->operands, 1, error) < 0 ||
-	    playback_open(&b, options, options->operands + 1, 1, error) < 0)
+	if (side_read(&a, options, 0, error) < 0 || side_read(&b, options, 1, error) < 0)
 		return -EINVAL;
 
-	CLEANUP(sink_destroy) struct sink *before = &new_profile(options, NULL)->printer.sink;
-	CLEANUP(sink_destroy) struct sink *after = &new_profile(options, NULL)->printer.sink;
+	struct profile *before = a.loaded.profile, *after = b.loaded.profile;
 
-	playback_run_into(&a, before);
-	playback_run_into(&b, after);
-	style.incomplete = inputs_are_incomplete(&a.inputs) || inputs_are_incomplete(&b.inputs);
-	if (style.memory || (profile_is_of_memory((struct profile *)before) &&
-			     profile_is_of_memory((struct profile *)after)))
-		memory_print_diff(stdout, (struct profile *)before, (struct profile *)after, &style,
-				  options->json);
+	style.incomplete = a.loaded.incomplete || b.loaded.incomplete;
+	if (style.memory || (profile_is_of_memory(before) && profile_is_of_memory(after)))
+		memory_print_diff(stdout, before, after, &style, options->json);
 	else
-		(options->json ? diff_print_json : diff_print)(stdout, (struct profile *)before,
-							       (struct profile *)after, &style);
+		(options->json ? diff_print_json : diff_print)(stdout, before, after, &style);
 	return explain_write_error(fflush(stdout) ? error_errno() : 0, error);
+}
+
+static int report_on_store(const struct options *options, struct report *report,
+			   struct error *error)
+{
+	CLEANUP(atomic_file_clear) struct atomic_file file = NO_ATOMIC_FILE;
+	CLEANUP(loaded_profile_clear) struct loaded_profile loaded = { 0 };
+	struct sink *sink;
+	int result = options->output ?
+			     explain_write_error(atomic_file_open(&file, options->output), error) :
+			     0;
+
+	if (result < 0)
+		return result;
+	report->playback.options = options;
+	if (options->output)
+		sink = format_open(options->format, (struct destination){ file.fd });
+	else
+		open_part(report, &sink);
+	loaded.profile = (struct profile *)sink;
+	result = query_load(
+		&loaded,
+		&(struct fleet_query){ options->export.clickhouse, &options->fleet,
+				       options->output || !report->style.requests,
+				       report->style.only_routes ? 1 : report->style.limit,
+				       options->replay.request },
+		error);
+	if (result < 0)
+		return result;
+	report->style.incomplete = loaded.incomplete;
+	result = sink->finish(sink);
+	return explain_write_error(
+		result >= 0 && options->output ? atomic_file_commit(&file) : result, error);
 }
 
 int report_main(struct options *options, struct error *error)
@@ -153,7 +220,11 @@ int report_main(struct options *options, struct error *error)
 	struct report report = { .style = style_of(options),
 				 { options->steps_of.filter.rule_count ? &options->steps_of.filter :
 									 NULL } };
-	int result = playback_open(&report.playback, options, options->operands,
+
+	if (options->export.clickhouse)
+		return report_on_store(options, &report, error);
+
+	int result = playback_open(&report.playback, options, &options->fleet, options->operands,
 				   options->operand_count, error);
 
 	if (result >= 0)

@@ -10,5 +10,7 @@ int doctor_main(struct options *options, struct error *error);
 int report_main(struct options *options, struct error *error);
 int convert_main(struct options *options, struct error *error); /* and merge */
 int view_main(struct options *options, struct error *error);
+int export_main(struct options *options, struct error *error);
+int metrics_main(struct options *options, struct error *error);
 int daemon_main(struct options *options, struct error *error);
 int ctl_main(struct options *options, struct error *error);

@@ -17,7 +17,8 @@ static int write_report(void *context, int fd)
 int view_main(struct options *options, struct error *error)
 {
 	CLEANUP(playback_close) struct playback playback;
-	int result = playback_open(&playback, options, options->operands, 1, error);
+	int result =
+		playback_open(&playback, options, &options->fleet, options->operands, 1, error);
 
 	if (result >= 0 && playback.inputs.count > 1)
 		return error_set(error, -EINVAL,

@@ -5,6 +5,7 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "config/config.h"
+#include "profile/profile.h"
 
 #define OPERAND 1 /* from getopt, with "-" in its list of letters */
 #define FIRST_LONG_OPTION 256
@@ -84,7 +85,8 @@ static int read_words(struct options *options, int argc, char **argv, struct err
 		optind += past_dashes;
 		if (code < 0) {
 			past_dashes = true;
-		} else if (code == OPERAND && places & (IN_READERS | IN_CTL)) {
+		} else if (code == OPERAND &&
+			   places & (IN_READERS | IN_CTL | IN_EXPORT | IN_METRICS)) {
 			options->operands[options->operand_count++] = word;
 		} else if (!option) {
 			return refuse_word(places, argv[0], code, word, error);
@@ -167,20 +169,53 @@ static int finish_capture(struct options *options, struct error *error)
 	return options->recorder_socket ? 0 : refuse_useless_flags(options, error);
 }
 
+/* The store has sums, and not the events that these would need. */
+static const char *find_store_fault(const struct options *options)
+{
+	const struct replay_options *replay = &options->replay;
+	const struct format *format = options->format;
+
+	if (options->operand_count != 2 * options->diff)
+		return options->diff ?
+			       "--diff compares two labels or times, as in: --diff version=1 version=2, or --diff 2h..1h 1h..now" :
+			       "--clickhouse takes the place of files. Leave out one or the other";
+	if (replay->filtered || replay->from || replay->to || replay->pid_count || replay->align ||
+	    options->limits.split || options->by != BY_FUNCTION || options->style.slowest ||
+	    options->steps_of.filter.rule_count || (replay->request && !options->style.requests))
+		return "--clickhouse gives only the table of functions, --tree, --requests, --by route and --diff. For other views and filters, report on the files";
+	if (options->output &&
+	    (!format->profile || format->profile->by != BY_FUNCTION || options->diff))
+		return "--clickhouse can write only .svg, .html, .folded, .pprof or .csv, and not of a --diff. Give -o one of those";
+	return NULL;
+}
+
+static const char *find_input_fault(const struct options *options)
+{
+	if (options->export.clickhouse)
+		return find_store_fault(options);
+	if (!options->operand_count)
+		return "no trace to read. Name its file";
+	if (options->places == IN_REPORT && options->output)
+		return "report has -o only with --clickhouse. For files, use convert or merge";
+	if (options->diff && options->operand_count != 2 && options->operand_count != 3)
+		return "--diff compares two traces, as in: bpftrace-py report --diff A B";
+	return NULL;
+}
+
 static const char *find_reader_fault(const struct options *options)
 {
 	bool writes = options->places & IN_WRITERS, splits = options->limits.split;
 
-	if (!options->operand_count)
-		return "no trace to read. Name its file";
+	if (find_input_fault(options))
+		return find_input_fault(options);
+	if (options->fleet.until && options->fleet.until <= options->fleet.since)
+		return "--until isn't after --since, so nothing would be left. A time such as 1h counts back from now";
 	if (options->operand_count > 1 && options->places & (IN_CONVERT | IN_VIEW))
 		return "that takes one trace. Use merge to make one of several";
 	if (writes && !options->output)
 		return "nowhere to write. Give -o FILE, or -o - for the terminal";
 	if (splits && options_prints(options))
 		return "--split writes several files. Give -o the name of the first";
-	if (options->diff && options->operand_count != 2)
-		return "--diff compares two traces, as in: bpftrace-py report --diff A B";
 	if (options->diff && (splits || options->style.tree || options->style.slowest))
 		return "--diff compares tables, so it can't be given with --split, --tree or --slowest. Leave one out";
 	if (options->style.requests &&

@@ -75,10 +75,12 @@ static void print_capture_page(void)
 	fputs("Usage: bpftrace-py [OPTIONS] -- COMMAND [ARG...]   launch it, and record to its end\n"
 	      "       bpftrace-py [OPTIONS] --pid PID[,PID...]    attach, until Ctrl-C\n"
 	      "       bpftrace-py [OPTIONS] --cgroup PATH | --unit NAME | --all\n"
+	      "       bpftrace-py [OPTIONS] --namespace GLOB --pod GLOB --container GLOB   or some\n"
 	      "       bpftrace-py top [OPTIONS] TARGET            a live table, for any of those\n"
 	      "       bpftrace-py dump --pid PID       where it is now; see dump --help\n"
 	      "       bpftrace-py report|convert|merge|view ...   read traces; see report --help\n"
 	      "       bpftrace-py daemon|ctl ...                  the service; see daemon --help\n"
+	      "       bpftrace-py export|metrics ...              to other systems; see export --help\n"
 	      "       bpftrace-py list [--json]        each Python, and how it would be traced\n"
 	      "       bpftrace-py doctor [--json]      what this host allows, with remedies\n"
 	      "\n"
@@ -113,6 +115,8 @@ static void print_readers_page(void)
 {
 	fputs("Usage: bpftrace-py report [OPTIONS] TRACE...      where the time went\n"
 	      "       bpftrace-py report --diff A B              what changed\n"
+	      "       bpftrace-py report --diff SIDE SIDE FOLDER  each is KEY=VALUE or FROM..TO\n"
+	      "       bpftrace-py report --clickhouse URL [--diff SIDE SIDE] [OPTIONS]\n"
 	      "       bpftrace-py convert [OPTIONS] TRACE -o OUT\n"
 	      "       bpftrace-py merge [OPTIONS] TRACE... -o OUT\n"
 	      "       bpftrace-py view [OPTIONS] TRACE           open it in the Perfetto UI\n"
@@ -142,6 +146,19 @@ static void print_service_page(void)
 	     "is 5 and probes is passive; auto allows the bridge.");
 }
 
+static void print_export_page(void)
+{
+	fputs("Usage: bpftrace-py export [--otlp URL | --clickhouse URL] TRACE...\n"
+	      "       bpftrace-py export [--otlp URL | --clickhouse URL] --follow SPOOL\n"
+	      "       bpftrace-py metrics [--listen ADDRESS] [FILE]   the daemon's, for Prometheus\n"
+	      "\n"
+	      "None of these needs root. Credentials come from OTEL_EXPORTER_OTLP_HEADERS; or from\n"
+	      "CLICKHOUSE_USER, with CLICKHOUSE_PASSWORD or CLICKHOUSE_PASSWORD_FILE.\n",
+	      stdout);
+	print_groups(IN_EXPORT | IN_METRICS);
+	print_shared(IN_EXPORT, "As for report:");
+}
+
 static void print_dump_page(void)
 {
 	fputs("Usage: bpftrace-py dump [OPTIONS] --pid PID[,PID...]\n"
@@ -158,6 +175,8 @@ void help_print(u32 places)
 		print_readers_page();
 	else if (places & (IN_DAEMON | IN_CTL))
 		print_service_page();
+	else if (places & (IN_EXPORT | IN_METRICS))
+		print_export_page();
 	else if (places & IN_DUMP)
 		print_dump_page();
 	else

@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "config/options.h"
 #include "config/values.h"
+#include "export/metrics_server.h"
 #include "flight/event_history.h"
 
 /* clang-format off */
@@ -24,6 +25,8 @@
 #define SLICES(f) COUNT(f, 1, "a number of slices above 0, such as 50000 or 2M")
 #define RULE(kind) { value_rule, .parameter = (kind) }
 #define CONDITION(kind, expected) { value_condition, 0, expected, kind }
+#define POD_CONDITION(kind) { value_pod, .parameter = (kind) }
+#define MOMENT(f) { value_moment, FIELD(u64, f), "a time ago such as 90m, or a date such as 2026-03-14T09:15, in UTC" }
 #define CUSTOM(parse, expected) { parse, 0, expected }
 #define NO_FIELD { NULL } /* the code looks it up with settings_find() */
 #define HEADING(places, text) { .flags = (places), .help = (text) }
@@ -39,6 +42,9 @@ const struct option_info option_table[] = {
 	{ "cgroup", 0, "PATH", IN_CAPTURE | REPEATS, CUSTOM(value_cgroup, NULL) },
 	{ "unit", 0, "NAME", IN_CAPTURE | REPEATS, CUSTOM(value_unit, NULL) },
 	{ "all", 0, NULL, IN_CAPTURE, CUSTOM(value_all, NULL) },
+	{ "namespace", 0, "GLOB", IN_CAPTURE | REPEATS, POD_CONDITION(CONDITION_NAMESPACE) },
+	{ "pod", 0, "GLOB", IN_CAPTURE | REPEATS, POD_CONDITION(CONDITION_POD) },
+	{ "container", 0, "GLOB", IN_CAPTURE | REPEATS, POD_CONDITION(CONDITION_CONTAINER) },
 	{ "output", 'o', "FILE", IN_CAPTURE | IN_OWN_FILE, CUSTOM(value_output, NULL),
 	  "the trace (default: NAME-TIME.pftrace); any format of convert's" },
 	{ "embed-source", 0, NULL, IN_CAPTURE | IN_OWN_FILE | IN_RULE,
@@ -54,7 +60,7 @@ const struct option_info option_table[] = {
 	  "sample: stacks with lines, on a timer; nothing enters\n"
 	  "auto: native while it costs under 10%, else the bridge\n"
 	  "passive: native while it costs under 5%, else sample\n"
-	  "(default: auto; passive for --cgroup, --unit and --all)" },
+	  "(default: auto; passive for a cgroup, a unit, pods or all)" },
 	{ "rate", 0, "N", IN_CAPTURE | IN_ANY_FILE | IN_RULE,
 	  CUSTOM(value_rate, "a number of samples a second, from 1 to 1000"),
 	  "samples a second (default: 99)" },
@@ -64,11 +70,13 @@ const struct option_info option_table[] = {
 	  "in place of .bpftrace-py.ini here, at home and in ~/.config" },
 	{ "profile", 0, "NAME", IN_CAPTURE | IN_OWN_FILE, NO_FIELD, "also use that section of it" },
 	{ "no-config", 0, NULL, IN_CAPTURE, NO_FIELD, "" },
-	{ "quiet", 'q', NULL, IN_CAPTURE | IN_ANY_FILE | IN_REPLAYS, SWITCH(quiet),
+	{ "quiet", 'q', NULL, IN_CAPTURE | IN_ANY_FILE | IN_REPLAYS | IN_EXPORT, SWITCH(quiet),
 	  "no progress line or summary; warnings remain" },
 	{ "verbose", 'v', NULL, IN_CAPTURE | IN_ANY_FILE, SWITCH(verbose),
 	  "show each setting's source, every process, libbpf's messages" },
-	{ "help", 'h', NULL, IN_CAPTURE | IN_READERS | IN_INSPECT | IN_DAEMON | IN_CTL | IN_DUMP,
+	{ "help", 'h', NULL,
+	  IN_CAPTURE | IN_READERS | IN_INSPECT | IN_DAEMON | IN_CTL | IN_DUMP | IN_EXPORT |
+		  IN_METRICS,
 	  NO_FIELD, "" },
 	{ "version", 'V', NULL, IN_CAPTURE, NO_FIELD, "" },
 	/* These two tell the copy of this program that sudo runs what it is. */
@@ -166,11 +174,13 @@ const struct option_info option_table[] = {
 	  "the tree of imports, with their times" },
 	{ "diff", 0, NULL, IN_REPORT, SWITCH(diff) },
 	{ "json", 0, NULL, IN_REPORT | IN_INSPECT, SWITCH(json), "" },
+	{ "clickhouse", 0, "URL", IN_REPORT, TEXT(export.clickhouse),
+	  "of what has been exported there, in place of files" },
 
 	HEADING(IN_WRITERS, "convert and merge:"),
-	{ "output", 'o', "OUT", IN_WRITERS, CUSTOM(value_output, NULL),
+	{ "output", 'o', "OUT", IN_WRITERS | IN_REPORT, CUSTOM(value_output, NULL),
 	  ".pftrace, .json, .json.gz, .txt, .folded, .svg, .html,\n"
-	  ".pstats, .pprof or .csv; - prints the indented flow" },
+	  ".pstats, .pprof, .csv or .otlp; - prints the indented flow.\nreport --clickhouse takes it too, for a graph" },
 	{ "embed-source", 0, NULL, IN_WRITERS, SWITCH(replay.find_sources),
 	  "add the text of functions, from this host's files" },
 
@@ -189,9 +199,36 @@ const struct option_info option_table[] = {
 	  "another file, or report, after N slices" },
 	{ "align", 0, "WHERE", IN_REPLAYS, CUSTOM(value_align, "start or a mark's name"),
 	  "line the inputs up by start, or by a mark's name" },
+	{ "since", 0, "WHEN", IN_REPLAYS, MOMENT(fleet.since),
+	  "only traces that began since 1h ago, or 2026-03-14T09:15" },
+	{ "until", 0, "WHEN", IN_REPLAYS, MOMENT(fleet.until), "" },
+	{ "host", 0, "GLOB", IN_REPLAYS | REPEATS, CUSTOM(value_wanted_host, NULL),
+	  "only such hosts" },
+	{ "label", 0, "KEY=VALUE", IN_REPLAYS | REPEATS,
+	  CUSTOM(value_wanted_label, "KEY=VALUE, such as service=shop"),
+	  "only processes with this label" },
+
+	HEADING(IN_EXPORT, "export:"),
+	{ "otlp", 0, "URL", IN_EXPORT, TEXT(export.otlp),
+	  "a receiver of OTLP over HTTP (default: $OTEL_EXPORTER_OTLP_ENDPOINT)" },
+	{ "clickhouse", 0, "URL", IN_EXPORT, TEXT(export.clickhouse),
+	  "its HTTP port, and any ?database=NAME (default: $CLICKHOUSE_URL)" },
+	{ "follow", 0, NULL, IN_EXPORT, SWITCH(export.follow),
+	  "send each trace of a spool once, and wait for more" },
+	{ "retention", 0, "TIME", IN_EXPORT,
+	  TIME(export.retention, 24 * 3600 * NS_PER_S, "a time from 1d to 365d"),
+	  "how long ClickHouse keeps rows (at first: 30d)" },
+	{ "print-ddl", 0, "CLUSTER", IN_EXPORT, TEXT(export.cluster),
+	  "only print the tables for a replicated, sharded cluster" },
+
+	HEADING(IN_METRICS, "metrics:"),
+	{ "listen", 0, "ADDRESS", IN_METRICS, TEXT(export.listen),
+	  "such as :9464 for every address (default: " DEFAULT_METRICS_ADDRESS ")" },
 
 	HEADING(IN_VIEW, "view:"),
-	{ "ui", 0, "URL|FOLDER", IN_VIEW, TEXT(view.ui),
+	{ "ui", 0, "URL|FOLDER", IN_VIEW,
+	  CUSTOM(value_ui,
+		 "an address that starts with https:// or http://, or a folder with an index.html"),
 	  "a Perfetto UI of your own (default: " VIEW_DEFAULT_UI
 	  ");\nif it can't be reached, our own page is shown" },
 	{ "port", 0, "N", IN_VIEW, CUSTOM(value_port, "a port, or 0 for any"),
@@ -224,6 +261,9 @@ const struct option_info option_table[] = {
 	  "default 1GiB" },
 	{ "spool-age", 0, "TIME", IN_DAEMON_SECTION,
 	  TIME(daemon.spool_age, 1, "a time such as 12h or 7d"), "default 7d" },
+	{ "spool-group", 0, "GID", IN_DAEMON_SECTION,
+	  COUNT(daemon.spool_group, 0, "a group's number"),
+	  "that may read it and send it; the packages set this up themselves" },
 	{ "socket", 0, "PATH", IN_DAEMON_SECTION, CUSTOM(value_socket, NULL), "" },
 	{ "group", 0, "NAME", IN_DAEMON_SECTION, TEXT(daemon.group),
 	  "that may use ctl, besides root (default: bpftrace-py)" },
@@ -245,7 +285,11 @@ const struct option_info option_table[] = {
 	{ "user", 0, "NAME", RULE_TARGET,
 	  CONDITION(CONDITION_USER, "a user of this host, or a uid"), "a name or a uid" },
 	{ "command", 0, "GLOB", RULE_TARGET, CONDITION(CONDITION_COMMAND, NULL), "a glob" },
-	{ "all", 0, NULL, IN_RULE | IN_CTL_START, SWITCH(rule.all), "yes: in place of those four" },
+	{ "namespace", 0, "GLOB", RULE_TARGET, CONDITION(CONDITION_NAMESPACE, NULL),
+	  "a glob on a name in Kubernetes" },
+	{ "pod", 0, "GLOB", RULE_TARGET, CONDITION(CONDITION_POD, NULL), "likewise" },
+	{ "container", 0, "GLOB", RULE_TARGET, CONDITION(CONDITION_CONTAINER, NULL), "likewise" },
+	{ "all", 0, NULL, IN_RULE | IN_CTL_START, SWITCH(rule.all), "yes: in place of those" },
 	{ "enabled", 0, NULL, IN_RULE, SWITCH(rule.enabled), "no: wait for ctl start" },
 	{ "rotate", 0, "TIME", IN_RULE, PERIOD(rule.rotate), "a new file after this time (1m)" },
 	{ "every", 0, "TIME", IN_RULE, PERIOD(rule.every), "a schedule, by the wall clock" },

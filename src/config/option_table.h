@@ -22,15 +22,17 @@ enum option_flags {
 	/* The caller may not be root, so it must not load the bridge or add a kind of event. */
 	IN_CTL_START = 1 << 9,
 	IN_DUMP = 1 << 10,
+	IN_EXPORT = 1 << 11,
+	IN_METRICS = 1 << 12,
 
 	/* Files that take it. */
-	IN_ANY_FILE = 1 << 11,
-	IN_OWN_FILE = 1 << 12, /* it decides what is written or loaded, so see config.c */
-	IN_RULE = 1 << 13,
-	IN_DAEMON_SECTION = 1 << 14,
+	IN_ANY_FILE = 1 << 13,
+	IN_OWN_FILE = 1 << 14, /* it decides what is written or loaded, so see config.c */
+	IN_RULE = 1 << 15,
+	IN_DAEMON_SECTION = 1 << 16,
 
-	REPEATS = 1 << 15, /* every value counts, not only the last */
-	WIDENS = 1 << 16,  /* values are joined by "or", so ctl start can't add to a rule's */
+	REPEATS = 1 << 17, /* every value counts, not only the last */
+	WIDENS = 1 << 18,  /* values are joined by "or", so ctl start can't add to a rule's */
 
 	IN_WRITERS = IN_CONVERT | IN_MERGE,
 	IN_REPLAYS = IN_REPORT | IN_WRITERS,

@@ -21,7 +21,7 @@ void options_init(struct options *options)
 		.view = { VIEW_DEFAULT_UI, -1 },
 		.daemon_config = DEFAULT_CONFIG,
 		.daemon = { DEFAULT_SPOOL, DEFAULT_SOCKET, "bpftrace-py", .spool_bytes = 1ULL << 30,
-			    .spool_age = NS_PER_S * 3600 * 24 * 7 },
+			    .spool_age = NS_PER_S * 3600 * 24 * 7, NO_GROUP },
 		.rule = { .enabled = true, .rotate = 60 * NS_PER_S },
 	};
 	filter_init(&options->filter);
@@ -157,6 +157,7 @@ void options_clear(struct options *options)
 	free(options->selection.conditions.entries);
 	free(options->decoding.audit_patterns);
 	free(options->replay.pids);
+	fleet_filter_clear(&options->fleet);
 	free(options->decoding.labels);
 }
 

@@ -6,6 +6,8 @@
 #include "attach/selection.h"
 #include "capture/capture.h"
 #include "config/settings.h"
+#include "export/marks.h"
+#include "export/store.h"
 #include "filter/filter.h"
 #include "flight/flight.h"
 #include "formats/formats.h"
@@ -15,6 +17,7 @@
 #include "trace/file_rotation.h"
 
 #define EXIT_USAGE 2
+#define DEFAULT_METRICS "/run/bpftrace-py/bpftrace-py.prom"
 #define DEFAULT_CONFIG "/etc/bpftrace-py"
 #define DEFAULT_SOCKET "/run/bpftrace-py/control"
 #define DEFAULT_SPOOL "/var/spool/bpftrace-py"
@@ -25,6 +28,7 @@ struct daemon_settings {
 	char *labels; /* that every trace gets */
 	char host[65];
 	u64 spool_bytes, spool_age;
+	u64 spool_group; /* or NO_GROUP */
 };
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by subject */
@@ -70,6 +74,8 @@ struct options {
 	struct filter_builder slowest_of, steps_of;
 	bool diff;
 	struct view_options view;
+	struct fleet_filter fleet;
+	struct export_options export; /* report shares its `clickhouse` */
 
 	struct {
 		bool native, values;

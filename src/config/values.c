@@ -82,7 +82,7 @@ static int select_target(const struct option_value *value, enum scope scope, str
 	    (options->selector && (scope != SCOPE_PIDS || options->selection.scope != SCOPE_PIDS)))
 		return error_set(
 			error, -EINVAL,
-			"--%s can't be given with %s%s. A capture is of one command, cgroup or unit, of pids, or of all",
+			"--%s can't be given with %s%s. A capture is of one command, cgroup or unit, of pids, of pods, or of all",
 			name, options->command ? "a command" : "--",
 			options->command ? "" : options->selector);
 	if (scope != SCOPE_PIDS && !*value->text)
@@ -130,6 +130,15 @@ int value_unit(const struct option_value *value, struct error *error)
 int value_all(const struct option_value *value, struct error *error)
 {
 	return select_target(value, SCOPE_WIDE, error);
+}
+
+/* The three names may be given together. */
+int value_pod(const struct option_value *value, struct error *error)
+{
+	if (!value->options->selection.conditions.count &&
+	    select_target(value, SCOPE_WIDE, error) < 0)
+		return -EINVAL;
+	return value_condition(value, error);
 }
 
 int value_output(const struct option_value *value, struct error *error)
@@ -312,6 +321,31 @@ int value_align(const struct option_value *value, struct error *error)
 	value->options->replay.align = true;
 	value->options->replay.mark = !strcmp(value->text, "start") ? NULL : mark;
 	return *value->text ? 0 : -EINVAL;
+}
+
+int value_moment(const struct option_value *value, struct error *error)
+{
+	return parse_moment(value->text, value->field);
+}
+
+int value_wanted_host(const struct option_value *value, struct error *error)
+{
+	texts_add(&value->options->fleet.hosts, value->text);
+	return 0;
+}
+
+int value_wanted_label(const struct option_value *value, struct error *error)
+{
+	texts_add(&value->options->fleet.labels, value->text);
+	return *value->text != '=' && strchr(value->text, '=') ? 0 : -EINVAL;
+}
+
+int value_ui(const struct option_value *value, struct error *error)
+{
+	AUTO_FREE char *page = must_format("%s/index.html", value->text);
+
+	value->options->view.ui = value->text;
+	return view_is_url(value->text) || !access(page, R_OK) ? 0 : -EINVAL;
 }
 
 int value_port(const struct option_value *value, struct error *error)

@@ -10,12 +10,12 @@ typedef int value_parser(const struct option_value *value, struct error *error);
 /* For any field of the right type. */
 value_parser value_switch, value_text, value_path, value_time, value_size, value_count;
 /* For a capture. */
-value_parser value_pids, value_cgroup, value_unit, value_all, value_output, value_probes,
+value_parser value_pids, value_cgroup, value_unit, value_all, value_pod, value_output, value_probes,
 	value_rate, value_events, value_audit, value_filter, value_rule, value_trigger,
 	value_memory_rate, value_max_size, value_max_overhead, value_ring_size;
 /* For reading traces. */
 value_parser value_grouping, value_column, value_steps, value_slowest_of, value_replay_pids,
-	value_align, value_port;
+	value_align, value_moment, value_wanted_host, value_wanted_label, value_ui, value_port;
 /* For the daemon. */
 value_parser value_socket, value_host, value_label, value_condition;
 

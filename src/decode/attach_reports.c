@@ -3,12 +3,8 @@
 
 static void label_process(const struct decoder *decoder, struct process *process)
 {
-	AUTO_FREE char *unit = decoder->host->cgroup_unit((pid_t)process->pid);
-	AUTO_FREE char *container = decoder->host->cgroup_container((pid_t)process->pid);
-	AUTO_FREE char *labels = must_format(
-		"%s%s%s%s%s%s%s", unit ? "unit=" : "", unit ? unit : "", unit ? "\n" : "",
-		container ? "container=" : "", container ? container : "", container ? "\n" : "",
-		decoder->options.settings.labels ? decoder->options.settings.labels : "");
+	AUTO_FREE char *own = decoder->host->labels((pid_t)process->pid);
+	AUTO_FREE char *labels = must_format("%s%s", own, decoder->options.settings.labels ?: "");
 
 	process_info_set_labels(process->info, labels);
 }

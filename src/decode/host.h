@@ -57,10 +57,9 @@ struct decoder_host {
 	bool (*describe)(struct reader reader, const struct stack_frame *frame,
 			 struct function *to);
 
-	/* /proc. The caller frees the strings; the last two may be NULL. */
+	/* /proc. The caller frees the strings. */
 	char *(*thread_name)(pid_t tid);
-	char *(*cgroup_unit)(pid_t pid);
-	char *(*cgroup_container)(pid_t pid);
+	char *(*labels)(pid_t pid);
 	bool (*read_usage)(pid_t pid, u64 *cpu_time, u64 *resident_bytes);
 	/* With the rights of `owner`, or if that is NULL of the process. May give -ETIMEDOUT. */
 	int (*read_source)(struct decoder_host *host, u32 pid, u64 program,

@@ -156,8 +156,9 @@ static void add_with_arguments(struct chrome *chrome, struct chrome_track *track
 {
 	if (chrome_arguments(event)) {
 		json_object_object_foreach(chrome_arguments(event), key, value)
-			chrome->lost_arguments += !add_argument(
-			&parsed.arguments, key, value, parsed.symbol->category != CATEGORY_FOREIGN);
+			chrome->lost_arguments +=
+				!add_argument(&parsed.arguments, key, value,
+					      parsed.symbol->category != CATEGORY_FOREIGN);
 	}
 	add_event(chrome, track, parsed);
 }
@@ -192,8 +193,7 @@ static void add_flow(struct chrome *chrome, json_object *event, char phase,
 
 static void add_values(struct chrome *chrome, json_object *event, s64 time)
 {
-	json_object_object_foreach(chrome_arguments(event), key, value)
-	{
+	json_object_object_foreach(chrome_arguments(event), key, value) {
 		AUTO_FREE char *name =
 			chrome->ours ? must_copy(chrome_text(event, "name")) :
 				       must_format("%s %s", chrome_text(event, "name"), key);

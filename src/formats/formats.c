@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "otlp/otlp.h"
 #include "profile/profile.h"
 
 static struct sink *perfetto_new(const struct destination *to)
@@ -16,11 +17,13 @@ static struct sink *perfetto_new(const struct destination *to)
 const struct format perfetto_format = { ".pftrace", ".perfetto-trace", perfetto_new,
 					.is_trace = true };
 
+const struct format otlp_format = { ".otlp", .open = otlp_new };
+
 /* To add a format, define its struct format in a file of its own and name it here. */
 #define EACH_FORMAT(f)                                                               \
 	f(perfetto_format), f(chrome_format), f(chrome_gzip_format), f(flow_format), \
 		f(folded_format), f(flame_format), f(html_format), f(pstats_format), \
-		f(pprof_format), f(csv_format)
+		f(pprof_format), f(csv_format), f(otlp_format)
 #define NAME(format) format
 #define ADDRESS(format) &(format)
 

@@ -178,8 +178,7 @@ bool cgroup_has(const struct cgroup *cgroup, pid_t pid)
 	return name && below(cgroup->name, name);
 }
 
-/* On a host with cgroups version 1, only systemd's own hierarchy may name the unit. */
-static char *descriptive_name(pid_t pid)
+char *cgroup_descriptive_name(pid_t pid)
 {
 	AUTO_FREE char *name = name_in(pid, "::");
 
@@ -188,7 +187,7 @@ static char *descriptive_name(pid_t pid)
 
 char *cgroup_unit_of(pid_t pid)
 {
-	AUTO_FREE char *name = descriptive_name(pid);
+	AUTO_FREE char *name = cgroup_descriptive_name(pid);
 
 	for (char *slash; name && (slash = strrchr(name, '/')); *slash = '\0') {
 		const char *suffix = strrchr(slash, '.');
@@ -202,7 +201,7 @@ char *cgroup_unit_of(pid_t pid)
 /* Docker, containerd, CRI-O and Podman all put the container's id in its cgroup's name. */
 char *cgroup_container_of(pid_t pid)
 {
-	AUTO_FREE char *name = descriptive_name(pid);
+	AUTO_FREE char *name = cgroup_descriptive_name(pid);
 	AUTO_FREE char *link = must_format("/proc/%d/ns/pid", pid);
 	struct stat ours, theirs;
 

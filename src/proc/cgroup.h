@@ -22,3 +22,5 @@ bool cgroup_has(const struct cgroup *cgroup, pid_t pid);
 char *cgroup_name_of(pid_t pid);
 char *cgroup_unit_of(pid_t pid);
 char *cgroup_container_of(pid_t pid);
+/* On a host with cgroups version 1, only systemd's own hierarchy may name the unit or the pod. */
+char *cgroup_descriptive_name(pid_t pid);

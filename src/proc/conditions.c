@@ -6,11 +6,24 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "proc/cgroup.h"
+#include "proc/pod.h"
+
+static char *name_in_pod(pid_t pid, enum condition_kind kind)
+{
+	struct pod_names names = pod_names_of(pid);
+	const char *name = kind == CONDITION_NAMESPACE ? names.namespace :
+			   kind == CONDITION_POD       ? names.pod :
+							 names.container;
+
+	return *name ? must_copy(name) : NULL;
+}
 
 static char *property_of(pid_t pid, enum condition_kind kind)
 {
 	char command[4096];
 
+	if (kind >= CONDITION_NAMESPACE)
+		return name_in_pod(pid, kind);
 	if (kind == CONDITION_UNIT)
 		return cgroup_unit_of(pid);
 	if (kind == CONDITION_CGROUP)
@@ -61,7 +74,9 @@ bool conditions_still_hold(const struct conditions *conditions, pid_t pid)
 
 bool conditions_are_met(const struct conditions *conditions, pid_t pid)
 {
-	return conditions_still_hold(conditions, pid) &&
-	       satisfies(conditions, pid, CONDITION_USER) &&
-	       satisfies(conditions, pid, CONDITION_COMMAND);
+	enum condition_kind kind = 0;
+
+	while (kind < CONDITION_KINDS && satisfies(conditions, pid, kind))
+		kind++;
+	return kind == CONDITION_KINDS;
 }

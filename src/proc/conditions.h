@@ -1,4 +1,5 @@
-/* What a daemon's rule asks of a process. It must meet one value of each kind that has any. */
+/* What a rule or a capture of pods asks of a process. It must meet one value of each kind that has
+ * any. */
 #pragma once
 
 #include <sys/types.h>
@@ -10,6 +11,10 @@ enum condition_kind {
 	CONDITION_CGROUP, /* a glob on its name, or that of one above it */
 	CONDITION_USER,	  /* the real uid */
 	CONDITION_COMMAND,
+	/* Globs on the names that Kubernetes gives. */
+	CONDITION_NAMESPACE,
+	CONDITION_POD,
+	CONDITION_CONTAINER,
 	CONDITION_KINDS,
 };
 

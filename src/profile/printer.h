@@ -13,6 +13,7 @@ struct destination {
 	bool gzip;
 	bool live; /* the events come from a capture, which has a summary of its own */
 	struct trace_header header;
+	const char *source; /* the name of the file that the events come from, or NULL */
 };
 
 struct printer {

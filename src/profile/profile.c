@@ -501,6 +501,18 @@ static void close_track(struct sink *sink, struct track *track)
 	free(track);
 }
 
+void profile_restart(struct profile *profile)
+{
+	rows_zero(profile->rows);
+	rows_zero(profile->waits);
+	rows_zero(profile->gaps);
+	tree_zero(&profile->tree);
+	routes_clear(&profile->requests.routes);
+	profile->printer.sink.totals = (struct sink_totals){ 0 };
+	profile->first = ~0ULL;
+	profile->last = profile->lost_calls = profile->lost_returns = profile->too_deep = 0;
+}
+
 static void print_result(struct printer *printer)
 {
 	struct profile *profile = (struct profile *)printer;

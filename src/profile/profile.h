@@ -98,6 +98,9 @@ struct profile {
 
 struct profile *profile_new(const struct destination *to, const struct profile_options *options);
 
+/* Zeroes its rows, tree, routes and totals. The calls that are open still count when they end. */
+void profile_restart(struct profile *profile);
+
 /* For BY_FUNCTION and BY_LOCATION. */
 struct row *profile_row(const struct profile *profile, const struct symbol *symbol);
 

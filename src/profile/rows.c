@@ -94,6 +94,26 @@ const struct symbol_info *rows_info(struct profile *profile, const struct symbol
 	return &profile->infos[symbol->index];
 }
 
+struct row *rows_of_sampled_wait(struct profile *profile, const struct symbol *wait)
+{
+	struct row *row = rows_find(&profile->waits, must_format("sampled %u", wait->index));
+
+	if (!row->name) {
+		row->symbol = wait;
+		row->name = symbol_title(wait);
+	}
+	return row;
+}
+
+void rows_zero(struct row *rows)
+{
+	for (struct row *row = rows; row; row = row->hh.next) {
+		row->times = (struct times){ 0 };
+		row->samples = row->gil = 0;
+		histogram_clear(&row->durations);
+	}
+}
+
 void rows_name_after(struct row *row, const struct track_info *track)
 {
 	free(TAKE(row->role, process_info_role(track->process)));

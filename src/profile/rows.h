@@ -33,6 +33,9 @@ struct symbol_info {
 struct row *rows_find(struct row **rows, char *key);
 /* Classifies the symbol if it is new. */
 const struct symbol_info *rows_info(struct profile *profile, const struct symbol *symbol);
+/* A wait's samples have a row apart from that of its slices. */
+struct row *rows_of_sampled_wait(struct profile *profile, const struct symbol *wait);
 /* For the row of a thread or a process. */
 void rows_name_after(struct row *row, const struct track_info *track);
+void rows_zero(struct row *rows);
 void rows_free(struct row *rows);

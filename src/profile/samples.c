@@ -158,18 +158,6 @@ static void add_to_tree(struct profile *profile, const struct sample *sample)
 		add_node(profile, node, sample->wait, sample);
 }
 
-static void add_to_waits(struct profile *profile, const struct sample *sample)
-{
-	struct row *row =
-		rows_find(&profile->waits, must_format("sampled %u", sample->wait->index));
-
-	if (!row->name) {
-		row->symbol = sample->wait;
-		row->name = symbol_title(sample->wait);
-	}
-	add_to_row(profile, row, sample, true);
-}
-
 void profile_add_sample(struct profile *profile, const struct row *track_row,
 			const struct sample *sample)
 {
@@ -186,7 +174,7 @@ void profile_add_sample(struct profile *profile, const struct row *track_row,
 	if (by == BY_FUNCTION || by == BY_MODULE)
 		add_to_functions(profile, sample);
 	if (sample->wait && !sample->beside_calls && !profile->sample_awaits)
-		add_to_waits(profile, sample);
+		add_to_row(profile, rows_of_sampled_wait(profile, sample->wait), sample, true);
 	/* A recorded wait has its own node. pstats, which is by location, needs counts of calls. */
 	if (profile->options.tree && by != BY_LOCATION && !(sample->wait && sample->beside_calls))
 		add_to_tree(profile, sample);

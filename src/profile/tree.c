@@ -195,6 +195,13 @@ struct tree_node tree_self(const struct tree *tree, u32 index, bool keep_waits)
 	return self;
 }
 
+void tree_zero(struct tree *tree)
+{
+	for (struct tree_node *node = tree->nodes; node < tree->nodes + tree->count; node++)
+		*node = (struct tree_node){ node->symbol, .parent = node->parent,
+					    .depth = node->depth, node->cpu_unknown };
+}
+
 void tree_clear(struct tree *tree)
 {
 	free(tree->nodes);

@@ -53,6 +53,8 @@ u64 tree_threshold(const struct tree *tree, enum tree_order order, size_t count)
  * the longest ones are shown too, with their callers.
  */
 void tree_choose(struct tree *tree, enum tree_order order, size_t count);
+/* Keeps the nodes, without their figures. Not after tree_finish(). */
+void tree_zero(struct tree *tree);
 void tree_clear(struct tree *tree);
 
 /* A node's times less its children's. `total` lacks `await`, and its waits unless `keep_waits`. */

@@ -171,9 +171,20 @@ static void input_clear(struct input *input)
 
 static int add_file(struct inputs *inputs, const char *path, bool skip, struct error *error)
 {
+	if (inputs->filter && !fleet_filter_passes_index(inputs->filter, path)) {
+		inputs->filtered_out++;
+		return 0;
+	}
+
 	struct input input = { must_copy(path), .copy = -1 };
 	int result = read_header(inputs, &input);
 
+	if (result >= 0 && inputs->filter &&
+	    !fleet_filter_passes_header(inputs->filter, &input.header)) {
+		inputs->filtered_out++;
+		input_clear(&input);
+		return 0;
+	}
 	if (result >= 0) {
 		if (input.chrome)
 			warn_of_chrome(inputs, &input);

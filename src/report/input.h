@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "formats/chrome.h"
 #include "perfetto/perfetto.h"
+#include "report/fleet_filter.h"
 
 struct input {
 	char *path;
@@ -19,6 +20,8 @@ struct input {
 };
 
 struct inputs {
+	const struct fleet_filter *filter; /* or NULL */
+	size_t filtered_out;
 	struct input *entries;
 	size_t count, capacity;
 	struct symbols symbols;

@@ -14,6 +14,7 @@
 #include "requests/join_sink.h"
 #include "requests/request_filter.h"
 #include "trace/duration_filter.h"
+#include "trace/process_router.h"
 
 /* A sink for a first pass over an input, which finds its first event and the --align mark. */
 struct time_scan {
@@ -183,6 +184,32 @@ static void choose_header(struct replay *replay, s64 start)
 		header->host[0] = '\0';
 }
 
+struct process_choice {
+	const struct fleet_filter *filter;
+	const char *host;
+	struct sink *next;
+};
+
+static struct sink *choose_process(void *context, const struct process_info *process)
+{
+	const struct process_choice *choice = context;
+
+	return fleet_filter_passes_process(choice->filter, process, choice->host) ? choice->next :
+										    NULL;
+}
+
+static void play_one(struct inputs *inputs, struct input *input, struct sink *sink)
+{
+	struct process_choice choice = { inputs->filter, input->header.host, sink };
+	CLEANUP(sink_destroy)
+	struct sink *router = inputs->filter && fleet_filter_picks_processes(inputs->filter) ?
+				      process_router_new(&(struct process_router_options){
+					      choose_process, .context = &choice }) :
+				      NULL;
+
+	inputs_play(inputs, input, router ? router : sink);
+}
+
 static void play_all(const struct replay *replay, struct sink *sink)
 {
 	struct inputs *inputs = replay->inputs;
@@ -195,7 +222,7 @@ static void play_all(const struct replay *replay, struct sink *sink)
 	for (size_t i = 0; i < inputs->count; i++) {
 		if (merge)
 			merge_switch(merge, &inputs->entries[i]);
-		inputs_play(inputs, &inputs->entries[i], merge ? merge : sink);
+		play_one(inputs, &inputs->entries[i], merge ? merge : sink);
 	}
 	meter_hide(&inputs->meter);
 }

@@ -32,9 +32,9 @@ void requests_print(FILE *out, struct profile *profile, const struct report_styl
 		fputs(style->colour ? PLAIN "\n" : "\n", out);
 		explain_request(out, table->requests[i], profile->first);
 	}
-	if (shown && shown < table->count)
+	if (shown && shown < table->count + table->unlisted)
 		fprintf(out, "\nand %s more, which --limit 0 shows\n",
-			units_number(table->count - shown).text);
+			units_number(table->count + table->unlisted - shown).text);
 }
 
 static void put_text(struct json_writer *json, const char *key, const char *text)
@@ -187,6 +187,8 @@ static void put_request(struct json_writer *json, const struct listed_request *r
 	json_put_string(json, "trace_id", trace_id_text(&record->context).text);
 	put_span(json, "span_id", request->span);
 	put_span(json, "parent_id", request_parent(request));
+	if (request->trace)
+		json_put_string(json, "trace", request->trace);
 	json_put_number(json, "pid", record->pid);
 	json_put_number(json, "start_ns", record->start - MIN(first, record->start));
 	json_put_number(json, "total_ns", own.total);

@@ -10,9 +10,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <microhttpd.h>
 #include <pwd.h>
-#include <signal.h>
 #include <spawn.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -20,21 +18,14 @@
 
 #include "base/cleanup.h"
 #include "base/embed.h"
-#include "base/library.h"
 #include "base/memory.h"
 #include "profile/printer.h"
+#include "report/web_server.h"
 
 #define USUAL_PORT 9001
 #define UI_PATH "ui/"
-#define LIBRARY "libmicrohttpd.so.12"
 
 EMBED(view_script, "src/report/assets/view.js");
-
-#define EACH_FUNCTION(f)                                                                          \
-	f(MHD_start_daemon) f(MHD_stop_daemon) f(MHD_create_response_from_buffer)                 \
-		f(MHD_create_response_from_fd64) f(MHD_add_response_header) f(MHD_queue_response) \
-			f(MHD_destroy_response) f(MHD_get_connection_info)                        \
-				f(MHD_lookup_connection_value)
 
 struct server {
 	const struct input *input;
@@ -45,7 +36,7 @@ struct server {
 	char secret_path[40];
 	char login_path[40]; /* empty once used, or if no browser was started */
 	char *page;
-	EACH_FUNCTION(LIBRARY_MEMBER)
+	bool has_browser;
 };
 
 static char *write_page(const char *path, const char *ui)
@@ -84,18 +75,15 @@ static bool is_own_connection(const struct sockaddr_in *peer, int port)
 	return false;
 }
 
-static bool is_login(const struct server *server, struct MHD_Connection *connection,
-		     const char *url)
+static bool is_login(const struct server *server, const struct web_request *request)
 {
-	const union MHD_ConnectionInfo *peer =
-		server->MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
-	const char *host = server->MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Host");
+	const char *host = request->host;
 	AUTO_FREE char *name = host ? must_have(strndup(host, strcspn(host, ":"))) : NULL;
 
 	/* Any other Host means that a web page in our user's browser sent the request. */
-	return *server->login_path && !strcmp(url, server->login_path) && peer && name &&
-	       (!strcmp(name, "127.0.0.1") || !strcmp(name, "localhost")) &&
-	       is_own_connection((const struct sockaddr_in *)peer->client_addr, server->port);
+	return *server->login_path && !strcmp(request->path, server->login_path) && request->peer &&
+	       name && (!strcmp(name, "127.0.0.1") || !strcmp(name, "localhost")) &&
+	       is_own_connection((const struct sockaddr_in *)request->peer, server->port);
 }
 
 static const char *type_of(const char *name)
@@ -144,58 +132,38 @@ static int open_named(struct server *server, const char *name)
 		       open_ui_file(server->ui_folder, name + strlen(UI_PATH));
 }
 
-static enum MHD_Result handle_request(void *context, struct MHD_Connection *connection,
-				      const char *url, const char *method, const char *version,
-				      const char *data, size_t *size, void **state)
+static struct web_reply reply(void *context, const struct web_request *request)
 {
 	struct server *server = context;
-	bool login = is_login(server, connection, url);
 	size_t length = strlen(server->secret_path);
-	const char *name = !strcmp(method, "GET") && !strncmp(url, server->secret_path, length) ?
-				   url + length :
-				   "none";
+	const char *name = strncmp(request->path, server->secret_path, length) != 0 ?
+				   "none" :
+				   request->path + length;
 	int fd = open_named(server, name);
-	char *text = *name ? "Not found. Use the whole address that bpftrace-py printed.\n" :
-			     server->page;
-	struct MHD_Response *response =
-		fd >= 0 ? server->MHD_create_response_from_fd64(lseek(fd, 0, SEEK_END), fd) :
-			  server->MHD_create_response_from_buffer(strlen(text), text,
-								  MHD_RESPMEM_PERSISTENT);
 
-	if (!response)
-		return MHD_NO;
-	server->MHD_add_response_header(response, "Content-Type",
-					fd >= 0 ? type_of(name) : "text/html");
-	server->MHD_add_response_header(response, "Cache-Control", "no-store");
-	server->MHD_add_response_header(response, "Referrer-Policy", "no-referrer");
-	if (login) {
-		*server->login_path = '\0';
-		server->MHD_add_response_header(response, "Location", server->secret_path);
-	}
-
-	enum MHD_Result result = server->MHD_queue_response(connection,
-							    login	      ? MHD_HTTP_SEE_OTHER :
-							    fd >= 0 || !*name ? MHD_HTTP_OK :
-										MHD_HTTP_NOT_FOUND,
-							    response);
-
-	server->MHD_destroy_response(response);
-	return result;
+	if (fd >= 0)
+		return (struct web_reply){ 200, type_of(name), fd };
+	if (!*name)
+		return (struct web_reply){ 200, "text/html", -1, server->page };
+	if (!is_login(server, request))
+		return (struct web_reply){
+			404, "text/plain", -1,
+			"Not found. Use the whole address that bpftrace-py printed.\n"
+		};
+	*server->login_path = '\0';
+	return (struct web_reply){ 303, "text/plain", -1, "", server->secret_path };
 }
 
 /* Sets *port to the port that was bound. */
 static int listen_on_loopback(int *port)
 {
-	AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	struct sockaddr_in address = { AF_INET, htons(*port), { htonl(INADDR_LOOPBACK) } };
+	int fd = web_listen((struct sockaddr *)&address, sizeof(address));
 
-	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ true }, sizeof(int)) < 0 ||
-	    bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-	    listen(fd, SOMAXCONN) < 0 ||
-	    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0)
-		return error_errno();
-	*port = ntohs(address.sin_port);
-	return TAKE_FD(fd);
+	if (fd >= 0 &&
+	    !getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }))
+		*port = ntohs(address.sin_port);
+	return fd;
 }
 
 static bool is_set(const char *variable)
@@ -228,60 +196,48 @@ static void print_tunnel(int port)
 	    port, port, name, host);
 }
 
+static void announce(void *context)
+{
+	const struct server *server = context;
+
+	say("serving %s until Ctrl-C, at:", server->input->path);
+	printf("http://127.0.0.1:%d%s\n", server->port, server->secret_path);
+	fflush(stdout);
+	if (!server->has_browser)
+		print_tunnel(server->port);
+}
+
 static int serve(struct server *server, int listener, bool no_open, struct error *error)
 {
-	AUTO_FREE char *url =
-		must_format("http://127.0.0.1:%d%s", server->port, server->secret_path);
 	AUTO_FREE char *login_url =
 		must_format("http://127.0.0.1:%d%s", server->port, server->login_path);
-	bool opened = !no_open && open_browser(login_url); /* before our signals are blocked */
-	sigset_t signals;
 
-	if (!opened)
+	server->has_browser =
+		!no_open && open_browser(login_url); /* before our signals are blocked */
+	if (!server->has_browser)
 		*server->login_path = '\0';
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
 
-	struct MHD_Daemon *daemon =
-		server->MHD_start_daemon(MHD_USE_AUTO_INTERNAL_THREAD, 0, NULL, NULL,
-					 handle_request, server, MHD_OPTION_LISTEN_SOCKET, listener,
-					 MHD_OPTION_CONNECTION_TIMEOUT, 60U, MHD_OPTION_END);
+	int result = web_serve(listener, &(struct web_handler){ reply, server, announce }, error);
 
-	if (!daemon)
-		return error_set(error, -EIO,
-				 "can't start the server. Check the limits on tasks and files");
-	say("serving %s until Ctrl-C, at:", server->input->path);
-	puts(url);
-	fflush(stdout);
-	if (!opened)
-		print_tunnel(server->port);
-	TEMP_FAILURE_RETRY(sigwaitinfo(&signals, NULL));
-	server->MHD_stop_daemon(daemon);
 	close_fd(&server->report_file);
-	return 0;
+	return result;
+}
+
+bool view_is_url(const char *ui)
+{
+	return !strncmp(ui, "http://", 7) || !strncmp(ui, "https://", 8);
 }
 
 int view_serve(const struct input *input, const struct view_options *options,
 	       const struct view_report *report, struct error *error)
 {
-	bool is_url = !strncmp(options->ui, "http://", 7) || !strncmp(options->ui, "https://", 8);
+	bool is_url = view_is_url(options->ui);
 	AUTO_CLOSE int folder = is_url ? -1 : open(options->ui, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	AUTO_FREE char *page = write_page(input->path, is_url ? options->ui : UI_PATH "index.html");
 	struct server server = { input, report, -1, folder, .page = page };
 	int port = options->port < 0 ? USUAL_PORT : options->port;
 	u64 secret[3];
 
-	if (!is_url && faccessat(folder, "index.html", R_OK, 0) < 0)
-		return error_set(
-			error, -ENOENT,
-			"--ui '%s' is neither an address nor a folder with an index.html. Name a copy of the Perfetto UI, or an address that starts with https:// or http://",
-			options->ui);
-	if (!LIBRARY_LOAD(&server, LIBRARY, EACH_FUNCTION))
-		return error_set(error, -ENOENT,
-				 "view needs " LIBRARY
-				 ". Install libmicrohttpd, or open the file at " VIEW_DEFAULT_UI);
 	if (getrandom(secret, sizeof(secret), 0) < 0)
 		return error_set(error, error_errno(),
 				 "can't make a secret address: %s. Allow getrandom",

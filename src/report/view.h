@@ -11,6 +11,8 @@ struct view_options {
 	bool no_open;
 };
 
+bool view_is_url(const char *ui);
+
 /* Writes our own HTML page, when a browser first asks for it. */
 struct view_report {
 	int (*write)(void *context, int fd);

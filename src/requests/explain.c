@@ -180,6 +180,7 @@ void explain_request(FILE *out, const struct listed_request *request, u64 first)
 		fprintf(out, ", caused by %s", span_id_text(request->caller->span).text);
 	if (record->context.parent)
 		fprintf(out, ", trace %s", trace_id_text(&record->context).text);
+	print_text(out, "\n  in ", request->trace);
 	fputc('\n', out);
 	for (u32 part = 0; part < PARTS; part++)
 		times[part] = request_time_in(record, part) + 1;
@@ -210,7 +211,7 @@ void explain_answer(FILE *out, const struct request_table *table)
 	const struct request_record *slowest = &table->requests[0]->record;
 	const struct cause *cause = slowest->causes;
 
-	fprintf(out, ", %s kept. The slowest, ", units_number(table->count).text);
+	fprintf(out, ", %s kept. The slowest, ", units_number(table->count + table->unlisted).text);
 	print_for_terminal(out, slowest->name);
 	fprintf(out, slowest->cut ? ", was unfinished after %s" : ", took %s",
 		units_time(slowest->end - slowest->start).text);

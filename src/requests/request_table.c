@@ -8,7 +8,7 @@
 
 #define MOST_CALLERS 256 /* in a chain, which in a damaged trace may be a loop */
 
-static struct listed_request *find_request(struct request_table *table, u64 span)
+struct listed_request *request_table_find(struct request_table *table, u64 span)
 {
 	struct listed_request *request;
 
@@ -22,29 +22,30 @@ static struct listed_request *find_request(struct request_table *table, u64 span
 }
 
 /* One may come as it stood and again as it ended, or in two files. */
-static void take_request(struct request_table *table, u32 pid, u64 end, struct arguments arguments)
+void request_table_take_request(struct request_table *table, u32 pid, u64 end,
+				struct arguments arguments)
 {
 	CLEANUP(request_clear) struct request_record record;
 
 	if (!request_from_arguments(&record, arguments, end))
 		return;
 
-	struct request_record *known = &find_request(table, record.span)->record;
+	struct request_record *known = &request_table_find(table, record.span)->record;
 
 	record.pid = pid;
 	if (!known->name || (known->cut && (!record.cut || record.end > known->end)))
 		record = TAKE(*known, record);
 }
 
-static void take_operation(struct request_table *table, u64 start, u64 end, bool cut,
-			   struct arguments arguments)
+void request_table_take_operation(struct request_table *table, u64 start, u64 end, bool cut,
+				  struct arguments arguments)
 {
 	CLEANUP(operation_clear) struct operation operation = { 0 };
 
 	if (!operation_from_arguments(&operation, arguments))
 		return;
 
-	struct listed_request *request = find_request(table, operation.request);
+	struct listed_request *request = request_table_find(table, operation.request);
 	struct operation *known = &GROW(request->operations, request->operation_capacity,
 					operation.index + 1)[operation.index]
 					   .operation;
@@ -61,9 +62,9 @@ void request_table_take_slice(struct request_table *table, u32 pid, const struct
 			      u64 start, u64 end, enum cut cut, struct arguments arguments)
 {
 	if (symbol->category == CATEGORY_REQUEST)
-		take_request(table, pid, end, arguments);
+		request_table_take_request(table, pid, end, arguments);
 	else if (symbol->category == CATEGORY_OPERATION)
-		take_operation(table, start, end, cut & CUT_END, arguments);
+		request_table_take_operation(table, start, end, cut & CUT_END, arguments);
 }
 
 void request_table_take_mark(struct request_table *table, u32 pid, const struct instant *instant)
@@ -73,7 +74,15 @@ void request_table_take_mark(struct request_table *table, u32 pid, const struct 
 	if (!strcmp(instant->name, MARK_ROUTE))
 		routes_take_mark(&table->routes, instant->arguments);
 	else if (!strcmp(instant->name, MARK_RUNNING))
-		take_request(table, pid, instant->time, instant->arguments);
+		request_table_take_request(table, pid, instant->time, instant->arguments);
+}
+
+void request_table_mark_seen(struct request_table *table)
+{
+	for (struct listed_request *request = table->by_span; request; request = request->hh.next) {
+		request->seen_until = request->record.end;
+		request->seen_whole = request->record.name && !request->record.cut;
+	}
 }
 
 static u64 duration_of(const struct listed_request *request)
@@ -97,7 +106,7 @@ static void add_to_routes(struct request_table *table)
 		struct listed_request *request = table->requests[i];
 
 		request->route = routes_find(&table->routes, request->record.route);
-		if (request->record.cut)
+		if (request->record.cut || table->routes_are_whole)
 			continue;
 		histogram_add(&request->route->durations, duration_of(request));
 		request->route->errors += request_is_error(&request->record);
@@ -109,7 +118,7 @@ static void add_to_routes(struct request_table *table)
 		struct request_sums sums = request_sums_of(request);
 
 		request->is_usual = !request->record.cut && sums.total <= request->route->median;
-		if (request->is_usual)
+		if (request->is_usual && !table->routes_are_whole)
 			request_sums_add(&request->route->usual, &sums);
 	}
 }
@@ -119,7 +128,7 @@ static void join(void *table, const struct join_end *call, const struct join_end
 	struct listed_operation *operation = call->user;
 
 	operation->caused = request->user;
-	operation->caused->caller = find_request(table, operation->operation.request);
+	operation->caused->caller = request_table_find(table, operation->operation.request);
 }
 
 /* One that came with no traceparent is in the trace of whatever caused it. */
@@ -203,6 +212,7 @@ void request_table_clear(struct request_table *table)
 		while (request->operation_count)
 			operation_clear(&request->operations[--request->operation_count].operation);
 		free(request->operations);
+		free(request->trace);
 		request_clear(&request->record);
 		free(TAKE(request, request->hh.next));
 	}

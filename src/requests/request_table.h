@@ -16,6 +16,10 @@ struct listed_request {
 	struct listed_request *caller;
 	struct route *route;
 	bool is_usual; /* it counts in its route's sums */
+	char *trace;   /* the file that has it, if it comes from a store */
+	/* How an earlier file had it, whose requests have been exported. */
+	u64 seen_until;
+	bool seen_whole;
 	UT_hash_handle hh;
 };
 
@@ -25,7 +29,19 @@ struct request_table {
 	/* From request_table_finish(). */
 	struct listed_request **requests; /* slowest first */
 	size_t count;
+	/* A store gives routes with every request in them, and only the slowest of those. */
+	bool routes_are_whole;
+	u64 unlisted;
 };
+
+struct listed_request *request_table_find(struct request_table *table, u64 span);
+/* These keep the fuller of two that are the same. */
+void request_table_take_request(struct request_table *table, u32 pid, u64 end,
+				struct arguments arguments);
+void request_table_take_operation(struct request_table *table, u64 start, u64 end, bool cut,
+				  struct arguments arguments);
+/* After an earlier file of the capture, before the one that is to be exported. */
+void request_table_mark_seen(struct request_table *table);
 
 /* For a slice or a mark on any track but a thread's. */
 void request_table_take_slice(struct request_table *table, u32 pid, const struct symbol *symbol,

@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "capture/host_check.h"
+#include "service/pruning.h"
 #include "service/reload.h"
 #include "service/requests.h"
 #include "service/status.h"
@@ -174,7 +175,8 @@ int daemon_run(const char *config_path, struct error *error)
 	    host_check_system(error) < 0 || host_check_privileges(error) < 0)
 		return -EINVAL;
 	daemon.spool_path = must_copy(daemon.config.daemon.spool);
-	if (spool_open(&daemon.spool, daemon.spool_path, error) < 0 ||
+	if (spool_open(&daemon.spool, daemon.spool_path, daemon.config.daemon.spool_group, error) <
+		    0 ||
 	    control_open(&daemon.control, daemon.config.daemon.socket, error) < 0)
 		return -EIO;
 	serve(&daemon, signals);

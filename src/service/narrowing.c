@@ -5,6 +5,7 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "base/units.h"
+#include "proc/labels.h"
 
 int narrowing_add(struct daemon_rule *rule, const struct daemon_rule *base, const char *key,
 		  const char *value, struct error *error)
@@ -57,7 +58,7 @@ static int check_filter(const char *rule, const struct options *asked,
 /* A label that came twice would pass the trace off as another's. */
 static int check_labels(const char *asked, size_t inherited, struct error *error)
 {
-	AUTO_FREE char *taken = must_format("\nunit=\ncontainer=\n%.*s", (int)inherited, asked);
+	AUTO_FREE char *taken = must_format("\n" HOST_LABELS "%.*s", (int)inherited, asked);
 
 	for (const char *label = asked + inherited; *label; label = strchr(label, '\n') + 1) {
 		int size = (int)strcspn(label, "=");

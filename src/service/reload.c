@@ -51,6 +51,7 @@ int reload_config(struct daemon *daemon, struct error *error)
 	int result = daemon_config_read(&other, daemon->config_path, error);
 
 	if (result >= 0 && (strcmp(other.daemon.spool, now->spool) != 0 ||
+			    other.daemon.spool_group != now->spool_group ||
 			    strcmp(other.daemon.socket, now->socket) != 0))
 		result = error_set(
 			error, -EINVAL,

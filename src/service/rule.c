@@ -31,7 +31,7 @@ static int check(const struct daemon_rule *rule, const struct options *options, 
 	    !options->selection.pids.count)
 		return refuse(
 			rule, "",
-			"picks no process. Give it a unit, cgroup, user or command, or all = yes",
+			"picks no process. Give it a unit, cgroup, user, command, namespace, pod or container, or all = yes",
 			error);
 	if (every && (!duration || duration >= every))
 		return refuse(rule, "every", "needs a duration that is shorter than every", error);

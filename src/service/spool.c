@@ -1,8 +1,6 @@
 #include "service/spool.h"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -15,43 +13,25 @@
 #include "perfetto/bundle_reader.h"
 
 #define SPOOL_FORMAT 1
-#define PARTIAL ".partial"
-#define SENT ".sent"
 #define NOTES ".notes"
 /* A worker locks a file just after making it, so a new empty one may not be locked yet. */
 #define UNLOCKED_NS (60 * NS_PER_S)
 
-struct listing {
-	struct dirent **entries;
-	int count;
-};
-
-static int is_trace(const struct dirent *entry)
+static int share(const struct spool *spool, gid_t group)
 {
-	return !fnmatch("*_*.pftrace", entry->d_name, FNM_PERIOD);
+	AUTO_CLOSE int sent = openat(spool->folder, MARKS_FOLDER,
+				     O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW);
+	const int folders[] = { spool->folder, spool->partial, sent };
+	const mode_t modes[] = { 02750, 02700, 02770 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
+		if (fchown(folders[i], -1, group) < 0 || fchmod(folders[i], modes[i]) < 0)
+			return error_errno();
+	}
+	return 0;
 }
 
-static struct listing list(int folder, const char *name)
-{
-	struct listing listing = { 0 };
-
-	listing.count = scandirat(folder, name, &listing.entries, is_trace, versionsort);
-	return listing;
-}
-
-static void listing_clear(struct listing *listing)
-{
-	while (listing->count > 0)
-		free(listing->entries[--listing->count]);
-	free(listing->entries);
-}
-
-static u64 ns_of(struct timespec time)
-{
-	return time.tv_sec * NS_PER_S + time.tv_nsec;
-}
-
-int spool_open(struct spool *spool, const char *path, struct error *error)
+int spool_open(struct spool *spool, const char *path, u64 group, struct error *error)
 {
 	struct stat file = { 0 };
 
@@ -63,18 +43,23 @@ int spool_open(struct spool *spool, const char *path, struct error *error)
 			error, -EBUSY,
 			"another daemon is using the spool %s. Stop it, or set another spool",
 			path);
-	mkdirat(spool->folder, SENT, 0700);
-	mkdirat(spool->folder, PARTIAL, 0700);
+	mkdirat(spool->folder, MARKS_FOLDER, 0700);
+	mkdirat(spool->folder, SPOOL_PARTIAL, 0700);
 	if (spool->folder >= 0 && !fstat(spool->folder, &file))
-		spool->partial = openat(spool->folder, PARTIAL,
+		spool->partial = openat(spool->folder, SPOOL_PARTIAL,
 					O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW);
 	if (spool->partial < 0)
 		return error_set(
 			error, error_errno(),
 			"can't use the spool %s: %s. Make that folder, or set another spool", path,
 			strerror(errno));
+	if (group != NO_GROUP && share(spool, group) < 0)
+		return error_set(
+			error, error_errno(),
+			"can't give the spool %s to the group %llu: %s. Run the daemon in that group, or leave out spool-group",
+			path, group, strerror(errno));
 	/* The package makes the folder setgid, so that the uploader's group can read traces. */
-	spool->mode = file.st_mode & S_ISGID ? 0640 : 0600;
+	spool->mode = file.st_mode & S_ISGID || group != NO_GROUP ? 0640 : 0600;
 	return 0;
 }
 
@@ -183,17 +168,11 @@ static int publish(const struct spool *spool, int fd, const struct finished *tra
 	return result;
 }
 
-static void unlink_with(int folder, const char *name, const char *suffix)
-{
-	AUTO_FREE char *path = must_format("%s%s", name, suffix);
-
-	unlinkat(folder, path, 0);
-}
-
 /* Returns the trace's new name, or NULL if it stays in .partial or had no events. */
 static char *collect(struct spool *spool, const char *partial, const char *rule)
 {
 	AUTO_CLOSE int fd = openat(spool->partial, partial, O_RDONLY | O_CLOEXEC);
+	AUTO_FREE char *notes = must_format("%s" NOTES, partial);
 	struct finished trace = { partial, rule };
 
 	if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 || fstat(fd, &trace.file) < 0)
@@ -211,12 +190,12 @@ static char *collect(struct spool *spool, const char *partial, const char *rule)
 	int result = has_events ? publish(spool, fd, &trace) : unlinkat(spool->partial, partial, 0);
 
 	if (result < 0 && !spool->stuck)
-		say("warning: can't add a trace to %s: %s. It waits in " PARTIAL
+		say("warning: can't add a trace to %s: %s. It waits in " SPOOL_PARTIAL
 		    " until there is room",
 		    spool->path, strerror(-result));
 	if ((spool->stuck = result < 0))
 		return NULL;
-	unlink_with(spool->partial, partial, NOTES);
+	unlinkat(spool->partial, notes, 0);
 	return TAKE_POINTER(name);
 }
 
@@ -224,7 +203,7 @@ void spool_collect(struct spool *spool,
 		   void (*on_file)(void *context, const char *rule, const char *path),
 		   void *context)
 {
-	CLEANUP(listing_clear) struct listing partials = list(spool->partial, ".");
+	CLEANUP(listing_clear) struct listing partials = listing_of_traces(spool->partial, ".");
 
 	for (int i = 0; i < partials.count; i++) {
 		const char *partial = partials.entries[i]->d_name;
@@ -235,100 +214,4 @@ void spool_collect(struct spool *spool,
 		if (path)
 			on_file(context, rule, path);
 	}
-}
-
-struct stored {
-	const char *name;
-	u64 bytes, time;
-	bool sent;
-};
-
-static int compare_drop_order(const void *first, const void *second)
-{
-	const struct stored *a = first, *b = second;
-
-	return a->sent != b->sent ? COMPARE(b->sent, a->sent) : COMPARE(a->time, b->time);
-}
-
-static struct stored stat_trace(int folder, int sent, const char *name)
-{
-	AUTO_FREE char *index = must_format("%s" TRACE_INDEX_SUFFIX, name);
-	struct stat trace = { 0 }, entry = { 0 };
-
-	fstatat(folder, name, &trace, 0);
-	fstatat(folder, index, &entry, 0);
-	return (struct stored){ name, trace.st_size + entry.st_size, ns_of(trace.st_mtim),
-				!faccessat(sent, name, F_OK, AT_SYMLINK_NOFOLLOW) };
-}
-
-static u64 partial_bytes(const struct spool *spool)
-{
-	CLEANUP(listing_clear) struct listing partials = list(spool->partial, ".");
-	u64 bytes = 0;
-
-	for (int i = 0; i < partials.count; i++)
-		bytes += stat_trace(spool->partial, -1, partials.entries[i]->d_name).bytes;
-	return bytes;
-}
-
-/* The uploader may mark a trace as sent just as we delete it. */
-static void remove_stale_marks(const struct spool *spool, int sent)
-{
-	CLEANUP(listing_clear) struct listing marks = list(sent, ".");
-
-	for (int i = 0; i < marks.count; i++) {
-		if (faccessat(spool->folder, marks.entries[i]->d_name, F_OK, 0) < 0)
-			unlinkat(sent, marks.entries[i]->d_name, 0);
-	}
-}
-
-static void drop(struct spool *spool, const struct stored *file, const char *limit)
-{
-	unlinkat(spool->folder, file->name, 0);
-	unlink_with(spool->folder, file->name, TRACE_INDEX_SUFFIX);
-	spool->totals.bytes -= file->bytes;
-	if (file->sent)
-		return;
-	spool->totals.dropped_files++;
-	spool->totals.dropped_bytes += file->bytes;
-	say("warning: dropped %s unsent, to keep within %s. Check the upload, or raise that",
-	    file->name, limit);
-}
-
-void spool_prune(struct spool *spool, u64 most_bytes, u64 most_age)
-{
-	CLEANUP(listing_clear) struct listing traces = list(spool->folder, ".");
-	AUTO_CLOSE int sent =
-		openat(spool->folder, SENT, O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW);
-	size_t count = MAX(traces.count, 0);
-	AUTO_FREE struct stored *files = must_allocate((count + 1) * sizeof(*files));
-	struct spool_totals *totals = &spool->totals;
-	u64 now = clock_ns(CLOCK_REALTIME);
-
-	*totals = (struct spool_totals){ .bytes = partial_bytes(spool),
-					 .dropped_files = totals->dropped_files,
-					 totals->dropped_bytes };
-	for (size_t i = 0; i < count; i++) {
-		files[i] = stat_trace(spool->folder, sent, traces.entries[i]->d_name);
-		totals->bytes += files[i].bytes;
-	}
-	SORT(files, count, compare_drop_order);
-	for (const struct stored *file = files; file < files + count; file++) {
-		if (file->time + most_age < now || totals->bytes > most_bytes ||
-		    (spool->stuck && file->sent)) {
-			drop(spool, file, file->time + most_age < now ? "spool-age" : "spool-size");
-			continue;
-		}
-		totals->files++;
-		totals->unsent_files += !file->sent;
-		totals->unsent_bytes += file->sent ? 0 : file->bytes;
-	}
-	remove_stale_marks(spool, sent);
-}
-
-u64 spool_sent_stamp(const struct spool *spool)
-{
-	struct stat file;
-
-	return fstatat(spool->folder, SENT, &file, 0) < 0 ? 0 : ns_of(file.st_mtim);
 }

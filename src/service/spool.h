@@ -1,18 +1,26 @@
 /*
  * The folder of finished traces. A worker writes in .partial/, holding a lock. The daemon moves a
- * file from there once it is unlocked, which saves a killed worker's too. The uploader, which can
- * write nothing else, leaves an empty file in .sent/ for each trace that it has uploaded.
+ * file from there once it is unlocked, which saves a killed worker's too. Senders can write nothing
+ * but their marks, which export/marks.h describes.
  */
 #pragma once
 
 #include <json-c/json.h>
 
 #include "base/error.h"
+#include "export/marks.h"
 #include "portable.h"
+
+#define MOST_DESTINATIONS 16
+#define SPOOL_PARTIAL ".partial"
 
 struct spool_totals {
 	u64 files, bytes;
-	u64 unsent_files, unsent_bytes;
+	struct backlog {
+		char destination[LONGEST_DESTINATION + 1];
+		u64 files, bytes, set_aside;
+	} backlogs[MOST_DESTINATIONS]; /* the first is the uploader's */
+	size_t destinations;
 	u64 dropped_files, dropped_bytes; /* unsent, since the daemon started */
 };
 
@@ -26,7 +34,8 @@ struct spool {
 
 #define NO_SPOOL ((struct spool){ -1, -1 })
 
-int spool_open(struct spool *spool, const char *path, struct error *error);
+/* `group` may read it and leave marks; or is NO_GROUP. */
+int spool_open(struct spool *spool, const char *path, u64 group, struct error *error);
 void spool_close(struct spool *spool);
 
 /* For a worker. Returns a descriptor that is locked until it is closed, and sets *name. */
@@ -38,7 +47,3 @@ void spool_annotate(const struct spool *spool, const char *name, json_object *fi
 void spool_collect(struct spool *spool,
 		   void (*on_file)(void *context, const char *rule, const char *path),
 		   void *context);
-/* Deletes what is past the limits, sent files first, and brings the totals up to date. */
-void spool_prune(struct spool *spool, u64 most_bytes, u64 most_age);
-/* Changes whenever the uploader has sent something. */
-u64 spool_sent_stamp(const struct spool *spool);

@@ -14,6 +14,7 @@ struct figure {
 
 #define RULE_FIGURES 17
 #define DAEMON_FIGURES 7
+#define BACKLOG_FIGURES 3
 
 struct figures {
 	struct figure each[RULE_FIGURES];
@@ -70,13 +71,25 @@ static struct figures of_daemon(const struct daemon *daemon)
 		{ "spool_files", "spool_files", "Traces in the spool.", spool->files },
 		{ "spool_bytes", "spool_bytes", "Size of the spool.", spool->bytes },
 		{ "unsent_files", "upload_backlog_files", "Traces that the store doesn't have.",
-		  spool->unsent_files },
-		{ "unsent_bytes", "upload_backlog_bytes", "Size of those.", spool->unsent_bytes },
+		  spool->backlogs->files },
+		{ "unsent_bytes", "upload_backlog_bytes", "Size of those.",
+		  spool->backlogs->bytes },
 		{ "dropped_files", "dropped_files_total", "Traces deleted before they were sent.",
 		  spool->dropped_files },
 		{ "dropped_bytes", "dropped_bytes_total", "Size of those.", spool->dropped_bytes },
 		{ "reload_failures", "reload_failures_total", "Reloads that were refused.",
 		  daemon->reload_failures },
+	} };
+}
+
+static struct figures of_backlog(const struct backlog *backlog)
+{
+	return (struct figures){ {
+		{ "unsent_files", "export_backlog_files", "Traces that are yet to be exported.",
+		  backlog->files },
+		{ "unsent_bytes", "export_backlog_bytes", "Size of those.", backlog->bytes },
+		{ "set_aside_files", "export_set_aside_files",
+		  "Traces that were damaged, or that the store rejected.", backlog->set_aside },
 	} };
 }
 
@@ -95,8 +108,16 @@ json_object *status_as_json(const struct daemon *daemon)
 	json_add_string(root, "spool", daemon->spool.path);
 	add_figures(root, of_daemon(daemon), DAEMON_FIGURES);
 
+	json_object *destinations = json_add_array(root, "destinations");
 	json_object *rules = json_add_array(root, "rules");
 
+	for (size_t i = 1; i < daemon->spool.totals.destinations; i++) {
+		const struct backlog *backlog = &daemon->spool.totals.backlogs[i];
+		json_object *destination = json_append_object(destinations);
+
+		json_add_string(destination, "name", backlog->destination);
+		add_figures(destination, of_backlog(backlog), BACKLOG_FIGURES);
+	}
 	for (const struct job *job = daemon->jobs; job; job = job->next) {
 		if (job->obsolete)
 			continue;
@@ -132,6 +153,20 @@ static void print_routes(FILE *out, const struct daemon *daemon)
 			if (!TAKE(has_heading, true))
 				route_metrics_print_heading(out, family);
 			route_metrics_print(out, family, job->rule.name, job->routes);
+		}
+	}
+}
+
+static void print_backlogs(FILE *out, const struct spool_totals *spool)
+{
+	for (size_t figure = 0; figure < BACKLOG_FIGURES; figure++) {
+		for (size_t i = 1; i < spool->destinations; i++) {
+			struct figure own = of_backlog(&spool->backlogs[i]).each[figure];
+
+			if (i == 1)
+				print_heading(out, &own);
+			fprintf(out, "bpftrace_py_%s{destination=\"%s\"} %llu\n", own.metric,
+				spool->backlogs[i].destination, own.value);
 		}
 	}
 }
@@ -184,6 +219,7 @@ int status_write_metrics(const struct daemon *daemon)
 	if (!out)
 		return error_errno();
 	print_metrics(out, daemon);
+	print_backlogs(out, &daemon->spool.totals);
 	print_routes(out, daemon);
 	return fflush(out) || rename(temporary, path) < 0 ? error_errno() : 0;
 }

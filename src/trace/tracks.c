@@ -6,8 +6,6 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
-#define ROLE_KEY "process_role="
-
 struct process_info *process_info_new(u64 serial, u32 pid)
 {
 	struct process_info *process = must_allocate(sizeof(*process));

@@ -5,6 +5,7 @@
 
 #define LONGEST_LABELS 2048
 /* In the label `process_role`: "rank 3", or "DataLoader worker 1 of rank 3". */
+#define ROLE_KEY "process_role="
 #define RANK_ROLE "rank "
 #define OF_RANK " of " RANK_ROLE
 

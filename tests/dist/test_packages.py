@@ -194,11 +194,12 @@ def test_the_image_attaches_to_another_container(stack):  # noqa: F811
     ids=["gvisor", "emulation"],
 )
 def test_where_it_can_t_trace_it_says_why_and_still_reports(prefix, program, name, remedy):
+    """Its input is a pipe, since runsc would change the owner of /dev/null."""
     words, trace = [*prefix, Path(shutil.copy(program, ".")).resolve()], Path(shop()).resolve()
-    found = json.loads(run([*words, "doctor", "--json"], status=1).stdout)["obstacles"][0]
+    found = json.loads(run([*words, "doctor", "--json"], status=1, input="").stdout)["obstacles"][0]
     assert (found["name"], found["prevents_tracing"]) == (name, True)
-    assert remedy in run([*words, "--", "true"], status=125).message()
-    assert run([*words, "report", trace]).stdout == tool("report", trace).stdout
+    assert remedy in run([*words, "--", "true"], status=125, input="").message()
+    assert run([*words, "report", trace], input="").stdout == tool("report", trace).stdout
 
 
 @pytest.mark.parametrize("suite", ["trixie", "sid"])

@@ -162,7 +162,7 @@ def test_view_serves_only_the_ui_s_own_files():
         for path in "ui/../secret", "ui/%2e%2e/secret", f"ui/{Path.cwd()}/secret", "ui/":
             with pytest.raises(HTTPError, match="404"):
                 urllib.request.urlopen(viewer.url + path)
-    assert "folder with an index.html" in tool("view", shop(), "--ui=.", status=1).message()
+    assert "folder with an index.html" in tool("view", shop(), "--ui=.", status=2).message()
 
 
 def sampled():

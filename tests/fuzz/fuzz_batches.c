@@ -69,9 +69,9 @@ static void close_handle(int *handle)
 	*handle = -1;
 }
 
-static char *no_name(pid_t pid)
+static char *no_labels(pid_t pid)
 {
-	return NULL;
+	return must_copy("");
 }
 
 /* With no memory to read, the decoder gets no further with stacks than read_word(). */
@@ -88,8 +88,7 @@ static struct decoder_host host = {
 	.write = write_buffers,
 	.close = close_handle,
 	.read_word = read_word,
-	.cgroup_unit = no_name,
-	.cgroup_container = no_name,
+	.labels = no_labels,
 };
 
 union any_record {

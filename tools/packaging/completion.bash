@@ -9,9 +9,9 @@ _bpftrace_py() {
 	--by) choices="function module thread process line" ;;
 	--sort) choices="self total calls cpu self-cpu p50 p99 max samples gil" ;;
 	ctl) choices="status start stop dump reload" ;;
-	"${COMP_WORDS[0]}") choices="list doctor dump top report convert merge view ctl daemon" ;;
+	"${COMP_WORDS[0]}") choices="list doctor dump top report convert merge view export metrics ctl daemon" ;;
 	esac
-	[[ $first =~ ^(dump|report|convert|merge|view|ctl|daemon)$ ]] || first=--help
+	[[ $first =~ ^(dump|report|convert|merge|view|export|metrics|ctl|daemon)$ ]] || first=--help
 	[[ $word != -* ]] || choices=$("${COMP_WORDS[0]}" "$first" --help | grep -o -- '--[a-z][a-z-]*' | sort -u)
 	mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

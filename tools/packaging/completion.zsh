@@ -1,6 +1,6 @@
 #compdef bpftrace-py
 # The options come from the program's own help.
-local dashes=${words[(i)--]} first=${(M)words[2]:#(dump|report|convert|merge|view|ctl|daemon)}
+local dashes=${words[(i)--]} first=${(M)words[2]:#(dump|report|convert|merge|view|export|metrics|ctl|daemon)}
 
 if (( dashes < CURRENT )); then
 	shift $dashes words
@@ -15,7 +15,7 @@ else
 	--sort) compadd self total calls cpu self-cpu p50 p99 max samples gil ;;
 	--pid | -p) _pids ;;
 	ctl) compadd status start stop dump reload ;;
-	$words[1]) compadd list doctor dump top report convert merge view ctl daemon ;;
+	$words[1]) compadd list doctor dump top report convert merge view export metrics ctl daemon ;;
 	*) _files ;;
 	esac
 fi

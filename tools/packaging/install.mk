@@ -2,7 +2,8 @@ PREFIX ?= /usr/local
 PACKAGING := tools/packaging
 PROGRAM ?= $(BUILD)/bpftrace-py
 ZSH_COMPLETIONS ?= $(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)
-PAGES := $(BUILD)/bpftrace-py.1 $(BUILD)/bpftrace-py-dump.1 $(BUILD)/bpftrace-py-report.1 $(BUILD)/bpftrace-py-daemon.8
+PAGES := $(BUILD)/bpftrace-py.1 $(BUILD)/bpftrace-py-dump.1 $(BUILD)/bpftrace-py-report.1 $(BUILD)/bpftrace-py-export.1 \
+	$(BUILD)/bpftrace-py-daemon.8
 
 # MODE:SOURCE:PLACE, under PREFIX
 INSTALLED := 755:$(PROGRAM):bin/bpftrace-py \
@@ -25,6 +26,7 @@ CONFIG := $(DESTDIR)/etc/bpftrace-py
 $(BUILD)/bpftrace-py.1: ABOUT = trace every call in Python programs
 $(BUILD)/bpftrace-py-dump.1: ABOUT = print where Python threads and tasks are
 $(BUILD)/bpftrace-py-report.1: ABOUT = report on, convert, merge and view traces
+$(BUILD)/bpftrace-py-export.1: ABOUT = send traces to OTLP or ClickHouse, and serve metrics
 $(BUILD)/bpftrace-py-daemon.8: ABOUT = trace Python services by rules
 $(PAGES): $(BUILD)/bpftrace-py
 	printf '[NAME]\n%s \\- %s\n[SEE ALSO]\nThe manual, in share/doc/bpftrace-py.\n' $(basename $(@F)) '$(ABOUT)' | \

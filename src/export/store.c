@@ -1,0 +1,32 @@
+#include "export/store.h"
+
+#include "base/cleanup.h"
+#include "report/merge.h"
+
+static void play(const struct exported_trace *trace, struct input *input, struct sink *merge)
+{
+	merge_switch(merge, input);
+	inputs_play(trace->inputs, input, merge);
+}
+
+void exported_trace_play(const struct exported_trace *trace, struct sink *sink,
+			 void (*between)(void *context), void *context)
+{
+	CLEANUP(sink_destroy) struct sink *merge = merge_new(sink, false, false);
+
+	if (trace->previous) {
+		trace->previous->incomplete = true; /* any fault was told when it was sent */
+		play(trace, trace->previous, merge);
+	}
+	between(context);
+	play(trace, trace->trace, merge);
+}
+
+u64 exported_trace_id(const struct exported_trace *trace)
+{
+	const struct trace_header *header = &trace->trace->header;
+
+	return hash_mix(
+		hash_mix(hash_mix(hash_string(header->host), header->capture), header->realtime),
+		header->boottime);
+}
