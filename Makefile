@@ -111,7 +111,7 @@ test: rig
 rig:
 	@tools/install-packages build test
 	@$(SUDO) tools/make-rig $(RIG)
-	@$(SUDO) tools/make-attach-rig $(RIG) servers libraries frameworks databases numpy coverage cython pyinstaller torch memray jupyter s3
+	@$(SUDO) tools/make-attach-rig $(RIG) servers libraries frameworks databases numpy coverage cython pyinstaller torch memray jupyter s3 stores
 
 $(BUILD)/unit/%.o: %.c
 	@mkdir -p $(@D)

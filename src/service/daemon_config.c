@@ -139,10 +139,18 @@ static int parse_daemon_section(struct daemon_config *config, struct error *erro
 {
 	struct settings *settings = &config->daemon_section;
 	const struct setting *host = settings_find(settings, "host");
+	const char *node = getenv("BPFTRACE_PY_HOST"); /* in a pod, the host's name is the pod's */
 	CLEANUP(options_clear) struct options options;
 
 	options_init(&options);
 	gethostname(options.daemon.host, sizeof(options.daemon.host) - 1);
+	if (node && !is_plain_name(node, SIZE_MAX))
+		return error_set(
+			error, -EINVAL,
+			"BPFTRACE_PY_HOST takes a name of letters, digits, dashes and dots, not '%.100s'",
+			node);
+	if (node)
+		snprintf(options.daemon.host, sizeof(options.daemon.host), "%s", node);
 	options.decoding.labels =
 		must_format("host=%s\n", host ? host->value : options.daemon.host);
 

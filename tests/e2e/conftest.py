@@ -12,6 +12,7 @@ pytest.register_assert_rewrite(
     "attaching",
     "backends",
     "containers",
+    "fleets",
     "harness",
     "hosts",
     "interrupting",
@@ -22,6 +23,7 @@ pytest.register_assert_rewrite(
     "scaling",
     "scenes",
     "soaking",
+    "stores",
 )
 
 
@@ -65,7 +67,9 @@ def folder(monkeypatch):
     os.chmod(path, 0o755)
     monkeypatch.chdir(path)
     # Else the commands would run as whoever called sudo.
-    for name in [name for name in os.environ if name.startswith(("SUDO_", "PYTHON"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("SUDO_", "PYTHON", "OTEL_", "CLICKHOUSE_"))
+    ]:
         monkeypatch.delenv(name)
     # Nor may anyone's config file be read.
     for name in "HOME", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS":

@@ -93,7 +93,7 @@ def test_kernel_without_btf():
 def test_kernel_that_refuses_bpf():
     tracer = shutil.copy(TRACER, ".")  # the new namespace's root can't enter a private home
     message = refused(["unshare", "--map-root-user", *command_line([PYTHON, *RAN], tracer=tracer)])
-    assert "the kernel refuses BPF here" in message
+    assert "rootless container, whose root may not use BPF" in message
 
 
 def test_a_wrong_filter_that_is_not_utf8():

@@ -92,5 +92,6 @@ def test_obstacles(files, name, prevents, remedy):
 
 def test_a_rootless_container_hears_why():
     prefix = ["unshare", "--map-root-user"]
-    assert "rootless container" in run([*prefix, TRACER, "doctor"], status=1).stdout
-    assert "rootless container" in run([*prefix, TRACER, "--", "true"], status=125).message()
+    assert (
+        "rootless container" in run([*prefix, shutil.copy(TRACER, "."), "doctor"], status=1).stdout
+    )

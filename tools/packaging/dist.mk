@@ -6,6 +6,7 @@ ARCHES ?= x86_64 aarch64
 MAINTAINER ?= $(shell git log -1 --format='%an <%ae>' 2>/dev/null)
 SOURCE_DATE_EPOCH ?= $(or $(shell git log -1 --format=%ct 2>/dev/null),1767225600)
 RELEASE_ENV = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) MAINTAINER="$(MAINTAINER)" VERSION=$(VERSION) LC_ALL=C TZ=UTC
+TAR = tar -c --sort=name --mtime=@$(SOURCE_DATE_EPOCH) --mode=u=rwX,go=rX --owner=0 --group=0 --numeric-owner
 HATCH = $(RELEASE_ENV) /usr/bin/python3 -Bm hatchling build --directory $(abspath $(DIST))
 
 # With SYSROOT, this makefile builds the static program for CC's architecture.
@@ -39,15 +40,14 @@ make_static = $(RELEASE_ENV) $(MAKE) -s BUILD=$(call static,$1) SYSROOT=$(call s
 stage = rm -rf $(BUILD)/stage && umask 022 && $(call make_static,$(HOST_ARCH)) install PREFIX=/usr DESTDIR=$(BUILD)/stage \
 	PROGRAM=$(call static,$1)/bpftrace-py NOTICES=$(call static,$1)/NOTICES
 
-.PHONY: dist static wheel deb rpm image sdist version dist-tools test-static test-dist
+.PHONY: dist static wheel deb rpm image sdist chart version dist-tools test-static test-fleet test-dist
 .NOTPARALLEL: dist
 .PRECIOUS: $(call sysroot,%)/versions
 
 static wheel deb rpm image: %: %-$(HOST_ARCH) ;
 
-dist: $(foreach kind,wheel deb rpm image,$(ARCHES:%=$(kind)-%)) sdist $(PURE_WHEEL)
-	tar -cf $(DIST)/bpftrace-py-$(VERSION)-library-sources.tar --sort=name --mtime=@$(SOURCE_DATE_EPOCH) --mode=u=rwX,go=rX \
-		--owner=0 --group=0 --numeric-owner -C $(call sysroot,$(HOST_ARCH)) sources
+dist: $(foreach kind,wheel deb rpm image,$(ARCHES:%=$(kind)-%)) sdist chart $(PURE_WHEEL)
+	$(TAR) -f $(DIST)/bpftrace-py-$(VERSION)-library-sources.tar -C $(call sysroot,$(HOST_ARCH)) sources
 	cd $(DIST) && chmod a+r * && sha256sum bpftrace* >SHA256SUMS
 
 $(call sysroot,%)/versions: $(PACKAGING)/make-sysroot $(PACKAGING)/libraries.txt
@@ -81,6 +81,11 @@ image-%: static-% static-$(HOST_ARCH) dist-tools
 	$(call stage,$*)
 	$(RELEASE_ENV) $(PACKAGING)/make-image $* $(BUILD)/stage $(call sysroot,$*) $(DIST)
 
+chart:
+	rm -rf $(BUILD)/chart && mkdir -p $(BUILD)/chart $(DIST) && cp -r $(PACKAGING)/chart $(BUILD)/chart/bpftrace-py
+	sed -i '/^#/d; s/: 0\.0\.0$$/: $(VERSION)/' $(BUILD)/chart/bpftrace-py/Chart.yaml
+	$(TAR) -C $(BUILD)/chart bpftrace-py | gzip -9n >$(DIST)/bpftrace-py-$(VERSION).tgz
+
 version:
 	@echo $(VERSION)
 
@@ -92,6 +97,12 @@ $(PURE_WHEEL): src/python/pyproject.toml $(wildcard src/python/bpftrace_py/*)
 
 test-static: rig all $(BUILD)/unit/layout_of $(PURE_WHEEL) static
 	$(subst BPFTRACE_PY=$(BUILD),BPFTRACE_PY=$(call static,$(HOST_ARCH)),$(PYTEST)) -n 4 --dist worksteal -m 'not matrix' tests/e2e
+
+test-fleet: rig all image chart
+	@tools/install-packages fleet vm
+	@$(SUDO) tools/make-attach-rig $(RIG) kubernetes receiver
+	$(SUDO) tools/make-kubernetes-guest $(RIG) $(RIG)/guest-kubernetes
+	$(PYTEST) -rP tests/fleet
 
 test-dist: rig dist
 	@tools/install-packages test-dist
