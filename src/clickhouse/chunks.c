@@ -23,7 +23,7 @@ struct chunker {
 	const struct exported_trace *trace;
 	struct source *sources;
 	u64 attempt;
-	bool writes; /* false during the previous file */
+	bool writes; /* false during earlier files */
 };
 
 struct source {
@@ -185,7 +185,7 @@ void chunks_write(struct row_writer *writer, const struct exported_trace *trace)
 	writer->file = file;
 	writer->started = header->realtime / NS_PER_S;
 	writer->to_realtime = header->realtime - header->boottime;
-	exported_trace_play(trace, router, start_writing, &chunker);
+	exported_trace_play(trace, header->boottime, router, start_writing, &chunker);
 	end_chunks(&chunker);
 	writer->file = NULL;
 

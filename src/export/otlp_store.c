@@ -51,14 +51,26 @@ static void mark_seen(void *sink)
 	otlp_mark_seen(sink);
 }
 
-static int encode(struct otlp_store *store, const struct exported_trace *trace, struct error *error)
+static struct sink *read_since(const struct exported_trace *trace, u64 since, int fd)
 {
-	AUTO_CLOSE int fd = memfd_create("otlp", MFD_CLOEXEC);
-	CLEANUP(sink_destroy)
 	struct sink *sink = otlp_new(&(struct destination){
 		fd, .shared = true, .header = trace->trace->header, basename(trace->trace->path) });
 
-	exported_trace_play(trace, sink, mark_seen, sink);
+	exported_trace_play(trace, since, sink, mark_seen, sink);
+	return sink;
+}
+
+static int encode(struct otlp_store *store, const struct exported_trace *trace, struct error *error)
+{
+	AUTO_CLOSE int fd = memfd_create("otlp", MFD_CLOEXEC);
+	CLEANUP(sink_destroy) struct sink *sink = read_since(trace, ~0ULL, fd);
+	u64 start = otlp_first_start(sink);
+
+	/* A long request's calls and operations may be further back. */
+	if (trace->earlier > 1 && start < trace->trace[-1].header.boottime) {
+		sink_destroy(&sink);
+		sink = read_since(trace, start, fd);
+	}
 
 	int result = sink->finish(sink);
 	size_t size = sink->totals.bytes;

@@ -24,8 +24,7 @@ struct follower {
 	struct store *store;
 	const char *path;
 	int spool, marks;
-	sigset_t signals; /* blocked, so that they never come between sending a trace and marking it
-			   */
+	sigset_t signals; /* blocked, so that none comes between sending and marking */
 };
 
 /* Doubles each time. It is partly random, so that a fleet doesn't come back all at once. */
@@ -53,22 +52,19 @@ static int send_once(struct store *store, const struct exported_trace *trace, st
 	return store->send(store, trace, error);
 }
 
-static struct input *if_before(struct input *earlier, const struct input *trace)
+static struct exported_trace trace_at(struct inputs *inputs, size_t index)
 {
-	const struct trace_header *own = &trace->header;
+	struct exported_trace trace = { inputs, &inputs->entries[index] };
+	const struct trace_header *own = &trace.trace->header;
 
-	return earlier && own->capture && earlier->header.capture == own->capture &&
-			       earlier->header.boottime <= own->boottime && !earlier->chrome ?
-		       earlier :
-		       NULL;
-}
-
-static int compare_inputs(const void *first, const void *second)
-{
-	const struct trace_header *a = &((const struct input *)first)->header,
-				  *b = &((const struct input *)second)->header;
-
-	return COMPARE(a->capture, b->capture) ?: COMPARE(a->boottime, b->boottime);
+	for (const struct input *input = trace.trace;
+	     own->capture && trace.earlier < MIN(index, MOST_EARLIER_FILES); trace.earlier++) {
+		input--;
+		if (input->chrome || input->header.capture != own->capture ||
+		    input->header.boottime > own->boottime)
+			break;
+	}
+	return trace;
 }
 
 static int send_with_attempts(struct store *store, const struct exported_trace *trace,
@@ -89,18 +85,14 @@ int sender_send_all(struct store *store, struct inputs *inputs, struct error *er
 {
 	int set_aside = (int)inputs->skipped_count;
 
-	SORT(inputs->entries, inputs->count, compare_inputs);
+	inputs_sort_by_capture(inputs);
 	for (size_t i = 0; i < inputs->count; i++) {
-		struct input *input = &inputs->entries[i];
-		int result = send_with_attempts(
-			store,
-			&(struct exported_trace){ inputs, input,
-						  if_before(i ? input - 1 : NULL, input) },
-			error);
+		struct exported_trace trace = trace_at(inputs, i);
+		int result = send_with_attempts(store, &trace, error);
 		AUTO_FREE char *why = result < 0 ? must_copy(error->text) : NULL;
 
 		if (result == SEND_REJECTED)
-			say("warning: set %s aside: %s", input->path, why);
+			say("warning: set %s aside: %s", trace.trace->path, why);
 		else if (result < 0)
 			return error_set(error, result, "%.1500s. %s of %s went", why,
 					 units_number(i + inputs->skipped_count - set_aside).text,
@@ -128,27 +120,29 @@ static int send_until_taken(const struct follower *follower, const struct export
 	return result;
 }
 
-static int send_file(const struct follower *follower, const char *name, const char *name_before,
+static int send_file(const struct follower *follower, const struct listing *traces, int index,
 		     struct error *error)
 {
 	CLEANUP(inputs_clear) struct inputs inputs = { 0 };
-	AUTO_FREE char *path = must_format("%s/%s", follower->path, name);
-	AUTO_FREE char *before =
-		name_before ? must_format("%s/%s", follower->path, name_before) : NULL;
+	const char *name = traces->entries[index]->d_name;
 
 	if (faccessat(follower->spool, name, R_OK, 0) < 0 && errno == EACCES)
 		return error_set(error, SEND_REFUSED,
-				 "can't read %s. Run this in the spool's group", path);
-	if (inputs_add(&inputs, path, false, error) < 0 || inputs.count != 1)
-		return SEND_REJECTED;
-	if (before)
-		inputs_add(&inputs, before, false, &(struct error){ 0 });
-	return send_until_taken(
-		follower,
-		&(struct exported_trace){
-			&inputs, inputs.entries,
-			if_before(inputs.count > 1 ? inputs.entries + 1 : NULL, inputs.entries) },
-		error);
+				 "can't read %s/%s. Run this in the spool's group", follower->path,
+				 name);
+	for (int i = MAX(index - MOST_EARLIER_FILES, 0); i <= index; i++) {
+		AUTO_FREE char *path =
+			must_format("%s/%s", follower->path, traces->entries[i]->d_name);
+		size_t before = inputs.count;
+
+		inputs_add(&inputs, path, false, error);
+		if (i == index && inputs.count != before + 1)
+			return SEND_REJECTED;
+	}
+
+	struct exported_trace trace = trace_at(&inputs, inputs.count - 1);
+
+	return send_until_taken(follower, &trace, error);
 }
 
 static int send_unmarked(const struct follower *follower, struct error *error)
@@ -161,13 +155,12 @@ static int send_unmarked(const struct follower *follower, struct error *error)
 		if (marks_read(follower->marks, name))
 			continue;
 
-		int result =
-			send_file(follower, name, i ? traces.entries[i - 1]->d_name : NULL, error);
+		int result = send_file(follower, &traces, i, error);
 
 		if (result < 0 && result != SEND_REJECTED)
 			return result;
-		if (faccessat(follower->spool, name, F_OK, 0) <
-		    0) /* the daemon has dropped it, and said so */
+		/* The daemon has dropped it, and said so. */
+		if (faccessat(follower->spool, name, F_OK, 0) < 0)
 			continue;
 		if (result < 0)
 			say("warning: set %s aside: %s", name, error->text);
@@ -249,8 +242,7 @@ int sender_follow(struct store *store, const char *spool, struct error *error)
 		struct stat folder = { 0 };
 		u64 now = clock_ns(CLOCK_REALTIME);
 
-		/* A folder's time is coarse, so one that changed about as we read it is read again.
-		 */
+		/* A folder's time is coarse, so it is read again if it had only just changed. */
 		fstat(follower.spool, &folder);
 		if (ns_of(folder.st_mtim) + POLL_NS >= scanned || now - scanned > RESCAN_NS) {
 			scanned = now;

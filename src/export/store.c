@@ -9,14 +9,17 @@ static void play(const struct exported_trace *trace, struct input *input, struct
 	inputs_play(trace->inputs, input, merge);
 }
 
-void exported_trace_play(const struct exported_trace *trace, struct sink *sink,
+void exported_trace_play(const struct exported_trace *trace, u64 since, struct sink *sink,
 			 void (*between)(void *context), void *context)
 {
 	CLEANUP(sink_destroy) struct sink *merge = merge_new(sink, false, false);
+	struct input *input = trace->trace - !!trace->earlier;
 
-	if (trace->previous) {
-		trace->previous->incomplete = true; /* any fault was told when it was sent */
-		play(trace, trace->previous, merge);
+	while (input > trace->trace - trace->earlier && input->header.boottime > since)
+		input--;
+	for (; input < trace->trace; input++) {
+		input->incomplete = true; /* any fault was told when it was sent */
+		play(trace, input, merge);
 	}
 	between(context);
 	play(trace, trace->trace, merge);
@@ -28,5 +31,5 @@ u64 exported_trace_id(const struct exported_trace *trace)
 
 	return hash_mix(
 		hash_mix(hash_mix(hash_string(header->host), header->capture), header->realtime),
-		header->boottime);
+		hash_mix(header->boottime, trace->trace->file.st_size));
 }

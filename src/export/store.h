@@ -12,10 +12,12 @@ struct export_options {
 	bool follow;
 };
 
+#define MOST_EARLIER_FILES 60
+
 struct exported_trace {
 	struct inputs *inputs;
 	struct input *trace;
-	struct input *previous; /* the file before it of the same capture, or NULL */
+	size_t earlier; /* files of the same capture, which come just before it in `inputs` */
 };
 
 struct store {
@@ -35,10 +37,11 @@ int otlp_store_open(struct store **store, const struct export_options *options,
 const char *otlp_store_default_url(void);
 
 /*
- * Plays the previous file, calls `between`, and plays the trace. Files of one capture may overlap,
- * and a request may be in several, so only then is it known what is new.
+ * Plays the previous file, and any others that have events from `since` on; calls `between`; and
+ * plays the trace. Files of one capture may overlap, and a request may be in several, so only then
+ * is it known what is new.
  */
-void exported_trace_play(const struct exported_trace *trace, struct sink *sink,
+void exported_trace_play(const struct exported_trace *trace, u64 since, struct sink *sink,
 			 void (*between)(void *context), void *context);
 /* The same for every copy of it. */
 u64 exported_trace_id(const struct exported_trace *trace);

@@ -115,6 +115,22 @@ void otlp_mark_seen(struct sink *sink)
 	request_table_mark_seen(&otlp_of(sink)->requests);
 }
 
+static bool is_new(const struct listed_request *request)
+{
+	return request->record.name && !request->seen_whole &&
+	       !(request->seen_until && request->record.cut);
+}
+
+u64 otlp_first_start(struct sink *sink)
+{
+	u64 start = ~0ULL;
+
+	for (const struct listed_request *request = otlp_of(sink)->requests.by_span; request;
+	     request = request->hh.next)
+		start = is_new(request) ? MIN(start, request->record.start) : start;
+	return start;
+}
+
 static void print(struct printer *printer)
 {
 	struct otlp *otlp = (struct otlp *)printer;
@@ -130,7 +146,7 @@ static void print(struct printer *printer)
 		const struct listed_request *request = otlp->requests.requests[i];
 		const struct known_process *process = find_process(otlp, request->record.pid);
 
-		if (request->seen_whole || (request->seen_until && request->record.cut))
+		if (!is_new(request))
 			continue;
 
 		AUTO_FREE char *labels =

@@ -9,3 +9,5 @@
 struct sink *otlp_new(const struct destination *to);
 /* All so far came from an earlier file. It is written only as part of a request that goes on. */
 void otlp_mark_seen(struct sink *sink);
+/* When the earliest of the requests that would be written began. */
+u64 otlp_first_start(struct sink *sink);

@@ -115,8 +115,7 @@ static void put_causes(struct message *message, const struct request_record *rec
 	put_text(message, "bpftrace_py.cause_line", line);
 }
 
-/* The span in its traceparent; or else the client span of the call that we found to have caused it.
- */
+/* The span in its traceparent; or else the client span of the call that caused it. */
 static u64 parent_of(const struct listed_request *request)
 {
 	const struct listed_request *caller =

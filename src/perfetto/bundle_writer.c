@@ -68,7 +68,7 @@ static size_t encode_header(u8 *start, const struct trace_header *header, u64 ti
 static void write_header(struct bundle_writer *b)
 {
 	/* Perfetto's timeline starts at the header's time, so use the first event's if known. */
-	u64 time = b->first_time ? b->first_time : b->header.boottime;
+	u64 time = b->header_time = MAX(b->first_time ?: b->header.boottime, b->least_time);
 	u8 bytes[1024];
 	struct stat file;
 

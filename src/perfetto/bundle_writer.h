@@ -24,7 +24,7 @@ struct bundle_writer {
 	struct trace_header header;
 	bool header_written;
 	bool header_only; /* the file has only a header, which can still be rewritten */
-	u64 first_time;
+	u64 first_time, least_time, header_time;
 	struct deflater *deflater;
 	u8 *end;
 	u64 origin; /* the offset of `packets` in the stream of all packets; never near 0 */

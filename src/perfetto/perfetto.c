@@ -71,8 +71,12 @@ static struct writer *writer_of(struct sink *sink)
 static int flush(struct sink *sink)
 {
 	struct writer *w = writer_of(sink);
+
+	w->file.least_time = sink->totals.previous_start + 1;
+
 	int result = bundle_writer_flush(&w->file);
 
+	sink->totals.start = w->file.header_time;
 	sink->totals.bytes = w->file.written;
 	sink->totals.calls += result ? 0 : w->buffered_calls;
 	sink->totals.samples += result ? 0 : w->buffered_samples;

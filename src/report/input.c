@@ -267,6 +267,29 @@ static bool is_same(const struct stat *a, const struct stat *b)
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
+static int compare_in_capture(const void *first, const void *second)
+{
+	const struct input *a = first, *b = second;
+	int order = COMPARE(a->header.capture, b->header.capture);
+
+	order = order ? order : COMPARE(a->header.boottime, b->header.boottime);
+	return order ? order : strverscmp(a->path, b->path);
+}
+
+void inputs_sort_by_capture(struct inputs *inputs)
+{
+	SORT(inputs->entries, inputs->count, compare_in_capture);
+	for (size_t i = 0; i < inputs->count; i++) {
+		struct input *input = &inputs->entries[i];
+		const struct trace_header *own = &input->header;
+
+		input->start =
+			i && own->capture && input[-1].header.capture == own->capture ?
+				input[-1].start + (own->boottime - input[-1].header.boottime) :
+				own->realtime;
+	}
+}
+
 bool inputs_include(const struct inputs *inputs, const char *path)
 {
 	struct stat file;

@@ -15,6 +15,7 @@ struct input {
 	struct chrome *chrome;	    /* NULL for a Perfetto trace */
 	struct trace_header header; /* `realtime` is 0 if it isn't known */
 	bool incomplete;	    /* cut or damaged; a warning has been printed */
+	u64 start;		    /* on the calendar, as of its capture's first file */
 	s64 shift;		    /* added to its times to reach the common clock */
 	u64 run;		    /* inputs with the same run share their processes */
 };
@@ -37,6 +38,8 @@ struct inputs {
 int inputs_add(struct inputs *inputs, const char *path, bool skip, struct error *error);
 /* Plays all that can be read into the sink, and warns of the rest. */
 void inputs_play(struct inputs *inputs, struct input *input, struct sink *sink);
+/* Puts each capture's files together, in the order that they were written. */
+void inputs_sort_by_capture(struct inputs *inputs);
 /* Whether `path` is the same file as an input, under any name. */
 bool inputs_include(const struct inputs *inputs, const char *path);
 bool inputs_are_incomplete(const struct inputs *inputs);

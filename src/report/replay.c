@@ -74,7 +74,7 @@ static int compare_inputs(const void *first, const void *second)
 	int order = COMPARE(input_is_foreign(a), input_is_foreign(b));
 
 	order = order ? order : COMPARE(!a->header.realtime, !b->header.realtime);
-	order = order ? order : COMPARE(a->header.realtime, b->header.realtime);
+	order = order ? order : COMPARE(a->start, b->start);
 	return order ? order : strverscmp(a->path, b->path);
 }
 
@@ -273,6 +273,8 @@ int replay_plan(struct replay *replay, struct inputs *inputs, const struct repla
 	s64 start = INT64_MAX;
 
 	*replay = (struct replay){ options, inputs };
+	/* The calendar may be set between two files of a capture, which mustn't swap them. */
+	inputs_sort_by_capture(inputs);
 	SORT(inputs->entries, inputs->count, compare_inputs);
 	begin_meter(inputs);
 	for (size_t i = 0; i < inputs->count; i++) {

@@ -54,8 +54,10 @@ static struct rotated_track *track_of(struct track *track)
 static void open_file(struct file_rotation *r)
 {
 	r->error = r->options.open(r->options.context, &r->file);
-	if (r->file)
-		r->error = r->file->flush(r->file);
+	if (!r->file)
+		return;
+	r->file->totals.previous_start = r->earlier.start;
+	r->error = r->file->flush(r->file);
 }
 
 static int write_out(struct sink *sink, bool last)
@@ -71,6 +73,7 @@ static int write_out(struct sink *sink, bool last)
 
 	r->error = r->error ? r->error : error;
 	r->tally.fullest = MAX(r->tally.fullest, r->file_slices);
+	sink->totals.start = r->file->totals.start;
 	sink->totals.calls = r->earlier.calls + r->file->totals.calls;
 	sink->totals.samples = r->earlier.samples + r->file->totals.samples;
 	sink->totals.bytes = r->earlier.bytes + r->file->totals.bytes;

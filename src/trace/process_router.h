@@ -4,8 +4,7 @@
 #include "trace/sink.h"
 
 struct process_router_options {
-	/* Asked at each track's first event, when its process has its labels. NULL drops the track.
-	 */
+	/* Asked at a track's first event, when its process has its labels. NULL drops it. */
 	struct sink *(*choose)(void *context, const struct process_info *process);
 	/* May be NULL. Before each event that has a time. */
 	void (*advance)(struct sink *next, u64 time);

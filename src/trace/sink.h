@@ -118,6 +118,8 @@ struct sink_totals {
 	u64 buffered;	  /* the most that a flush would add to the bytes */
 	enum limit limit;
 	u64 samples;
+	/* The time in the file's header, which orders a capture's files, and the last one's. */
+	u64 start, previous_start;
 };
 
 /* A sink's own state for one track. */

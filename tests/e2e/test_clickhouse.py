@@ -227,3 +227,11 @@ def test_the_index_spares_opening_a_trace():
         == comparable(*folder.glob("canary/*_calls_*.pftrace"))
     )
     assert "none of the" in tool("report", folder, "--until=1h", status=1).message()
+
+
+def test_files_that_were_cut_during_a_request_merge_in_the_order_they_were_written():
+    for spool in fleet().iterdir():
+        indexes = [json.loads(path.read_text()) for path in spool.glob("*_slow_*.index.json")]
+        merged = report(spool, "--label=rule=slow")
+        for kind in "calls", "samples":
+            assert merged[kind] == sum(index[kind] for index in indexes)
