@@ -58,7 +58,7 @@ JOBS := $(shell nproc)
 DIST ?= $(BUILD)/dist
 PURE_WHEEL := $(DIST)/bpftrace_py-$(VERSION)-py3-none-any.whl
 
-.PHONY: all clean demo rig test test-matrix test-cpython test-musl test-scale test-tools test-vm unit e2e soak soak-daemon bench bench-features \
+.PHONY: all clean demo rig test test-matrix test-cpython test-musl test-scale test-tools test-vm unit e2e soak soak-daemon bench bench-features bench-fleet \
 	screenshot layers lint format
 .DELETE_ON_ERROR:
 
@@ -180,6 +180,10 @@ bench-features: rig all
 	@$(SUDO) tools/make-bench-rig $(RIG)
 	for feature in attach limits kinds steps switches samples servers memory report; do \
 		$(SUDO) $(RIG)/venv/bin/python -B tools/bench/$$feature.py $(BUILD)/bpftrace-py $(RIG) || exit; done
+
+bench-fleet: rig all
+	@$(SUDO) tools/make-bench-rig $(RIG)
+	$(SUDO) $(RIG)/venv/bin/python -B tools/bench/fleet.py $(BUILD)/bpftrace-py $(RIG)
 
 # The bridge's files are compiled apart for this alone.
 $(BUILD)/src/bridge/%.o: src/bridge/%.c

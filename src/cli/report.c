@@ -140,20 +140,23 @@ static int side_read(struct side *side, const struct options *options, int index
 {
 	bool is_named = options->export.clickhouse || options->operand_count == 3;
 	const struct fleet_filter *filter = is_named ? &side->filter : &options->fleet;
+	/* The folder may come before the two sides, or after them. */
+	bool folder_is_first = options->operand_count == 3 && !access(options->operands[0], F_OK);
+	const char *name = options->operands[index + folder_is_first];
 
 	side->loaded.profile = new_profile(options, NULL);
-	if (is_named &&
-	    fleet_filter_narrow(&side->filter, &options->fleet, options->operands[index]) < 0)
+	if (is_named && fleet_filter_narrow(&side->filter, &options->fleet, name) < 0)
 		return error_set(
 			error, -EINVAL,
 			"a side of that --diff is a label such as version=2, or a time such as 2h..1h, not '%s'",
-			options->operands[index]);
+			name);
 	if (options->export.clickhouse)
 		return query_load(&side->loaded,
 				  &(struct fleet_query){ options->export.clickhouse, filter, true },
 				  error);
 	if (playback_open(&side->playback, options, filter,
-			  options->operands + (is_named ? 2 : index), 1, error) < 0)
+			  options->operands + (is_named ? 2 * !folder_is_first : index), 1,
+			  error) < 0)
 		return -EINVAL;
 	playback_run_into(&side->playback, &side->loaded.profile->printer.sink);
 	side->loaded.incomplete = inputs_are_incomplete(&side->playback.inputs);

@@ -1,5 +1,4 @@
-/* A sum's name starts with an underscore, since in ClickHouse an alias hides the column of its
- * name. */
+/* A sum's name starts with an underscore, since an alias would hide the column of its name. */
 #include "clickhouse/query.h"
 
 #include <ctype.h>

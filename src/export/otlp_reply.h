@@ -1,5 +1,4 @@
-/* Reads a receiver's reply: an ExportTraceServiceResponse, or after a failure a google.rpc.Status.
- */
+/* A receiver's reply: an ExportTraceServiceResponse, or after a failure a google.rpc.Status. */
 #pragma once
 
 #include "base/protobuf.h"

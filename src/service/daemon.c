@@ -1,6 +1,7 @@
 #include "service/daemon.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/signalfd.h>
@@ -11,6 +12,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "capture/host_check.h"
+#include "proc/privileges.h"
 #include "service/pruning.h"
 #include "service/reload.h"
 #include "service/requests.h"
@@ -153,6 +155,16 @@ static void daemon_clear(struct daemon *daemon)
 	free(daemon->spool_path);
 }
 
+/*
+ * A pod's containers share a network, which only the senders need. Under our unit there is already
+ * none, and this is refused. A service manager's abstract socket couldn't be reached from outside.
+ */
+static void leave_network(void)
+{
+	if (*(getenv("NOTIFY_SOCKET") ?: "") != '@')
+		unshare(CLONE_NEWNET);
+}
+
 int daemon_run(const char *config_path, struct error *error)
 {
 	CLEANUP(daemon_clear)
@@ -174,11 +186,14 @@ int daemon_run(const char *config_path, struct error *error)
 	if (daemon_config_read(&daemon.config, config_path, error) < 0 ||
 	    host_check_system(error) < 0 || host_check_privileges(error) < 0)
 		return -EINVAL;
+	if (!privileges_held(PRIVILEGE(CAP_DAC_OVERRIDE)))
+		say("warning: other users' processes are not traced, for lack of CAP_DAC_OVERRIDE. Add it to the container or the unit");
 	daemon.spool_path = must_copy(daemon.config.daemon.spool);
 	if (spool_open(&daemon.spool, daemon.spool_path, daemon.config.daemon.spool_group, error) <
 		    0 ||
 	    control_open(&daemon.control, daemon.config.daemon.socket, error) < 0)
 		return -EIO;
+	leave_network();
 	serve(&daemon, signals);
 	return 0;
 }

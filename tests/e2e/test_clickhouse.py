@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from attaching import target
 from fleets import check_same_reports, comparable, fleet
-from harness import TIMEOUT, wait_until, write
+from harness import TIMEOUT, run, wait_until, write
 from reading import convert, report, shop, tool
 from rig import ROOT, TRACER
 from stores import ClickHouse, free_port, in_turn, post, scripted
@@ -197,6 +197,8 @@ def test_a_store_that_does_not_work(reply, attempts, message):
     ("words", "message"),
     [
         ("--by=thread", "report on the files"),
+        ("--memory", "report on the files"),
+        ("--imports", "report on the files"),
         ("--filter=func==f", "report on the files"),
         ("x.pftrace", "takes the place of files"),
         ("--diff a=1", "two labels or times"),
@@ -235,3 +237,16 @@ def test_files_that_were_cut_during_a_request_merge_in_the_order_they_were_writt
         merged = report(spool, "--label=rule=slow")
         for kind in "calls", "samples":
             assert merged[kind] == sum(index[kind] for index in indexes)
+
+
+def test_the_manual_s_commands(stack):
+    fleet().rename("traces")
+    receiver = stack.enter_context(scripted(in_turn((200, b""))))
+    env = {"STORE": ClickHouse(stack).start().url, "RECEIVER": receiver.url, "PATH": TRACER.parent}
+    lines = re.findall(r"(?m)^bpftrace-py .*", (ROOT / "docs/fleet.md").read_text())
+    *_, diff, requests, _, own_requests, own_diff = (
+        run(["/bin/sh", "-c", line], env=env).stdout for line in lines[5:] + lines[:5]
+    )
+    assert diff.splitlines()[1:] == own_diff.splitlines()[1:] and "price (release)" in diff
+    assert requests.splitlines()[0] == own_requests.splitlines()[0] and "GET /hangs" in requests
+    assert receiver.received and "price" in Path("flames.svg").read_text()

@@ -15,12 +15,9 @@ from reading import PYTHON, counts, record, tool
 from rig import PYTHONS, ROOT, TRACER
 
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-# test_problems.py, test_recipes.py and test_fleet.py run the commands of the other three.
-TEXT = "".join(
-    text
-    for page, text in PAGES.items()
-    if page.name not in ("problems.md", "recipes.md", "service.md")
-)
+# These have their commands run by the tests of their own subjects.
+ELSEWHERE = "problems", "recipes", "service", "fleet", "clickhouse", "kubernetes"
+TEXT = "".join(text for page, text in PAGES.items() if page.stem not in ELSEWHERE)
 COMMAND = r"(?:sudo )?(?:build/)?(bpftrace-py [^[#\n]*?) *(?:#.*)?\n"
 COMMANDS = set(re.findall(rf"(?m)^(?:    |\$ )?{COMMAND}", TEXT)) - {
     "bpftrace-py view t.pftrace",  # It needs a browser.
@@ -143,7 +140,9 @@ def test_command(command, monkeypatch):
 
 def test_every_option_is_in_both_the_manual_and_the_help():
     option = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
-    helps = (tool(*words, "--help").stdout for words in ([], ["report"], ["ctl"], ["dump"]))
+    helps = (
+        tool(*words, "--help").stdout for words in ([], ["report"], ["ctl"], ["dump"], ["export"])
+    )
     real, shown = set(option.findall("".join(helps))), set(option.findall("".join(PAGES.values())))
     assert shown - real == {
         "--with-dtrace",
@@ -153,6 +152,7 @@ def test_every_option_is_in_both_the_manual_and_the_help():
         "--nonblocking",
         "--nproc-per-node",
         *("--no-index", "--rm", "--cap-add", "--security-opt"),
+        *("--multiquery", "--target", "--custom", "--image"),
     }
     assert real - shown == set()
 

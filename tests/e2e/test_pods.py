@@ -1,14 +1,16 @@
 """Pods, by the cgroups and files that a kubelet makes. tests/fleet has a real one."""
 
+import re
 import uuid
+from pathlib import Path
 
 import pytest
 from attaching import answering, ask, attach, inner_pid, joining, namespace, own_cgroup, within
-from harness import run, write
+from harness import children, run, write
 from hosts import Host
 from perfetto import outline
 from reading import PYTHON, calls_in, report
-from rig import TRACER
+from rig import ROOT, TRACER
 
 LAYOUTS = {
     "containerd-cgroupfs": "kubepods/burstable/pod{uid}/{id}",
@@ -81,3 +83,33 @@ def test_a_rule_does_too_and_a_report_tells_them_apart(stack):
 
 def test_pods_are_a_target_of_their_own():
     assert "can't be given with --pid" in run([TRACER, "--pid=1", "--pod=x"], status=2).message()
+
+
+CHART = (ROOT / "tools/packaging/chart/templates/daemonset.yaml").read_text()
+CAPABILITIES = re.search(r"add: \[(.*)\]", CHART)[1].lower().split(", ")
+
+
+@pytest.mark.parametrize("lacking", [None, *CAPABILITIES])
+def test_the_daemon_needs_each_of_the_chart_s_capabilities_and_no_network(stack, lacking):
+    host = Host(stack)
+    host.configure("[rule all]\nall = yes\nprobes = bridge\nfilter = func==leaf")
+    program = host.python(PYTHON, "setpriv", "--reuid=4321", "--regid=4321", "--clear-groups")
+    kept = "".join(f",+{name}" for name in CAPABILITIES if name != lacking)
+    prefix = "setpriv", "--no-new-privs", f"--bounding-set=-all{kept}"
+    if lacking in ("sys_admin", "sys_ptrace"):
+        words = *host.inside, *prefix, TRACER, "daemon", "--config", host.folder / "etc"
+        assert lacking.upper() in run(words, status=1).message()
+        return
+    host.start(prefix)
+    assert Path(f"/proc/{host.pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink()
+    host.wait_for_processes("all", lacking != "dac_override")
+    assert ("not traced" in host.log()) == (lacking == "dac_override"), host.log()
+    masks = [
+        re.search(r"CapPrm:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+        for pid in children(host.pid)
+    ]
+    assert [int(mask, 16) >> 21 & 1 for mask in masks] == [lacking == "checkpoint_restore"]
+    ask(program, "call 3")
+    host.stop()
+    if lacking != "dac_override":
+        assert calls_in(report(host.spool)["rows"]) == {"leaf": 3}

@@ -137,6 +137,31 @@ def records():
     ])  # fmt: skip
 
 
+def store_rows():
+    """As fuzz_store_replies.c reads them."""
+    durations = {"_max_ns": 9, "_buckets": [[5, 9], ["7", 1]], "_exact_ns": [5, 9]}
+    figures = {f"_{name}_ns": 50 for name in ("total", "self", "cpu", "await", "gil", "sql")}
+    figures |= {"_calls": 8, "_samples": 0, "_requests": 8, "_errors": 1, **durations}
+    symbol = {"_name": "f", "_module": "m", "_file": "m.py", "_line": 1, "_origin": "user"}
+    span = {"span_id": "0123456789abcdef", "trace_id": "ab" * 16, "start_ns": 5, "total_ns": 90}
+    causes = json.dumps([{"part": "sql", "ns": 5}])
+    rows = [
+        (0, {"_chunks": 1, "_calls": 8, "_samples": 2, "_first_ns": 1, "_last_ns": 99}),
+        *(
+            (1, {"id": id, "_category": kind, **symbol})
+            for id, kind in enumerate(["user", "sample", "idle"])
+        ),
+        *((2, {"symbol": id, **figures}) for id in range(3)),
+        (3, {"_symbols": [0, 2], **figures}),
+        (3, {"_symbols": [1, 1], **figures, "_samples": 2}),
+        *((reader, {"route": "GET /", **figures}) for reader in (4, 5)),
+        (6, {"_kept": 2}),
+        (7, {**span, "request": "GET /", "route": "GET /", "target": "GET /", "causes": causes}),
+        (8, {**span, "index": 0, "kind": "sql", "text": "select", "file": "m.py", "line": 2}),
+    ]
+    return b"".join(b"%c%s\0" % (reader, json.dumps(row).encode()) for reader, row in rows)
+
+
 def seeds():
     chrome = json.dumps({"baseTimeNanoseconds": 10**18, "traceEvents": EVENTS}).encode()
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
@@ -152,6 +177,10 @@ def seeds():
         ],
         "request_text": [
             bytes([choices]) + text for text in REQUEST_TEXTS for choices in (0, 5, 9)
+        ],
+        "store_replies": [
+            b"\1\x0a\x07\x08\x03\x12\x03old",
+            *(bytes([view]) + store_rows() for view in (*range(8), 13, 22, 23, 29)),
         ],
         "elf": [
             executable(),

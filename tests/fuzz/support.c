@@ -169,9 +169,9 @@ static void destroy(struct sink *sink)
 
 struct sink *checker_new(u8 format)
 {
-	static const char *const names[] = { "t.pftrace", "t.json",  "t.txt",
-					     "t.folded",  "t.svg",   "t.html",
-					     "t.pstats",  "t.pprof", "t.csv" };
+	static const char *const names[] = { "t.pftrace", "t.json", "t.txt",	"t.folded",
+					     "t.svg",	  "t.html", "t.pstats", "t.pprof",
+					     "t.csv",	  "t.otlp" };
 	struct checker *checker = must_allocate(sizeof(*checker));
 
 	checker->sink = (struct sink){ open_track,

@@ -28,6 +28,7 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       securityContext:
+        runAsUser: 65532
         runAsGroup: 65532
         seLinuxOptions: {type: spc_t}
       containers:
