@@ -14,6 +14,7 @@
 
 #define DATABASE_QUERY "?database="
 #define TIMEOUT_NS (300 * NS_PER_S)
+#define FIRST_VERSION_WITH_ASYNC_INSERT 23
 #define MOST_REPLY_BYTES (512 << 20)
 #define MOST_ERROR_BYTES (1 << 20)
 #define CREDENTIALS "Set CLICKHOUSE_USER, and CLICKHOUSE_PASSWORD or CLICKHOUSE_PASSWORD_FILE"
@@ -168,10 +169,11 @@ int clickhouse_insert(struct clickhouse *server, const char *table, const char *
 		      struct error *error)
 {
 	CLEANUP(http_reply_clear) struct http_reply reply = { 0 };
-	/* On a cluster, the reply must wait until the shard has the rows. */
+	bool is_async = server->batches && server->version >= FIRST_VERSION_WITH_ASYNC_INSERT;
+	/* Even so, and on a cluster, the reply must wait until the rows have been stored. */
 	AUTO_FREE char *query = must_format(
-		"insert_distributed_sync=1&query=INSERT%%20INTO%%20%s.%s%%20FORMAT%%20JSONEachRow",
-		server->database, table);
+		"%sinsert_distributed_sync=1&query=INSERT%%20INTO%%20%s.%s%%20FORMAT%%20JSONEachRow",
+		is_async ? "async_insert=1&wait_for_async_insert=1&" : "", server->database, table);
 	int result = post(server, query,
 			  (struct http_request){ .body = rows, size, true, MOST_ERROR_BYTES },
 			  &reply, error);

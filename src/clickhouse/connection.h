@@ -12,12 +12,13 @@ struct clickhouse {
 	struct http *http;
 	char *url, *database; /* the second is a plain identifier */
 	u64 retry_after;
+	u64 version;  /* its major one, once the schema has been looked at */
+	bool batches; /* our inserts are to wait for other senders' */
 };
 
 /* Whether it can stand in SQL as it is. */
 bool clickhouse_is_identifier(const char *name);
-/* From an address that may end with ?database=NAME. The caller frees it. NULL if that is no name.
- */
+/* From an address that may end with ?database=NAME. The caller frees it. NULL if malformed. */
 char *clickhouse_database_of(const char *url);
 
 int clickhouse_open(struct clickhouse *server, const char *url, struct error *error);

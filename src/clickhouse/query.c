@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "clickhouse/rollup.h"
 #include "clickhouse/schema.h"
 
 #define MOST_STACKS 200000
@@ -24,6 +25,12 @@
 #define LOAD(reader, ...) \
 	clickhouse_run(&scope->server, reader, scope->loaded, scope->error, __VA_ARGS__)
 
+/* Where some of the functions' and stacks' figures are. */
+struct tier {
+	const char *suffix; /* of the tables' names */
+	char *rows;
+};
+
 struct scope {
 	struct clickhouse server;
 	struct loaded_profile *loaded;
@@ -31,6 +38,8 @@ struct scope {
 	const char *database;
 	char *rows;  /* a condition for any table of figures */
 	char *names; /* and for a table of names */
+	struct tier tiers[2];
+	size_t tier_count;
 };
 
 static void scope_clear(struct scope *scope)
@@ -38,6 +47,8 @@ static void scope_clear(struct scope *scope)
 	clickhouse_close(&scope->server);
 	free(scope->rows);
 	free(scope->names);
+	while (scope->tier_count)
+		free(scope->tiers[--scope->tier_count].rows);
 }
 
 static char *regex_of(const char *glob)
@@ -63,19 +74,20 @@ static char *regex_of(const char *glob)
 static char *range_from(u64 since, u64 until)
 {
 	return must_format("started >= toDateTime(%llu) AND started < toDateTime(%llu)", since,
-			   until ?: UINT32_MAX - DAY_SECONDS);
+			   until ?: LATEST_SECOND);
 }
 
 /* store.c explains the attempts. */
-static char *condition_of(const char *database, const struct fleet_filter *filter)
+static char *condition_of(const char *database, const struct fleet_filter *filter,
+			  const char *range, bool is_rollup)
 {
-	AUTO_FREE char *range = range_from(filter->since, filter->until);
 	char *text = NULL;
 	size_t size;
 	FILE *out = must_have(open_memstream(&text, &size));
 
-	fprintf(out, "%s AND attempt GLOBAL IN (SELECT min(attempt) FROM %s.chunks WHERE %s", range,
-		database, range);
+	fprintf(out, "(%s) AND attempt GLOBAL IN (SELECT %s FROM %s.chunks%s WHERE (%s)", range,
+		is_rollup ? "argMax(attempt, (covers, attempt))" : "min(attempt)", database,
+		is_rollup ? "_5m" : "", range);
 	for (size_t i = 0; i < filter->hosts.count; i++) {
 		AUTO_FREE char *regex = regex_of(filter->hosts.entries[i]);
 
@@ -88,38 +100,64 @@ static char *condition_of(const char *database, const struct fleet_filter *filte
 		clickhouse_print_text(out, filter->labels.entries[i]);
 		fputc(')', out);
 	}
-	fputs(" GROUP BY chunk)", out);
+	fputs(is_rollup ? " GROUP BY started, labels)" : " GROUP BY chunk)", out);
 	fclose(out);
 	return must_have(text);
 }
 
-static int load_totals(struct scope *scope)
+static int choose_tiers(struct scope *scope, const struct fleet_filter *filter)
+{
+	AUTO_FREE char *rolled = NULL;
+	int result = rollup_find(&scope->server, filter, &rolled, scope->error);
+	AUTO_FREE char *range = range_from(filter->since, filter->until);
+	AUTO_FREE char *rest = rolled ? must_format("%s AND NOT (%s)", range, rolled) : NULL;
+
+	scope->rows = condition_of(scope->database, filter, range, false);
+	scope->tiers[scope->tier_count++] =
+		(struct tier){ "", condition_of(scope->database, filter, rest ?: range, false) };
+	if (rolled)
+		scope->tiers[scope->tier_count++] =
+			(struct tier){ "_5m", condition_of(scope->database, filter, rolled, true) };
+	return result;
+}
+
+static int load_tiers(struct scope *scope, int (*load)(struct scope *, const struct tier *))
+{
+	int result = 0;
+
+	for (size_t i = 0; i < scope->tier_count && result >= 0; i++)
+		result = load(scope, &scope->tiers[i]);
+	return result;
+}
+
+static int load_totals(struct scope *scope, const struct tier *tier)
 {
 	return LOAD(read_totals,
 		    "SELECT count() AS _chunks, minIf(first_ns, first_ns > 0) AS _first_ns" MOST(
 			    "last_ns") SUM("calls") SUM("samples") SUM("lost_calls")
 			    SUM("lost_returns") SUM("too_deep") MOST("suspends") MOST("tree_full")
-				    MOST("incomplete") " FROM %s.chunks WHERE %s",
-		    scope->database, scope->rows);
+				    MOST("incomplete") " FROM %s.chunks%s WHERE %s",
+		    scope->database, tier->suffix, tier->rows);
 }
 
-static int load_functions(struct scope *scope)
+static int load_symbols(struct scope *scope)
 {
-	int result = LOAD(
-		read_symbol,
-		"SELECT id" ANY("name") ANY("module") ANY("file") ANY("line") ANY("category")
-			ANY("origin") ANY("caller_only") " FROM %s.symbols WHERE %s GROUP BY id",
-		scope->database, scope->names);
+	return LOAD(read_symbol,
+		    "SELECT id" ANY("name") ANY("module") ANY("file") ANY("line") ANY("category")
+			    ANY("origin")
+				    ANY("caller_only") " FROM %s.symbols WHERE %s GROUP BY id",
+		    scope->database, scope->names);
+}
 
-	/* A wait has one row for its slices, and another for its samples. */
-	return result < 0 ?
-		       result :
-		       LOAD(read_function,
-			    "SELECT symbol" SUM("calls") SUM("samples") SUM("total_ns")
-				    SUM("await_ns") SUM("self_ns") SUM("cpu_ns") SUM("self_cpu_ns")
-					    SUM("gil_ns") MOST("cpu_unknown") DURATIONS
-			    " FROM %s.functions WHERE %s GROUP BY symbol, samples > 0",
-			    scope->database, scope->rows);
+/* A wait has one row for its slices, and another for its samples. */
+static int load_functions(struct scope *scope, const struct tier *tier)
+{
+	return LOAD(read_function,
+		    "SELECT symbol" SUM("calls") SUM("samples") SUM("total_ns") SUM("await_ns")
+			    SUM("self_ns") SUM("cpu_ns") SUM("self_cpu_ns") SUM("gil_ns")
+				    MOST("cpu_unknown") DURATIONS
+		    " FROM %s.functions%s WHERE %s GROUP BY symbol, samples > 0",
+		    scope->database, tier->suffix, tier->rows);
 }
 
 struct counted_stacks {
@@ -135,7 +173,7 @@ static void take_stack(void *context, json_object *row)
 	read_stack(stacks->loaded, row);
 }
 
-static int load_stacks(struct scope *scope)
+static int load_stacks(struct scope *scope, const struct tier *tier)
 {
 	struct counted_stacks stacks = { scope->loaded };
 	int result = clickhouse_run(
@@ -146,8 +184,9 @@ static int load_stacks(struct scope *scope)
 				   " GLOBAL ALL INNER JOIN (SELECT path" SUM("calls") SUM(
 					   "samples") SUM("self_ns") SUM("cpu_ns") SUM("await_ns")
 					   SUM("moved_ns") SUM("moved_cpu_ns") MOST(
-						   "cpu_unknown") " FROM %s.stacks WHERE %s GROUP BY path ORDER BY abs(_self_ns) DESC LIMIT %d) AS figures USING (path)",
-		scope->database, scope->names, scope->database, scope->rows, MOST_STACKS);
+						   "cpu_unknown") " FROM %s.stacks%s WHERE %s GROUP BY path ORDER BY abs(_self_ns) DESC LIMIT %d) AS figures USING (path)",
+		scope->database, scope->names, scope->database, tier->suffix, tier->rows,
+		MOST_STACKS);
 
 	if (stacks.count >= MOST_STACKS) {
 		scope->loaded->incomplete = true;
@@ -242,17 +281,20 @@ int query_load(struct loaded_profile *loaded, const struct fleet_query *query, s
 	if (result < 0)
 		return result;
 	scope.database = scope.server.database;
-	scope.rows = condition_of(scope.database, filter);
 	scope.names = range_from(filter->since - filter->since % DAY_SECONDS, filter->until);
-	result = load_totals(&scope);
+	result = choose_tiers(&scope, filter);
+	if (result >= 0)
+		result = load_tiers(&scope, load_totals);
 	if (result >= 0 && !loaded->chunks)
 		return error_set(
 			error, -ENOENT,
 			"%s has no trace that began at that time, on such a host, with those labels. Ask for more",
 			scope.server.url);
 	if (result >= 0 && query->functions)
-		result = load_functions(&scope);
+		result = load_symbols(&scope);
+	if (result >= 0 && query->functions)
+		result = load_tiers(&scope, load_functions);
 	if (result >= 0 && options->tree)
-		result = load_stacks(&scope);
+		result = load_tiers(&scope, load_stacks);
 	return result >= 0 && options->requests ? load_requests(&scope, query) : result;
 }

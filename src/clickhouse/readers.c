@@ -20,17 +20,17 @@ void read_totals(void *context, json_object *row)
 	struct loaded_profile *loaded = context;
 	struct profile *profile = loaded->profile;
 
-	loaded->chunks = NUMBER("_chunks");
-	loaded->incomplete = NUMBER("_incomplete");
-	profile->printer.sink.totals.calls = NUMBER("_calls");
-	profile->printer.sink.totals.samples = profile->sample_count = NUMBER("_samples");
-	profile->first = NUMBER("_first_ns") ?: ~0ULL;
-	profile->last = NUMBER("_last_ns");
-	profile->lost_calls = NUMBER("_lost_calls");
-	profile->lost_returns = NUMBER("_lost_returns");
-	profile->too_deep = NUMBER("_too_deep");
-	profile->has_steps = NUMBER("_suspends");
-	profile->tree.full = profile->options.tree && NUMBER("_tree_full");
+	loaded->chunks += NUMBER("_chunks");
+	loaded->incomplete |= !!NUMBER("_incomplete");
+	profile->printer.sink.totals.calls += NUMBER("_calls");
+	profile->printer.sink.totals.samples = profile->sample_count += NUMBER("_samples");
+	profile->first = MIN(profile->first, NUMBER("_first_ns") ?: ~0ULL);
+	profile->last = MAX(profile->last, NUMBER("_last_ns"));
+	profile->lost_calls += NUMBER("_lost_calls");
+	profile->lost_returns += NUMBER("_lost_returns");
+	profile->too_deep += NUMBER("_too_deep");
+	profile->has_steps |= !!NUMBER("_suspends");
+	profile->tree.full |= profile->options.tree && NUMBER("_tree_full");
 }
 
 /* `count` if it is none of the first so many. */

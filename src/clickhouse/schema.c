@@ -23,19 +23,25 @@
 #define PART_COLUMN(part, name, title) name "_ns UInt64, "
 #define SPAN \
 	"span_id String, trace_id String, parent_id String, link String,\n  start_ns UInt64, total_ns UInt64, unfinished UInt8,\n  "
+#define ROLLUP "started DateTime, attempt UInt64,\n  "
+#define FUNCTIONS \
+	"symbol UInt64, calls UInt64, samples UInt64, total_ns UInt64, await_ns UInt64, self_ns UInt64,\n  cpu_ns UInt64, self_cpu_ns UInt64, gil_ns UInt64, cpu_unknown UInt8,\n  " DURATIONS
+#define STACKS \
+	"path UInt64, calls UInt64, samples Int64, self_ns Int64, cpu_ns Int64, await_ns Int64,\n  moved_ns Int64, moved_cpu_ns Int64, cpu_unknown UInt8"
+#define CHUNKS \
+	"first_ns UInt64, last_ns UInt64,\n  calls UInt64, samples UInt64, lost_calls UInt64, lost_returns UInt64, too_deep UInt64,\n  suspends UInt8, tree_full UInt8, incomplete UInt8"
 
 static const struct definition {
 	const char *name, *columns;
 	bool has_names; /* each id once, where the others have figures */
+	bool is_rollup;
 } tables[TABLES] = {
 	[TABLE_SYMBOLS] = { "symbols",
 			    "started DateTime, id UInt64, name String, module String, file String, line UInt32,\n  category String, origin String, caller_only UInt8",
 			    true },
 	[TABLE_PATHS] = { "paths", "started DateTime, id UInt64, symbols Array(UInt64)", true },
-	[TABLE_FUNCTIONS] = { "functions", SOURCE
-			      "symbol UInt64, calls UInt64, samples UInt64, total_ns UInt64, await_ns UInt64, self_ns UInt64,\n  cpu_ns UInt64, self_cpu_ns UInt64, gil_ns UInt64, cpu_unknown UInt8,\n  " DURATIONS },
-	[TABLE_STACKS] = { "stacks", SOURCE
-			   "path UInt64, calls UInt64, samples Int64, self_ns Int64, cpu_ns Int64, await_ns Int64,\n  moved_ns Int64, moved_cpu_ns Int64, cpu_unknown UInt8" },
+	[TABLE_FUNCTIONS] = { "functions", SOURCE FUNCTIONS },
+	[TABLE_STACKS] = { "stacks", SOURCE STACKS },
 	[TABLE_ROUTES] = { "routes", SOURCE
 			   "route String, route_id UInt64, kept UInt8, requests UInt64, errors UInt64, total_ns UInt64,\n  " EACH_PART(
 				   PART_COLUMN) "\n  sql_count UInt64, http_count UInt64, cache_count UInt64, task_count UInt64,\n  " DURATIONS },
@@ -43,8 +49,12 @@ static const struct definition {
 			     "request String, route String, target String, status UInt16, failed UInt8, cpu_ns UInt64,\n  sql UInt64, http UInt64, cache UInt64, task UInt64, causes String, pid UInt32, trace_file String" },
 	[TABLE_OPERATIONS] = { "operations", SOURCE SPAN
 			       "`index` UInt32, kind String, text String, peer String, `function` String, file String, line UInt32" },
-	[TABLE_CHUNKS] = { "chunks", SOURCE
-			   "chunk UInt64, trace UInt64, trace_file String, first_ns UInt64, last_ns UInt64,\n  calls UInt64, samples UInt64, lost_calls UInt64, lost_returns UInt64, too_deep UInt64,\n  suspends UInt8, tree_full UInt8, incomplete UInt8" },
+	[TABLE_CHUNKS] = { "chunks",
+			   SOURCE "chunk UInt64, trace UInt64, trace_file String, " CHUNKS },
+	[TABLE_FUNCTIONS_5M] = { "functions_5m", ROLLUP FUNCTIONS, .is_rollup = true },
+	[TABLE_STACKS_5M] = { "stacks_5m", ROLLUP STACKS, .is_rollup = true },
+	[TABLE_CHUNKS_5M] = { "chunks_5m", ROLLUP "labels Array(String), covers UInt64, " CHUNKS,
+			      .is_rollup = true },
 };
 
 #define VERSION_TABLE "schema_version"
@@ -65,6 +75,7 @@ const char *schema_table_name(enum table_id table)
 static const char *keys_of(const struct definition *table)
 {
 	return table->has_names ? "PARTITION BY toDate(started) ORDER BY id" :
+	       table->is_rollup ? "PARTITION BY toDate(started) ORDER BY (started, attempt)" :
 				  "PARTITION BY toDate(started) ORDER BY (started, host)";
 }
 
@@ -103,6 +114,7 @@ static int look(struct clickhouse *server, struct found *found, struct error *er
 		"') AS found FROM system.tables",
 		server->database);
 
+	server->version = found->server;
 	if (result >= 0 && !found->server)
 		return error_set(
 			error, SEND_AGAIN,
@@ -241,7 +253,9 @@ void schema_print_for_cluster(FILE *out, const char *database, const char *clust
 		database, cluster);
 	for (const struct definition *table = tables; table < tables + TABLES; table++)
 		print_table(&on, table, keys_of(table),
-			    table->has_names ? "id" : "cityHash64(host)");
+			    table->has_names ? "id" :
+			    table->is_rollup ? "cityHash64(started)" :
+					       "cityHash64(host)");
 	print_table(&on, &(struct definition){ VERSION_TABLE, VERSION_COLUMNS }, "ORDER BY version",
 		    "version");
 	fprintf(out, SET_VERSION ";\n\n-- The retention, which needs ClickHouse %d or later.\n",

@@ -3,6 +3,7 @@
 
 #include "clickhouse/connection.h"
 
+#define LATEST_SECOND (UINT32_MAX - DAY_SECONDS) /* that a DateTime can hold */
 #define SCHEMA_VERSION 1
 #define DAY_SECONDS 86400
 
@@ -16,6 +17,9 @@ enum table_id {
 	TABLE_REQUESTS,
 	TABLE_OPERATIONS,
 	TABLE_CHUNKS,
+	TABLE_FUNCTIONS_5M, /* see rollup.h */
+	TABLE_STACKS_5M,
+	TABLE_CHUNKS_5M,
 	TABLES,
 };
 

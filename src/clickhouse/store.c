@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "clickhouse/chunks.h"
+#include "clickhouse/rollup.h"
 
 #define PREPARE_AGAIN_NS (3600 * NS_PER_S) /* for a server that has no TTL */
 
@@ -18,6 +19,8 @@ struct clickhouse_store {
 	struct clickhouse server;
 	u64 retention;
 	u64 prepared_until;
+	bool follows, has_warned;
+	struct trace_header latest;
 	struct sent_names sent;
 };
 
@@ -71,8 +74,22 @@ static int send_trace(struct store *base, const struct exported_trace *trace, st
 		sent_names_clear(&store->sent);
 		store->prepared_until = 0;
 	}
+	store->latest = trace->trace->header;
 	base->retry_after = server->retry_after;
 	return result;
+}
+
+static void roll_up(struct store *base)
+{
+	struct clickhouse_store *store = (struct clickhouse_store *)base;
+	struct error error;
+	bool failed = store->prepared_until &&
+		      rollup_update(&store->server, store->follows ? store->latest.host : NULL,
+				    &error) < 0;
+
+	if (!TAKE(store->has_warned, failed) && failed)
+		say("warning: reports will be slower, since rows can't be rolled up: %s",
+		    error.text);
 }
 
 static void close_store(struct store *base)
@@ -90,8 +107,14 @@ int clickhouse_store_open(struct store **opened, const struct export_options *op
 	struct clickhouse_store *store = must_allocate(sizeof(*store));
 
 	*store = (struct clickhouse_store){ { send_trace, close_store, "clickhouse",
-					      options->clickhouse },
+					      options->clickhouse, roll_up },
+					    .follows = options->follow,
 					    .retention = options->retention };
 	*opened = &store->store;
-	return clickhouse_open(&store->server, options->clickhouse, error);
+
+	int result = clickhouse_open(&store->server, options->clickhouse, error);
+
+	/* A fleet's senders would make parts faster than the server can merge them. */
+	store->server.batches = options->follow;
+	return result;
 }

@@ -99,6 +99,8 @@ int sender_send_all(struct store *store, struct inputs *inputs, struct error *er
 					 units_count(inputs->count, "trace", "traces").text);
 		set_aside += result < 0;
 	}
+	if (store->on_idle)
+		store->on_idle(store);
 	return set_aside;
 }
 
@@ -148,6 +150,7 @@ static int send_file(const struct follower *follower, const struct listing *trac
 static int send_unmarked(const struct follower *follower, struct error *error)
 {
 	CLEANUP(listing_clear) struct listing traces = listing_of_traces(follower->spool, ".");
+	u64 items = follower->store->items;
 
 	for (int i = 0; i < traces.count; i++) {
 		const char *name = traces.entries[i]->d_name;
@@ -173,6 +176,8 @@ static int send_unmarked(const struct follower *follower, struct error *error)
 		if (sleep_for(0, &follower->signals))
 			return STOPPED;
 	}
+	if (follower->store->on_idle && follower->store->items != items)
+		follower->store->on_idle(follower->store);
 	return 0;
 }
 

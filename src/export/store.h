@@ -25,6 +25,8 @@ struct store {
 	int (*send)(struct store *store, const struct exported_trace *trace, struct error *error);
 	void (*close)(struct store *store);
 	const char *kind, *url;
+	/* May be NULL. Called when some traces have gone, and no more are waiting. */
+	void (*on_idle)(struct store *store);
 	u64 retry_after; /* that the last reply asked for */
 	u64 items;	 /* rows or requests that it has taken */
 };

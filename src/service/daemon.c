@@ -10,9 +10,9 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "base/privileges.h"
 #include "base/system.h"
 #include "capture/host_check.h"
-#include "proc/privileges.h"
 #include "service/pruning.h"
 #include "service/reload.h"
 #include "service/requests.h"

@@ -102,7 +102,7 @@ def test_without_a_compiler():
     run(["venv/bin/python", "-c", "import bpftrace_py; bpftrace_py.mark('x')"])
 
 
-def test_the_static_file_in_an_empty_root(stack):  # noqa: F811
+def test_the_static_file_in_an_empty_root(stack):
     """It has nothing but /proc and /sys, and the program that it traces is outside."""
     Path("empty").mkdir()
     shutil.copy(STATIC, "empty/tracer")
@@ -164,7 +164,7 @@ def test_the_deb_and_the_rpm():
     assert installed_files() == set()
 
 
-def test_the_image_attaches_to_another_container(stack):  # noqa: F811
+def test_the_image_attaches_to_another_container(stack):
     podman = Podman(stack)
     shutil.copytree(RIG / "debian-3.13", "root", symlinks=True)
     shutil.copy(PROGRAMS / "answers.py", "root")

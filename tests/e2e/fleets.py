@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 from attaching import answer, ask, target
@@ -79,6 +80,22 @@ def fleet():
     return shutil.copytree(_record().name, Path("fleet").resolve())
 
 
+def varint(number):
+    return bytes(number >> 7 * i & 127 | 128 * (i < 8) for i in range(9))
+
+
+def older_fleet():
+    """As if it had run half an hour ago, without index files."""
+    folder, now = fleet(), time.time_ns()
+    for trace in folder.glob("*/*.pftrace"):
+        Path(f"{trace}.index.json").unlink()
+        data = trace.read_bytes()
+        numbers = (sum((data[at + i] & 127) << 7 * i for i in range(9)) for at in range(200))
+        start = next(n for n in numbers if 0 < now - n < 1500e9 and varint(n) in data)
+        trace.write_bytes(data.replace(varint(start), varint(start - 1800 * 10**9), 1))
+    return folder
+
+
 def in_order(rows):
     """Ties may come in any order."""
     for row in rows:
@@ -106,8 +123,9 @@ def check_same_reports(url, folder):
     for view in ["--tree"], ["--requests"]:
         for picks in (
             [],
+            ["--label=version=1", "--label=rule=calls"],
             ["--host=web-[12]", "--label=rule=slow"],
-            ["--host=c*", "--host=w?b-1", "--since=1h"],
+            ["--host=c*", "--host=w?b-1", "--since=2h"],
         ):
             assert comparable("--clickhouse", url, *view, *picks) == comparable(
                 folder, *view, *picks

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from attaching import target
-from fleets import check_same_reports, comparable, fleet
+from fleets import check_same_reports, comparable, fleet, older_fleet
 from harness import TIMEOUT, run, wait_until, write
 from reading import convert, report, shop, tool
 from rig import ROOT, TRACER
@@ -20,6 +20,12 @@ engines = pytest.mark.parametrize("engine", ["debian", "current"])
 
 def marks_of(spool):
     return {path.name for path in spool.glob(".sent/clickhouse-*/*.pftrace")}
+
+
+def follow(stack, spool, store):
+    (spool / ".sent").mkdir(exist_ok=True)
+    stack.enter_context(target([TRACER, "export", "--follow", spool, "--clickhouse", store.url]))
+    wait_until(lambda: len(marks_of(spool)) == len([*spool.glob("*.pftrace")]))
 
 
 def follow_through_kills(stack, store, spool):
@@ -42,6 +48,8 @@ def follow_through_kills(stack, store, spool):
             target([TRACER, "export", "--follow", spool, "--clickhouse", proxy.url])
         )
         wait_until(lambda sender=sender: sender.poll() is not None or marks_of(spool) == traces)
+    waits = {"wait_for_async_insert=1" in r.path for r in proxy.received if "INSERT" in r.path}
+    assert waits == {store.engine == "current"}
     sender.send_signal(signal.SIGTERM)
     assert sender.wait(TIMEOUT) == 0
 
@@ -95,6 +103,37 @@ def test_three_hosts_give_the_same_rows_as_their_files(stack, engine):
     queries = re.findall(r"(?s)```sql\n(.*?);\n```", (ROOT / "docs/clickhouse.md").read_text())
     assert len(queries) == 4 and all(map(store.rows, queries))
     assert "has no trace" in tool("report", *ask, "--label=x=') OR 1 --", status=1).message()
+
+
+@engines
+def test_rollups_stand_for_rows_until_more_arrive(stack, engine):
+    folder, store = older_fleet(), ClickHouse(stack, engine).start()
+    tool("export", "--clickhouse", store.url, folder / "canary")
+
+    def covered():
+        latest = "SELECT max(covers) AS n FROM bpftrace_py.chunks_5m GROUP BY started"
+        (row,) = store.rows(f"SELECT sum(n) AS covered FROM ({latest})")
+        return int(row["covered"])
+
+    def count():
+        return int(store.run("SELECT count() FROM bpftrace_py.chunks"))
+
+    assert covered() == count()
+    follow(stack, folder / "web-1", store)
+    wait_until(lambda: covered() == count())
+    before = covered()
+    # While a host that sorts first is sending, the rollups are its job.
+    recent = "bpftrace_py.chunks (started, host, attempt, chunk) SELECT now(), 'a', 1, 1"
+    store.run(f"INSERT INTO {recent}")
+    follow(stack, folder / "web-2", store)
+    check_same_reports(store.url, folder)
+    assert covered() == before
+
+    tool("export", "--clickhouse", store.url, folder)
+    check_same_reports(store.url, folder)
+    for table in "functions", "stacks":
+        store.run(f"TRUNCATE TABLE bpftrace_py.{table}")
+    assert comparable("--clickhouse", store.url, "--tree") == comparable(folder, "--tree")
 
 
 def timed_trace(name, start, calls):

@@ -4,7 +4,7 @@ import json
 import os
 
 from conftest import folder, stack  # noqa: F401
-from fleets import check_same_reports, fleet
+from fleets import check_same_reports, older_fleet
 from harness import run, wait_until, write
 from reading import tool
 from requesting import trace_id
@@ -45,14 +45,15 @@ def test_two_shards(stack):
     tables, retention = tool("export", "--print-ddl", "both").stdout.split("\n-- The retention")
     for statement in tables.split(";\n")[:-1]:
         servers[0].run(statement)
-    assert retention.count("MODIFY TTL") == 8
+    assert retention.count("MODIFY TTL") == 11
 
-    folder = fleet()
+    folder = older_fleet()
     wait_until(lambda: all(s.rows("SELECT * FROM bpftrace_py.schema_version") for s in servers))
     for server in servers:
         tool("export", "--clickhouse", server.url, folder)
     hosts = [s.rows("SELECT DISTINCT host FROM bpftrace_py.functions_local") for s in servers]
     assert sorted(map(len, hosts)) == [1, 2]
+    assert servers[0].rows("SELECT covers FROM bpftrace_py.chunks_5m")
     for server in servers:
         check_same_reports(server.url, folder)
 

@@ -18,9 +18,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if self.headers["Content-Encoding"] == "gzip":
             body = gzip.decompress(body)
-        start = urllib.parse.parse_qs(urllib.parse.urlsplit(self.path).query).get("query", [""])[0]
+        settings = dict(urllib.parse.parse_qsl(urllib.parse.urlsplit(self.path).query))
+        start = settings.pop("query", "")
+        settings.pop("wait_end_of_query", None)
         statement = f"{start}\n{body.decode()}"
         try:
+            for name, value in {"async_insert": 0, **settings}.items():
+                engine.query(f"SET {name} = {value}")
             form = "JSONEachRow" if statement.endswith("JSONEachRow") else "TabSeparated"
             status, answer = 200, engine.query(statement, form).bytes()
         except Exception as error:

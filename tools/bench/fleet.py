@@ -1,8 +1,9 @@
-"""usage: fleet.py TRACER RIG [HOSTS MINUTES]
+"""usage: fleet.py TRACER RIG
 
 What a fleet stores, and how fast ClickHouse takes and answers it. One minute of a Django worker is
 recorded under the always-on rules. The engine copies its rows for each host and minute, with
-figures that vary at random.
+figures that vary at random. For most of the day it copies only the rollups, since a report on
+functions reads nothing else of it.
 """
 
 import contextlib
@@ -17,20 +18,25 @@ import tempfile
 import threading
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from servers import PROGRAMS, Server, serving
 
 RULES = {"always": ["--probes=sample"], "slow": ["--slow=200ms", "--filter=origin==user"]}
 REQUESTS_A_SECOND = 200
+HOSTS, SERVICES = 1000, 10
+RAW_MINUTES, ROLLED_MINUTES = 10, 30
 EXPORTED_HOSTS = 100
+CAPTURE_KEY = b"bpftrace-py-capture"
 TABLES = ["chunks", "functions", "stacks", "routes", "requests", "operations"]
-VIEWS = {
-    "functions": [],
-    "requests": ["--requests"],
-    "flame graph": ["-o", "x.svg"],
-    "`--diff`": ["--diff", "version=0", "version=1"],
+# The options of each, and the minutes that it covers.
+REPORTS = {
+    "functions": ([], 1440),
+    "a flame graph": (["-o", "x.svg"], 1440),
+    "`--diff`": (["--diff", "version=0", "version=1"], 1440),
+    "`--requests`": (["--requests"], RAW_MINUTES + ROLLED_MINUTES),
+    "one host's functions": (["--host=7"], RAW_MINUTES + ROLLED_MINUTES),
 }
 
 
@@ -83,63 +89,94 @@ def running_engine(rig: str) -> Iterator[Engine]:
 
 
 def measure_export(tracer: str, engine: Engine) -> None:
-    host = os.uname().nodename.encode()
     Path("hosts").mkdir()
     for number in range(EXPORTED_HOSTS):
         for name in RULES:
-            trace = Path(f"{name}.pftrace").read_bytes()
-            other = str(number).zfill(len(host)).encode()
-            Path(f"hosts/{name}-{number}.pftrace").write_bytes(trace.replace(host, other, 1))
-    seconds, before = 0.0, os.times()
-    for trace_path in Path("hosts").iterdir():
-        start = time.monotonic()
-        url = f"{engine.url}/?database=exported"
-        subprocess.run([tracer, "export", "-q", "--clickhouse", url, trace_path], check=True)
-        seconds += time.monotonic() - start
+            trace = bytearray(Path(f"{name}.pftrace").read_bytes())
+            # A byte of the capture's id, or the copies would be taken for one.
+            trace[trace.index(CAPTURE_KEY) + len(CAPTURE_KEY) + 1] = 128 + number
+            Path(f"hosts/{name}-{number}.pftrace").write_bytes(trace)
+    before = os.times()
+    url = f"{engine.url}/?database=exported"
+    seconds = seconds_of(tracer, "export", "-q", "--clickhouse", url, "hosts")
     cpu = sum(os.times()[2:4]) - sum(before[2:4])
     rows = sum(int(engine.run(f"SELECT count() FROM exported.{table}")) for table in TABLES)
     print(f"export: {rows / seconds:,.0f} rows a second; {rows // EXPORTED_HOSTS:,} rows and")
     print(f"{cpu / EXPORTED_HOSTS * 1000:.0f} ms of the sender's CPU for a host's minute")
 
 
-def varied(column: str, kind: str) -> str:
-    """An expression for a column of copy `n`, which is on host `h` and `m` minutes earlier."""
-    factor = "(2 + cityHash64(n, `row`) % 5)"
-    known = {
-        "started": "started - 60 * m",
-        "minute": "minute - 60 * m",
-        "host": "concat('web-', toString(h))",
-        "labels": "[concat('host=web-', toString(h)), concat('version=', toString(h % 2))]",
-        "span_id": "lower(hex(bitOr(cityHash64(span_id, n), bitShiftLeft(toUInt64(1), 63))))",
-    }
+def copied(column: str, kind: str) -> str:
+    """An expression for a column of copy `n`, which begins `earlier` by some seconds."""
     if column in ("attempt", "chunk", "trace"):
         return f"cityHash64({column}, n)"
-    if column in ("start_ns", "first_ns", "last_ns"):
-        return f"{column} - 60000000000 * m"
-    if kind.endswith("Int64") and (column.endswith("_ns") or column in ("calls", "samples")):
-        return f"intDiv({column} * {factor} + 3, 4)"
-    return known.get(column, f"`{column}`")
+    if column in ("first_ns", "last_ns", "start_ns"):
+        return f"{column} - 1000000000 * earlier"
+    return f"{column} - earlier" if kind == "DateTime" else f"`{column}`"
 
 
-def generate(tracer: str, engine: Engine, hosts: int, minutes: int) -> None:
-    traces = [f"{name}.pftrace" for name in RULES]
-    for url in engine.url, f"{engine.url}/?database=seed":
-        subprocess.run([tracer, "export", "-q", "--clickhouse", url, *traces], check=True)
-    for table in TABLES:
-        lines = engine.run(f"DESCRIBE seed.{table} FORMAT JSONEachRow").splitlines()
-        columns = ", ".join(varied(one["name"], one["type"]) for one in map(json.loads, lines))
-        engine.run(f"TRUNCATE TABLE bpftrace_py.{table}")
-        engine.run(
-            f"""INSERT INTO bpftrace_py.{table} SELECT {columns}
-            FROM (SELECT number AS n, n % {hosts} AS h, intDiv(n, {hosts}) AS m FROM numbers({hosts * minutes})) AS copies
-            CROSS JOIN (SELECT *, rowNumberInAllBlocks() AS `row` FROM seed.{table}) AS seeds"""
-        )
+def varied(column: str, kind: str) -> str:
+    """Likewise, on host `h`."""
+    labels = f"[concat('host=', toString(h)), concat('service=', toString(h % {SERVICES})), concat('version=', toString(intDiv(h, {SERVICES}) % 2))]"
+    known = {
+        "host": "toString(h)",
+        "labels": labels,
+        "span_id": "lower(hex(bitOr(cityHash64(span_id, n), bitShiftLeft(toUInt64(1), 63))))",
+    }
+    plain = copied(column, kind)
+    if plain[0] == "`" and kind.endswith("Int64") and column.endswith(("_ns", "calls", "samples")):
+        return f"intDiv({column} * (2 + cityHash64(n, `row`) % 5) + 3, 4)"
+    return known.get(column, plain)
+
+
+def multiply(
+    engine: Engine, source: str, table: str, copies: str, column_of: Callable[[str, str], str]
+) -> None:
+    lines = engine.run(f"DESCRIBE {source} FORMAT JSONEachRow").splitlines()
+    columns = ", ".join(column_of(one["name"], one["type"]) for one in map(json.loads, lines))
+    engine.run(
+        f"""INSERT INTO bpftrace_py.{table} SELECT {columns} FROM ({copies}) AS copies
+        CROSS JOIN (SELECT *, rowNumberInAllBlocks() AS `row` FROM {source}) AS seeds"""
+    )
+
+
+def size_of(engine: Engine, pattern: str) -> tuple[int, int]:
     while engine.run("SELECT table FROM system.merges"):
         time.sleep(1)
-    sizes = "SELECT sum(rows), sum(bytes_on_disk) FROM system.parts WHERE database = 'bpftrace_py' AND active"
-    rows, size = map(int, engine.run(sizes).split())
-    print(f"{hosts:,} hosts for {minutes} minutes: {rows:,} rows,")
-    print(f"{size / hosts / minutes / 1000:.1f} kB for a host's minute")
+    parts = f"system.parts WHERE database = 'bpftrace_py' AND active AND match(table, '{pattern}')"
+    rows, size = engine.run(f"SELECT sum(rows), sum(bytes_on_disk) FROM {parts}").split()
+    return int(rows), int(size)
+
+
+def generate(tracer: str, engine: Engine) -> int:
+    """Returns the start of the newest minute, which is the last of its period."""
+    export = [tracer, "export", "-q", *(f"{name}.pftrace" for name in RULES), "--clickhouse"]
+    seconds_of(*export, f"{engine.url}/?database=seed")
+    seconds_of(*export, engine.url)
+    recorded = int(engine.run("SELECT toUInt32(min(started)) FROM seed.chunks"))
+    newest = recorded - recorded % 300 - 360
+
+    def add_minutes(first: int, count: int) -> None:
+        copies = f"""SELECT number + {first * HOSTS} AS n, n % {HOSTS} AS h,
+            {recorded - newest} + 60 * intDiv(n, {HOSTS}) AS earlier FROM numbers({HOSTS * count})"""
+        for table in TABLES:
+            multiply(engine, f"seed.{table}", table, copies, varied)
+
+    add_minutes(RAW_MINUTES, ROLLED_MINUTES)
+    rows, size = size_of(engine, "s$")
+    print(f"{rows:,} rows; {size / HOSTS / ROLLED_MINUTES / 1000:.1f} kB for a host's minute")
+    seconds = seconds_of(*export, engine.url) * 5 / ROLLED_MINUTES
+    print(f"rolling up five minutes of {HOSTS:,} hosts: {seconds:.1f} s")
+    older = f"SELECT number + 1 AS n, n * {60 * ROLLED_MINUTES} AS earlier FROM numbers({1440 // ROLLED_MINUTES - 1})"
+    for table in "functions_5m", "stacks_5m", "chunks_5m", "chunks":
+        engine.run(
+            f"""CREATE TABLE exported.{table}_copy ENGINE = Memory AS
+            SELECT * FROM bpftrace_py.{table} WHERE started < toDateTime({newest})"""
+        )
+        multiply(engine, f"exported.{table}_copy", table, older, copied)
+    add_minutes(0, RAW_MINUTES)
+    rows, size = size_of(engine, "_5m$")
+    print(f"a day's rollups: {rows:,} rows, {size / 1e6:.0f} MB")
+    return newest
 
 
 def seconds_of(*words: str) -> float:
@@ -148,7 +185,7 @@ def seconds_of(*words: str) -> float:
     return time.monotonic() - start
 
 
-def main(tracer: str, rig: str, hosts: str = "1000", minutes: str = "60") -> None:
+def main(tracer: str, rig: str) -> None:
     tracer = os.path.abspath(tracer)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         with serving(rig, "3.13", "Django") as server:
@@ -157,11 +194,12 @@ def main(tracer: str, rig: str, hosts: str = "1000", minutes: str = "60") -> Non
             print(f"a minute of {name}: {Path(f'{name}.pftrace').stat().st_size / 1000:.0f} kB")
         with running_engine(rig) as engine:
             measure_export(tracer, engine)
-            generate(tracer, engine, int(hosts), int(minutes))
-            for view, flags in VIEWS.items():
-                words = [tracer, "report", "--clickhouse", engine.url, *flags]
+            newest = generate(tracer, engine)
+            for name, (flags, minutes) in REPORTS.items():
+                since = time.strftime("%FT%TZ", time.gmtime(newest - 60 * (minutes - 1)))
+                words = [tracer, "report", "--clickhouse", engine.url, "--since", since, *flags]
                 median = statistics.median(seconds_of(*words) for _ in range(3))
-                print(f"{view}: {median:.2f} s", flush=True)
+                print(f"{name}, of {minutes} minutes: {median:.2f} s", flush=True)
 
 
 if __name__ == "__main__":
