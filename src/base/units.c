@@ -36,6 +36,8 @@ struct amount units_time(u64 ns)
 
 	for (; value >= 999.5 && unit + 1 < ARRAY_SIZE(units); unit++)
 		value /= 1000;
+	if (value >= 99999.5) /* a fleet's totals */
+		return units_count((u64)(value / 3600 + 0.5), "h", "h");
 	if (value >= 999.5)
 		return units_count((ns + 500000000) / 1000000000, "s", "s");
 	snprintf(amount.text, sizeof(amount.text), "%.*f %s",

@@ -77,6 +77,17 @@ static char *range_from(u64 since, u64 until)
 			   until ?: LATEST_SECOND);
 }
 
+static void print_hosts(FILE *out, const struct fleet_filter *filter)
+{
+	for (size_t i = 0; i < filter->hosts.count; i++) {
+		AUTO_FREE char *regex = regex_of(filter->hosts.entries[i]);
+
+		fputs(i ? " OR match(host, " : " AND (match(host, ", out);
+		clickhouse_print_text(out, regex);
+		fputs(i + 1 < filter->hosts.count ? ")" : "))", out);
+	}
+}
+
 /* store.c explains the attempts. */
 static char *condition_of(const char *database, const struct fleet_filter *filter,
 			  const char *range, bool is_rollup)
@@ -88,19 +99,14 @@ static char *condition_of(const char *database, const struct fleet_filter *filte
 	fprintf(out, "(%s) AND attempt GLOBAL IN (SELECT %s FROM %s.chunks%s WHERE (%s)", range,
 		is_rollup ? "argMax(attempt, (covers, attempt))" : "min(attempt)", database,
 		is_rollup ? "_5m" : "", range);
-	for (size_t i = 0; i < filter->hosts.count; i++) {
-		AUTO_FREE char *regex = regex_of(filter->hosts.entries[i]);
-
-		fputs(i ? " OR match(host, " : " AND (match(host, ", out);
-		clickhouse_print_text(out, regex);
-		fputs(i + 1 < filter->hosts.count ? ")" : "))", out);
-	}
+	print_hosts(out, filter);
 	for (size_t i = 0; i < filter->labels.count; i++) {
 		fputs(" AND has(labels, ", out);
 		clickhouse_print_text(out, filter->labels.entries[i]);
 		fputc(')', out);
 	}
 	fputs(is_rollup ? " GROUP BY started, labels)" : " GROUP BY chunk)", out);
+	print_hosts(out, filter); /* again, for the index */
 	fclose(out);
 	return must_have(text);
 }
@@ -149,14 +155,14 @@ static int load_symbols(struct scope *scope)
 		    scope->database, scope->names);
 }
 
-/* A wait has one row for its slices, and another for its samples. */
+/* A wait has one row for its slices, and another for its samples. One key is faster than two. */
 static int load_functions(struct scope *scope, const struct tier *tier)
 {
 	return LOAD(read_function,
-		    "SELECT symbol" SUM("calls") SUM("samples") SUM("total_ns") SUM("await_ns")
-			    SUM("self_ns") SUM("cpu_ns") SUM("self_cpu_ns") SUM("gil_ns")
-				    MOST("cpu_unknown") DURATIONS
-		    " FROM %s.functions%s WHERE %s GROUP BY symbol, samples > 0",
+		    "SELECT any(symbol) AS _symbol" SUM("calls") SUM("samples") SUM("total_ns")
+			    SUM("await_ns") SUM("self_ns") SUM("cpu_ns") SUM("self_cpu_ns")
+				    SUM("gil_ns") MOST("cpu_unknown") DURATIONS
+		    " FROM %s.functions%s WHERE %s GROUP BY symbol + (samples > 0)",
 		    scope->database, tier->suffix, tier->rows);
 }
 

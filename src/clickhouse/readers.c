@@ -115,7 +115,7 @@ void read_function(void *context, json_object *row)
 {
 	struct loaded_profile *loaded = context;
 	struct profile *profile = loaded->profile;
-	const struct symbol *symbol = symbol_of(loaded, NUMBER("symbol"));
+	const struct symbol *symbol = symbol_of(loaded, NUMBER("_symbol"));
 	struct row *to = symbol_is_wait(symbol) && NUMBER("_samples") ?
 				 rows_of_sampled_wait(profile, symbol) :
 				 rows_info(profile, symbol)->row;

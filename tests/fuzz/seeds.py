@@ -151,7 +151,7 @@ def store_rows():
             (1, {"id": id, "_category": kind, **symbol})
             for id, kind in enumerate(["user", "sample", "idle"])
         ),
-        *((2, {"symbol": id, **figures}) for id in range(3)),
+        *((2, {"_symbol": id, **figures}) for id in range(3)),
         (3, {"_symbols": [0, 2], **figures}),
         (3, {"_symbols": [1, 1], **figures, "_samples": 2}),
         *((reader, {"route": "GET /", **figures}) for reader in (4, 5)),
