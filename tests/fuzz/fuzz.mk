@@ -5,7 +5,7 @@ FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 
 .PHONY: fuzz fuzzing
 
-fuzz: all
+fuzz: rig all
 	@tools/install-packages fuzz
 	python3 -B tests/fuzz/seeds.py $(BUILD)/bpftrace-py $(BUILD)/fuzz/corpus
 	@$(MAKE) -s BUILD=$(BUILD)/fuzz CC=$(CLANG) CFLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link" fuzzing
@@ -16,8 +16,10 @@ $(FUZZERS:%=$(BUILD)/fuzz_%): $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BU
 		$(filter-out $(BUILD)/src/cli/%,$(OBJECTS))
 	$(CC) $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
+$(BUILD)/fuzz_process: LDFLAGS += -Wl,--wrap=pread
+
 fuzzing-%: $(BUILD)/fuzz_%
-	$< -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=2048 -max_len=16384 -close_fd_mask=2 \
+	RIG=$(RIG) $< $(FUZZ_FLAGS) -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=2048 -max_len=16384 -close_fd_mask=2 \
 		-artifact_prefix=$(BUILD)/$*- $(BUILD)/corpus/$* 2>$(BUILD)/$*.log || { tail -n 60 $(BUILD)/$*.log; exit 1; }
 	echo "$*: $$(tail -n 1 $(BUILD)/$*.log)"
 

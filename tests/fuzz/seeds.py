@@ -182,6 +182,12 @@ def seeds():
             b"\1\x0a\x07\x08\x03\x12\x03old",
             *(bytes([view]) + store_rows() for view in (*range(8), 13, 22, 23, 29)),
         ],
+        "process": [
+            bytes([version, part]) + struct.pack("Q", word) * 200
+            for version in range(10)
+            for part in range(9)
+            for word in (3, 1 << 16)
+        ],
         "elf": [
             executable(),
             *(executable(f"-DVERSION=0x30{minor:x}00f0") for minor in (11, 13, 15)),
