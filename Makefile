@@ -204,7 +204,7 @@ lint: layers
 		-isystem /usr/$(OTHER_ARCH)-linux-gnu/include
 	$(RIG)/venv/bin/ruff check --no-cache .
 	$(RIG)/venv/bin/ruff format --no-cache --check .
-	shellcheck $$(grep -ls '^#!/bin/\(ba\)\?sh' .ci/* tools/* tools/packaging/* tools/packaging/debian/* tests/vm/*) tools/packaging/completion.bash
+	shellcheck $$(grep -ls '^#!/bin/\(ba\)\?sh' .ci/* tools/* tools/packaging/* tools/packaging/debian/* tests/vm/* tests/fleet/*) tools/packaging/completion.bash
 	$(RIG)/venv/bin/mypy --strict --cache-dir=$(BUILD)/mypy tools src/python
 
 format:

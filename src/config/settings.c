@@ -147,7 +147,8 @@ static int resolve_pair(struct setting *a, struct setting *b, struct error *erro
 
 int settings_resolve(struct settings *settings, struct error *error)
 {
-	struct setting *end = settings->entries + settings->count;
+	struct setting *end =
+		settings->count ? settings->entries + settings->count : settings->entries;
 	int result = 0;
 
 	for (struct setting *setting = settings->entries; setting < end; setting++) {

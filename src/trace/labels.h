@@ -13,6 +13,8 @@ char *labels_value(const char *labels, const char *key);
 bool labels_have(const char *labels, const char *label);
 
 /* `label` is the start of each line, and `size` its length without the newline. */
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FOR_EACH_LABEL(label, size, labels)                                                   \
 	for (const char *label = (labels) ?: ""; ((size) = strcspn(label, "\n")) || *(label); \
 	     (label) += (size) + !!(label)[size])
+// NOLINTEND(bugprone-macro-parentheses)

@@ -20,7 +20,7 @@ $(BUILD)/fuzz_process: LDFLAGS += -Wl,--wrap=pread
 
 fuzzing-%: $(BUILD)/fuzz_%
 	RIG=$(RIG) $< $(FUZZ_FLAGS) -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=2048 -max_len=16384 -close_fd_mask=2 \
-		-artifact_prefix=$(BUILD)/$*- $(BUILD)/corpus/$* 2>$(BUILD)/$*.log || { tail -n 60 $(BUILD)/$*.log; exit 1; }
+		-artifact_prefix=$(BUILD)/$*- $(BUILD)/corpus/$* 2>$(BUILD)/$*.log || { grep -v "^#[0-9]" $(BUILD)/$*.log | tail -n 60; exit 1; }
 	echo "$*: $$(tail -n 1 $(BUILD)/$*.log)"
 
 -include $(wildcard $(BUILD)/tests/fuzz/*.d)

@@ -61,7 +61,7 @@ static void read_lines(struct reader reader)
 	CLEANUP(line_table_clear) struct line_table table = { 0 };
 
 	stacks_read_lines(reader, ANYWHERE, &table);
-	line_table_find(&table, (s16)bytes_number(&answers, 2));
+	line_table_find(&table, (int16_t)bytes_number(&answers, 2));
 }
 
 static void decode_lines(struct reader reader)

@@ -275,7 +275,6 @@ void rig_start(const struct rig_options *options)
 					  describe,
 					  thread_name,
 					  no_name,
-					  no_name,
 					  read_usage };
 	world.options = *options;
 	world.audit[0] = options->audit;
