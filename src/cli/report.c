@@ -135,10 +135,15 @@ static void side_clear(struct side *side)
 	fleet_filter_clear(&side->filter);
 }
 
+static bool has_named_sides(const struct options *options)
+{
+	return options->export.clickhouse || options->operand_count == 3;
+}
+
 static int side_read(struct side *side, const struct options *options, int index,
 		     struct error *error)
 {
-	bool is_named = options->export.clickhouse || options->operand_count == 3;
+	bool is_named = has_named_sides(options);
 	const struct fleet_filter *filter = is_named ? &side->filter : &options->fleet;
 	/* The folder may come before the two sides, or after them. */
 	bool folder_is_first = options->operand_count == 3 && !access(options->operands[0], F_OK);
@@ -174,6 +179,7 @@ static int compare(const struct options *options, struct error *error)
 
 	struct profile *before = a.loaded.profile, *after = b.loaded.profile;
 
+	style.ranking.by_rate = has_named_sides(options);
 	style.incomplete = a.loaded.incomplete || b.loaded.incomplete;
 	if (style.memory || (profile_is_of_memory(before) && profile_is_of_memory(after)))
 		memory_print_diff(stdout, before, after, &style, options->json);

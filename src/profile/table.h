@@ -30,7 +30,8 @@ extern const char *const grouping_names[BY_LOCATION];
 
 struct ranking {
 	enum column column;
-	bool idle; /* if false, `total` and `self` rank by their time on the CPU */
+	bool idle;    /* if false, `total` and `self` rank by their time on the CPU */
+	bool by_rate; /* a diff's sides are parts of a fleet, which may be of any size */
 };
 
 #define DEFAULT_RANKING ((struct ranking){ COLUMN_SELF })

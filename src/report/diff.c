@@ -109,9 +109,10 @@ static double size_of(const struct diff *diff, const struct change *change)
 	if (change->sampled)
 		return distance(diff_share(before, diff->before, column),
 				diff_share(after, diff->after, column)) +
-		       each / (double)MAX(MAX(diff->before[whole_of(column)],
-					      diff->after[whole_of(column)]),
-					  1);
+		       distance((double)before[column], diff->scale * (double)after[column]) /
+			       MAX(MAX((double)diff->before[whole_of(column)],
+				       diff->scale * (double)diff->after[whole_of(column)]),
+				   1);
 	return distance(diff_share(before, diff->before, column),
 			diff_share(after, diff->after, column)) +
 	       each * MIN(weight(before, diff->before, column), weight(after, diff->after, column));
@@ -130,6 +131,9 @@ struct diff diff_of(const struct profile *before, const struct profile *after,
 	struct diff diff = { must_allocate(
 		(HASH_COUNT(before->rows) + HASH_COUNT(after->rows) + 1) * sizeof(struct change)) };
 
+	diff.scale = ranking.by_rate ?
+			     (double)before->sample_count / (double)MAX(after->sample_count, 1) :
+			     1;
 	diff.column = ranking_column(before->cpu_unknown || after->cpu_unknown ?
 					     ranking_by_wall_time(ranking) :
 					     ranking);

@@ -13,6 +13,7 @@ struct diff {
 	size_t count;
 	enum column column;		     /* that they are ranked by */
 	u64 before[COLUMNS], after[COLUMNS]; /* of all the rows */
+	double scale; /* that makes the second side's sampled times comparable with the first's */
 };
 
 struct diff diff_of(const struct profile *before, const struct profile *after,

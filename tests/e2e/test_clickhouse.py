@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -289,3 +290,11 @@ def test_the_manual_s_commands(stack):
     assert diff.splitlines()[1:] == own_diff.splitlines()[1:] and "price (release)" in diff
     assert requests.splitlines()[0] == own_requests.splitlines()[0] and "GET /hangs" in requests
     assert receiver.received and "price" in Path("flames.svg").read_text()
+
+
+def test_a_regression_on_one_host_of_many_tops_the_diff():
+    folder = fleet()
+    for number in range(40):
+        shutil.copytree(folder / "web-1", folder / f"copy-{number}")
+    rows = report(folder, "--label=rule=always", "--diff", "version=1", "version=2")["rows"]
+    assert rows[0]["name"] == "price (release)"

@@ -415,7 +415,7 @@ def test_check_names_the_file_and_line():
             .startswith("etc/conf.d/x.ini" + message)
         ), text
     for path, rules in (
-        ("tools/packaging/examples/rules.ini", 5),
+        ("tools/packaging/examples/rules.ini", 6),
         ("tools/packaging/daemon.ini", 0),
         ("tests/samples/daemon-1.ini", 4),
     ):

@@ -225,7 +225,7 @@ def test_files_that_cannot_be_read_are_named():
         ("report t --diff", "--diff compares two traces"),
         ("report t --from 2s --to 1s", "--to isn't after --from"),
         ("report t --pid me", "--pid takes process ids"),
-        ("report t -o x.csv", "report has no --output"),
+        ("report t -o x.csv", "only with --clickhouse"),
         ("report t --filter depth>1", "depth"),
         ("report t --nonsense", "unknown option in '--nonsense'"),
         ("convert t", "nowhere to write"),

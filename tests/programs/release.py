@@ -20,7 +20,7 @@ def spin(seconds):
 
 
 def price():
-    end = time.thread_time() + (0.006 if VERSION == 2 else 0.001)
+    end = time.thread_time() + (0.02 if VERSION == 2 else 0.001)
     while time.thread_time() < end:
         pass
 
