@@ -216,6 +216,6 @@ clean:
 
 include tools/packaging/install.mk
 include tools/packaging/dist.mk
-include tests/fuzz/fuzz.mk
+-include tests/fuzz/fuzz.mk
 -include $(OBJECTS:.o=.d) $(wildcard $(BUILD)/src/bridge/*.d $(BUILD)/src/bridge/*/*.d $(BUILD)/unit/*/*/*.d \
 	$(BUILD)/unit/*/*/*/*.d)
