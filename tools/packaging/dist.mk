@@ -26,6 +26,8 @@ LIBRARIES := -Wl,--start-group $(LIBRARIES) -lmicrohttpd -lcurl -lssl -lcrypto -
 
 $(BUILD)/bpftrace-py: $(OWN_LIBRARIES)
 $(OBJECTS) $(OWN_LIBRARIES): $(SYSROOT)/versions
+# A release is never made of files that were compiled with other flags.
+$(OBJECTS) $(BUILD)/bridge.so $(BUILD)/tracer.bpf.o: $(SYSROOT)/versions Makefile $(PACKAGING)/dist.mk
 $(BUILD)/made-%: $(PACKAGING)/make-library | $(BUILD)/tools-found
 	+$< $* $(ARCH) $(SYSROOT)
 	touch $@
