@@ -17,8 +17,9 @@
 /* Past any of these, the daemon replaces the worker to get its memory and files back. */
 #define RESTART_SYMBOLS 200000
 #define RESTART_PYTHONS 1000
-#define RESTART_FILES 256    /* which may be of containers long deleted */
-#define INDEXED_REQUESTS 100 /* for one file */
+#define RESTART_FILES 256	      /* which may be of containers long deleted */
+#define LEAST_CLOCK_STEP_NS 100000000 /* NTP slews less than that, and both clocks alike */
+#define INDEXED_REQUESTS 100	      /* for one file */
 #define REPORT_NS (5 * NS_PER_S)
 
 struct worker {
@@ -103,6 +104,18 @@ static void release_file(struct worker *worker, const struct flight_dump *dump, 
 	send_update(worker, UPDATE_FILE);
 }
 
+/* Files are named by the calendar, so a delay between these readings mustn't swap two names. */
+static void read_clocks(struct trace_header *header)
+{
+	u64 offset = header->realtime - header->boottime;
+
+	header->boottime = now_ns();
+	header->monotonic = clock_ns(CLOCK_MONOTONIC);
+	header->realtime = clock_ns(CLOCK_REALTIME);
+	if (llabs((s64)(header->realtime - header->boottime - offset)) < LEAST_CLOCK_STEP_NS)
+		header->realtime = header->boottime + offset;
+}
+
 static int open_next(void *context, struct sink **file)
 {
 	struct worker *worker = context;
@@ -112,9 +125,7 @@ static int open_next(void *context, struct sink **file)
 	worker->fd = spool_begin(worker->spool, worker->rule, &worker->name);
 	if (worker->fd < 0)
 		return worker->fd;
-	worker->header.boottime = now_ns();
-	worker->header.monotonic = clock_ns(CLOCK_MONOTONIC);
-	worker->header.realtime = clock_ns(CLOCK_REALTIME);
+	read_clocks(&worker->header);
 	*file = perfetto_writer_new(worker->fd, &worker->header);
 	return 0;
 }

@@ -4,7 +4,7 @@ set -eux
 mkdir /out
 cd /out
 exec >log 2>&1
-trap 'journalctl -u bpftrace-py -u bpftrace-py-upload >journal; sync; systemctl poweroff --force' EXIT
+trap 'journalctl -u bpftrace-py -u bpftrace-py-upload -u bpftrace-py-export@test >journal; sync; systemctl poweroff --force' EXIT
 
 get() { curl --silent --fail --retry 20 --retry-connrefused "http://127.0.0.1:8000/$1"; }
 until_true() { timeout 200 bash -c "until $1; do sleep 0.5; done"; }
@@ -49,7 +49,7 @@ systemctl reload bpftrace-py
 tracing
 get fast
 get slow
-traces 1
+traces 2
 
 systemctl show web --value -p MainPID >pids
 systemctl restart web
@@ -58,7 +58,7 @@ systemctl show web --value -p MainPID >>pids
 sleep 3
 tracing
 get slow
-traces 2
+traces 4
 
 if setpriv --reuid=nobody --regid=nogroup --clear-groups bpftrace-py ctl stop 2>refusal; then exit 1; fi
 setpriv --reuid=nobody --regid=nogroup --groups=bpftrace-py bpftrace-py ctl status
@@ -70,7 +70,7 @@ systemctl kill --signal=KILL bpftrace-py
 until_true "[ \$(systemctl show bpftrace-py --value -p NRestarts) = 1 ]"
 tracing
 get slow
-traces 3
+traces 6
 systemctl show bpftrace-py -p WatchdogTimestampMonotonic -p ExecMainStartTimestampMonotonic -p MemoryCurrent >unit
 cp -a /var/spool/bpftrace-py spool
 cp /run/bpftrace-py/bpftrace-py.prom .
@@ -86,6 +86,11 @@ systemctl start bpftrace-py-upload
 find /srv/store -name '*.pftrace' -printf '%f\n' >uploaded
 ls /var/spool/bpftrace-py/.sent >sent
 
+# These traces have no requests, so the sender marks them without a word to the receiver.
+echo OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:8000 >/etc/bpftrace-py/export-test.env
+systemctl start bpftrace-py-export@test
+until_true "[ \$(ls /var/spool/bpftrace-py/.sent/otlp-127.0.0.1-8000 | wc -l) = 6 ]"
+
 for target in unit=web all; do
 	name=${target%=*}
 	bpftrace-py "--$target" --probes auto -f 'module==shop' -o "$name.pftrace" 2>"$name.said" &
@@ -100,5 +105,5 @@ dpkg --purge bpftrace-py
 get slow
 systemctl show web --value -p MainPID >>pids
 ls -d /etc/bpftrace-py /var/spool/bpftrace-py /usr/bin/bpftrace-py /etc/systemd/system/*.wants/bpftrace-py* >left || true
-if systemctl is-active bpftrace-py; then exit 1; fi
+if systemctl is-active bpftrace-py bpftrace-py-export@test; then exit 1; fi
 touch finished

@@ -34,13 +34,14 @@ def test_the_package(tmp_path, monkeypatch):
     assert first != second == last
     assert "only root and the group bpftrace-py" in read("refusal")
     assert "the old rules go on" in read("journal") and "not traced" not in read("journal")
-    assert read("modes") == "2750 root bpftrace-py-upload\n" + "640 root bpftrace-py-upload\n" * 3
+    assert read("modes") == "2750 root bpftrace-py-upload\n" + "640 root bpftrace-py-upload\n" * 6
 
     traces = sorted(Path("out/spool").glob("*.pftrace"))
     assert (
         sorted(read("uploaded").split()) == read("sent").split() == [trace.name for trace in traces]
     )
-    slices = list(map(read_slices, traces))
+    # Each slow call has a file from while it ran, and one from when it ended.
+    slices = list(map(read_slices, traces[1::2]))
     assert [outline(calls_of(own)) for own in slices] == ["handle\n  query\n"] * 3
     assert all(any(s.name.startswith("sleep") and s.dur > 1.9e9 for s in own) for own in slices)
     assert slices[0][0].pid != slices[1][0].pid == slices[2][0].pid
