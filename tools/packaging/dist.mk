@@ -48,7 +48,8 @@ stage = rm -rf $(BUILD)/stage && umask 022 && $(call make_static,$(HOST_ARCH)) i
 
 static wheel deb rpm image: %: %-$(HOST_ARCH) ;
 
-dist: $(foreach kind,wheel deb rpm image,$(ARCHES:%=$(kind)-%)) sdist chart $(PURE_WHEEL)
+dist: $(foreach kind,wheel deb rpm image,$(ARCHES:%=$(kind)-%)) sdist chart
+	$(MAKE) -sB $(PURE_WHEEL)
 	$(TAR) -f $(DIST)/bpftrace-py-$(VERSION)-library-sources.tar -C $(call sysroot,$(HOST_ARCH)) sources
 	cd $(DIST) && chmod a+r * && sha256sum bpftrace* >SHA256SUMS
 
