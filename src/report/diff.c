@@ -131,9 +131,9 @@ struct diff diff_of(const struct profile *before, const struct profile *after,
 	struct diff diff = { must_allocate(
 		(HASH_COUNT(before->rows) + HASH_COUNT(after->rows) + 1) * sizeof(struct change)) };
 
-	diff.scale = ranking.by_rate ?
-			     (double)before->sample_count / (double)MAX(after->sample_count, 1) :
-			     1;
+	diff.scale = ranking.by_rate ? (double)before->printer.sink.totals.samples /
+					       (double)MAX(after->printer.sink.totals.samples, 1) :
+				       1;
 	diff.column = ranking_column(before->cpu_unknown || after->cpu_unknown ?
 					     ranking_by_wall_time(ranking) :
 					     ranking);
