@@ -22,6 +22,7 @@ TRACER = [
     ["clickhouse"],
     ["export"],
     ["capture", "report", "dump"],
+    ["replay"],
     ["decode/kinds"],
     ["decode/requests"],
     ["decode", "attach"],

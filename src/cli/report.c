@@ -157,7 +157,8 @@ static int side_read(struct side *side, const struct options *options, int index
 			name);
 	if (options->export.clickhouse)
 		return query_load(&side->loaded,
-				  &(struct fleet_query){ options->export.clickhouse, filter, true },
+				  &(struct fleet_query){ options->export.clickhouse, filter, true,
+							 .summed = options->replay.summed },
 				  error);
 	if (playback_open(&side->playback, options, filter,
 			  options->operands + (is_named ? 2 * !folder_is_first : index), 1,
@@ -211,7 +212,7 @@ static int report_on_store(const struct options *options, struct report *report,
 		&(struct fleet_query){ options->export.clickhouse, &options->fleet,
 				       options->output || !report->style.requests,
 				       report->style.only_routes ? 1 : report->style.limit,
-				       options->replay.request },
+				       options->replay.request, options->replay.summed },
 		error);
 	if (result < 0)
 		return result;

@@ -32,6 +32,9 @@ struct source {
 	char *labels, *columns;
 	u64 minute; /* its start on the wall clock, or 0 before the first event */
 	u64 chunks;
+	u64 from, to; /* its events' times, likewise */
+	u64 *processes;
+	size_t process_count, process_capacity;
 	UT_hash_handle hh;
 };
 
@@ -60,6 +63,32 @@ static char *print_columns(const char *labels)
 	return must_have(text);
 }
 
+static u64 count_requests(const struct request_table *table)
+{
+	u64 count = 0;
+
+	for (const struct route *route = table->routes; route; route = route->hh.next)
+		count += route->durations.count;
+	for (const struct listed_request *request = table->by_span; request;
+	     request = request->hh.next)
+		count += !request->seen_whole;
+	return count;
+}
+
+/* What replay/rule_choice.h needs. */
+static void print_coverage(FILE *out, const struct source *source)
+{
+	AUTO_FREE char *rule = labels_value(source->labels, "rule");
+
+	fputs(",\"rule\":", out);
+	print_json_string(out, rule);
+	fprintf(out, ",\"requests\":%llu,\"from_ns\":%llu,\"to_ns\":%llu,\"processes\":[",
+		count_requests(&source->profile->requests), source->from, source->to);
+	for (size_t i = 0; i < source->process_count; i++)
+		fprintf(out, "%s%llu", i ? "," : "", source->processes[i]);
+	fputc(']', out);
+}
+
 static void write_totals(struct row_writer *writer, const struct source *source, u64 chunk)
 {
 	const struct profile *profile = source->profile;
@@ -76,6 +105,7 @@ static void write_totals(struct row_writer *writer, const struct source *source,
 		profile->lost_calls, profile->lost_returns, profile->too_deep, profile->has_steps,
 		profile->tree.full, trace->trace->incomplete);
 	print_json_string(out, writer->file);
+	print_coverage(out, source);
 	fputs("}\n", out);
 }
 
@@ -126,16 +156,30 @@ static void advance(struct sink *sink, u64 time)
 	struct source *source = ((struct profile *)sink)->options.context;
 	u64 now = time + source->chunker->writer->to_realtime;
 
-	if (source->minute && now < source->minute + MINUTE_NS &&
-	    now + LATEST_EVENT_NS >= source->minute)
-		return;
-	if (source->minute)
+	if (source->minute &&
+	    (now >= source->minute + MINUTE_NS || now + LATEST_EVENT_NS < source->minute))
 		end_chunk(source);
-	source->minute = MAX(now - now % MINUTE_NS, MINUTE_NS);
+	if (!source->minute) {
+		source->minute = MAX(now - now % MINUTE_NS, MINUTE_NS);
+		source->from = source->to = now;
+	}
+	source->from = MIN(source->from, now);
+	source->to = MAX(source->to, now);
 }
 
-static struct sink *choose(void *context, const struct process_info *process)
+static void add_process(struct source *source, u64 id)
 {
+	for (size_t i = 0; i < source->process_count; i++) {
+		if (source->processes[i] == id)
+			return;
+	}
+	GROW(source->processes, source->process_capacity, source->process_count + 1);
+	source->processes[source->process_count++] = id;
+}
+
+static struct sink *choose(void *context, const struct track_info *track)
+{
+	const struct process_info *process = track->process;
 	struct chunker *chunker = context;
 	AUTO_FREE char *labels = labels_for_fleet(process, chunker->trace->trace->header.host);
 	struct source *source;
@@ -154,6 +198,8 @@ static struct sink *choose(void *context, const struct process_info *process)
 		HASH_ADD_KEYPTR(hh, chunker->sources, source->labels, strlen(source->labels),
 				source);
 	}
+	if (chunker->writes)
+		add_process(source, labels_process_id(source->labels, process->pid));
 	return &source->profile->printer.sink;
 }
 
@@ -196,6 +242,7 @@ void chunks_write(struct row_writer *writer, const struct exported_trace *trace)
 		sink_destroy(&(struct sink *){ &source->profile->printer.sink });
 		free(source->labels);
 		free(source->columns);
+		free(source->processes);
 		free(TAKE(source, source->hh.next));
 	}
 }

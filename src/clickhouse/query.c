@@ -1,13 +1,12 @@
 /* A sum's name starts with an underscore, since an alias would hide the column of its name. */
 #include "clickhouse/query.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/cleanup.h"
 #include "base/memory.h"
-#include "clickhouse/rollup.h"
 #include "clickhouse/schema.h"
+#include "clickhouse/selection.h"
 
 #define MOST_STACKS 200000
 
@@ -25,114 +24,26 @@
 #define LOAD(reader, ...) \
 	clickhouse_run(&scope->server, reader, scope->loaded, scope->error, __VA_ARGS__)
 
-/* Where some of the functions' and stacks' figures are. */
-struct tier {
-	const char *suffix; /* of the tables' names */
-	char *rows;
-};
-
 struct scope {
 	struct clickhouse server;
 	struct loaded_profile *loaded;
 	struct error *error;
 	const char *database;
-	char *rows;  /* a condition for any table of figures */
-	char *names; /* and for a table of names */
-	struct tier tiers[2];
-	size_t tier_count;
+	struct selection selection;
 };
 
 static void scope_clear(struct scope *scope)
 {
 	clickhouse_close(&scope->server);
-	free(scope->rows);
-	free(scope->names);
-	while (scope->tier_count)
-		free(scope->tiers[--scope->tier_count].rows);
-}
-
-static char *regex_of(const char *glob)
-{
-	char *regex = must_allocate(2 * strlen(glob) + 3), *out = stpcpy(regex, "^");
-
-	for (const char *at = glob, *close; *at; at++) {
-		if (*at == '*' || *at == '?') {
-			out = stpcpy(out, *at == '*' ? ".*" : ".");
-		} else if (*at == '[' && at[1] && (close = strchr(at + 2, ']'))) {
-			out = stpcpy(out, at[1] == '!' ? "[^" : "[");
-			at += 1 + (at[1] == '!');
-			out = mempcpy(out, at, close + 1 - at);
-			at = close;
-		} else {
-			out += sprintf(out, "%s%c", ispunct((u8)*at) ? "\\" : "", *at);
-		}
-	}
-	*out = '$';
-	return regex;
-}
-
-static char *range_from(u64 since, u64 until)
-{
-	return must_format("started >= toDateTime(%llu) AND started < toDateTime(%llu)", since,
-			   until ?: LATEST_SECOND);
-}
-
-static void print_hosts(FILE *out, const struct fleet_filter *filter)
-{
-	for (size_t i = 0; i < filter->hosts.count; i++) {
-		AUTO_FREE char *regex = regex_of(filter->hosts.entries[i]);
-
-		fputs(i ? " OR match(host, " : " AND (match(host, ", out);
-		clickhouse_print_text(out, regex);
-		fputs(i + 1 < filter->hosts.count ? ")" : "))", out);
-	}
-}
-
-/* store.c explains the attempts. */
-static char *condition_of(const char *database, const struct fleet_filter *filter,
-			  const char *range, bool is_rollup)
-{
-	char *text = NULL;
-	size_t size;
-	FILE *out = must_have(open_memstream(&text, &size));
-
-	fprintf(out, "(%s) AND attempt GLOBAL IN (SELECT %s FROM %s.chunks%s WHERE (%s)", range,
-		is_rollup ? "argMax(attempt, (covers, attempt))" : "min(attempt)", database,
-		is_rollup ? "_5m" : "", range);
-	print_hosts(out, filter);
-	for (size_t i = 0; i < filter->labels.count; i++) {
-		fputs(" AND has(labels, ", out);
-		clickhouse_print_text(out, filter->labels.entries[i]);
-		fputc(')', out);
-	}
-	fputs(is_rollup ? " GROUP BY started, labels)" : " GROUP BY chunk)", out);
-	print_hosts(out, filter); /* again, for the index */
-	fclose(out);
-	return must_have(text);
-}
-
-static int choose_tiers(struct scope *scope, const struct fleet_filter *filter)
-{
-	AUTO_FREE char *rolled = NULL;
-	int result = rollup_find(&scope->server, filter, &rolled, scope->error);
-	AUTO_FREE char *range = range_from(filter->since, filter->until);
-	AUTO_FREE char *rest = rolled ? must_format("%s AND NOT (%s)", range, rolled) : NULL;
-
-	scope->rows = condition_of(scope->database, filter, range, false);
-	scope->tiers[scope->tier_count++] =
-		(struct tier){ "", condition_of(scope->database, filter, rest ?: range, false) };
-	if (rolled)
-		scope->tiers[scope->tier_count++] =
-			(struct tier){ "_5m", condition_of(scope->database, filter, rolled, true) };
-	return result;
+	selection_clear(&scope->selection);
 }
 
 static int load_tiers(struct scope *scope, int (*load)(struct scope *, const struct tier *))
 {
 	int result = 0;
 
-	for (size_t i = 0; i < scope->tier_count && result >= 0; i++)
-		result = load(scope, &scope->tiers[i]);
+	for (size_t i = 0; i < scope->selection.tier_count && result >= 0; i++)
+		result = load(scope, &scope->selection.tiers[i]);
 	return result;
 }
 
@@ -152,7 +63,7 @@ static int load_symbols(struct scope *scope)
 		    "SELECT id" ANY("name") ANY("module") ANY("file") ANY("line") ANY("category")
 			    ANY("origin")
 				    ANY("caller_only") " FROM %s.symbols WHERE %s GROUP BY id",
-		    scope->database, scope->names);
+		    scope->database, scope->selection.names);
 }
 
 /* A wait has one row for its slices, and another for its samples. One key is faster than two. */
@@ -191,7 +102,7 @@ static int load_stacks(struct scope *scope, const struct tier *tier)
 					   "samples") SUM("self_ns") SUM("cpu_ns") SUM("await_ns")
 					   SUM("moved_ns") SUM("moved_cpu_ns") MOST(
 						   "cpu_unknown") " FROM %s.stacks%s WHERE %s GROUP BY path ORDER BY abs(_self_ns) DESC LIMIT %d) AS figures USING (path)",
-		scope->database, scope->names, scope->database, tier->suffix, tier->rows,
+		scope->database, scope->selection.names, scope->database, tier->suffix, tier->rows,
 		MOST_STACKS);
 
 	if (stacks.count >= MOST_STACKS) {
@@ -218,7 +129,7 @@ static int load_usual(struct scope *scope)
 		"SELECT route" SUM("requests") SUM("total_ns") EACH_PART(SUM_OF_PART) SUM(
 			"sql_count") SUM("http_count") SUM("cache_count")
 			SUM("task_count") " FROM %s.routes WHERE %s AND (kept = 0 OR total_ns <= arrayElement([%s], indexOf([%s], route_id))) GROUP BY route",
-		scope->database, scope->rows, medians, ids);
+		scope->database, scope->selection.requests, medians, ids);
 }
 
 static char *condition_for_id(const char *id)
@@ -243,19 +154,19 @@ static int load_requests(struct scope *scope, const struct fleet_query *query)
 	AUTO_FREE char *id = condition_for_id(query->request);
 	AUTO_FREE char *slowest = must_format(
 		"%s AND span_id GLOBAL IN (SELECT span_id FROM %s.requests WHERE %s%s GROUP BY span_id ORDER BY max(total_ns) DESC, span_id LIMIT %zu)",
-		scope->rows, database, scope->rows, id,
+		scope->selection.requests, database, scope->selection.requests, id,
 		MIN(query->requests ?: MOST_LOADED_REQUESTS, MOST_LOADED_REQUESTS));
 	int result = LOAD(read_route,
 			  "SELECT route" SUM("errors") DURATIONS
 			  " FROM %s.routes WHERE %s GROUP BY route ORDER BY sum(requests) DESC",
-			  database, scope->rows);
+			  database, scope->selection.requests);
 
 	if (result >= 0)
 		result = load_usual(scope);
 	if (result >= 0)
 		result = LOAD(read_request_count,
 			      "SELECT uniqExact(span_id) AS _kept FROM %s.requests WHERE %s%s",
-			      database, scope->rows, id);
+			      database, scope->selection.requests, id);
 	if (result >= 0)
 		result = LOAD(
 			read_request,
@@ -277,7 +188,6 @@ static int load_requests(struct scope *scope, const struct fleet_query *query)
 
 int query_load(struct loaded_profile *loaded, const struct fleet_query *query, struct error *error)
 {
-	const struct fleet_filter *filter = query->filter;
 	const struct profile_options *options = &loaded->profile->options;
 	CLEANUP(scope_clear) struct scope scope = { .loaded = loaded, error };
 	int result = clickhouse_open(&scope.server, query->url, error);
@@ -287,8 +197,8 @@ int query_load(struct loaded_profile *loaded, const struct fleet_query *query, s
 	if (result < 0)
 		return result;
 	scope.database = scope.server.database;
-	scope.names = range_from(filter->since - filter->since % DAY_SECONDS, filter->until);
-	result = choose_tiers(&scope, filter);
+	result = selection_make(&scope.selection, &scope.server, query->filter, query->summed,
+				error);
 	if (result >= 0)
 		result = load_tiers(&scope, load_totals);
 	if (result >= 0 && !loaded->chunks)

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "clickhouse/readers.h"
-#include "report/fleet_filter.h"
+#include "replay/fleet_filter.h"
+#include "replay/rule_choice.h"
 
 #define MOST_LOADED_REQUESTS 10000
 
@@ -12,6 +13,7 @@ struct fleet_query {
 	bool functions;	     /* the profile's options say what else */
 	size_t requests;     /* how many of the slowest; 0 for the most */
 	const char *request; /* a trace id or a span id; or NULL */
+	struct summed summed;
 };
 
 /* `loaded` comes with its profile, which is empty and by function. */

@@ -20,9 +20,10 @@
 #define MOST_RANGES 200
 
 /* These labels differ from one host or container to the next, so a rollup lacks them. */
-static const char *const own_labels[] = { "host=", "pod=", "container=", "unit=" };
-#define SHARED_LABELS \
-	"arrayFilter(label -> NOT match(label, '^(host|pod|container|unit)='), any(labels))"
+#define OWN_LABELS "|host=|pod=|container=|unit=|"
+#define SHARED_LABELS                                \
+	"arrayFilter(label -> position('" OWN_LABELS \
+	"', concat('|', substring(label, 1, position(label, '=')), '|')) = 0, any(labels))"
 
 /* Each query is given the database, the period's start and end, and a number for the attempt. */
 #define IN_PERIOD " WHERE started >= toDateTime(%2$llu) AND started < toDateTime(%3$llu)"
@@ -42,9 +43,9 @@ static const char *const own_labels[] = { "host=", "pod=", "container=", "unit="
 	"INSERT INTO %1$s.stacks_5m (started, attempt, path, calls, samples, self_ns, cpu_ns, await_ns, moved_ns, moved_cpu_ns, cpu_unknown)"                                       \
 	" SELECT toDateTime(%2$llu), rollup_id, path, sum(calls), sum(samples), sum(self_ns), sum(cpu_ns), sum(await_ns), sum(moved_ns), sum(moved_cpu_ns), max(cpu_unknown)" FROM( \
 		"stacks") " GROUP BY rollup_id, path"
-#define ROLL_UP_CHUNKS                                                                                                                                                                                                                               \
-	"INSERT INTO %1$s.chunks_5m (started, attempt, labels, covers, first_ns, last_ns, calls, samples, lost_calls, lost_returns, too_deep, suspends, tree_full, incomplete)"                                                                      \
-	" SELECT toDateTime(%2$llu), rollup_id, any(shared), %5$llu, minIf(first_ns, first_ns > 0), max(last_ns), sum(calls), sum(samples), sum(lost_calls), sum(lost_returns), sum(too_deep), max(suspends), max(tree_full), max(incomplete)" FROM( \
+#define ROLL_UP_CHUNKS                                                                                                                                                                                                                                                         \
+	"INSERT INTO %1$s.chunks_5m (started, attempt, labels, covers, rule, first_ns, last_ns, calls, samples, requests, lost_calls, lost_returns, too_deep, suspends, tree_full, incomplete)"                                                                                \
+	" SELECT toDateTime(%2$llu), rollup_id, any(shared), %5$llu, any(rule), minIf(first_ns, first_ns > 0), max(last_ns), sum(calls), sum(samples), sum(requests), sum(lost_calls), sum(lost_returns), sum(too_deep), max(suspends), max(tree_full), max(incomplete)" FROM( \
 		"chunks") " GROUP BY rollup_id"
 
 struct period {
@@ -135,9 +136,10 @@ static bool picks_hosts(const struct fleet_filter *filter)
 	bool picks = filter->hosts.count;
 
 	for (size_t i = 0; i < filter->labels.count; i++) {
-		for (size_t j = 0; j < ARRAY_SIZE(own_labels); j++)
-			picks |= !strncmp(filter->labels.entries[i], own_labels[j],
-					  strlen(own_labels[j]));
+		const char *label = filter->labels.entries[i];
+		AUTO_FREE char *key = must_format("|%.*s=|", (int)strcspn(label, "="), label);
+
+		picks |= !!strstr(OWN_LABELS, key);
 	}
 	return picks;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "clickhouse/connection.h"
-#include "report/fleet_filter.h"
+#include "replay/fleet_filter.h"
 
 /*
  * Rolls up the periods that have ended, or have had more rows since. Of the senders that follow

@@ -29,7 +29,7 @@
 #define STACKS \
 	"path UInt64, calls UInt64, samples Int64, self_ns Int64, cpu_ns Int64, await_ns Int64,\n  moved_ns Int64, moved_cpu_ns Int64, cpu_unknown UInt8"
 #define CHUNKS \
-	"first_ns UInt64, last_ns UInt64,\n  calls UInt64, samples UInt64, lost_calls UInt64, lost_returns UInt64, too_deep UInt64,\n  suspends UInt8, tree_full UInt8, incomplete UInt8"
+	"rule String, first_ns UInt64, last_ns UInt64,\n  calls UInt64, samples UInt64, requests UInt64, lost_calls UInt64, lost_returns UInt64, too_deep UInt64,\n  suspends UInt8, tree_full UInt8, incomplete UInt8"
 
 static const struct definition {
 	const char *name, *columns;
@@ -49,8 +49,8 @@ static const struct definition {
 			     "request String, route String, target String, status UInt16, failed UInt8, cpu_ns UInt64,\n  sql UInt64, http UInt64, cache UInt64, task UInt64, causes String, pid UInt32, trace_file String" },
 	[TABLE_OPERATIONS] = { "operations", SOURCE SPAN
 			       "`index` UInt32, kind String, text String, peer String, `function` String, file String, line UInt32" },
-	[TABLE_CHUNKS] = { "chunks",
-			   SOURCE "chunk UInt64, trace UInt64, trace_file String, " CHUNKS },
+	[TABLE_CHUNKS] = { "chunks", SOURCE
+			   "chunk UInt64, trace UInt64, trace_file String,\n  processes Array(UInt64), from_ns UInt64, to_ns UInt64, " CHUNKS },
 	[TABLE_FUNCTIONS_5M] = { "functions_5m", ROLLUP FUNCTIONS, .is_rollup = true },
 	[TABLE_STACKS_5M] = { "stacks_5m", ROLLUP STACKS, .is_rollup = true },
 	[TABLE_CHUNKS_5M] = { "chunks_5m", ROLLUP "labels Array(String), covers UInt64, " CHUNKS,

@@ -19,7 +19,7 @@ struct clickhouse_store {
 	struct clickhouse server;
 	u64 retention;
 	u64 prepared_until;
-	bool follows, has_warned;
+	bool has_warned;
 	struct trace_header latest;
 	struct sent_names sent;
 };
@@ -84,8 +84,8 @@ static void roll_up(struct store *base)
 	struct clickhouse_store *store = (struct clickhouse_store *)base;
 	struct error error;
 	bool failed = store->prepared_until &&
-		      rollup_update(&store->server, store->follows ? store->latest.host : NULL,
-				    &error) < 0;
+		      rollup_update(&store->server,
+				    store->server.batches ? store->latest.host : NULL, &error) < 0;
 
 	if (!TAKE(store->has_warned, failed) && failed)
 		say("warning: reports will be slower, since rows can't be rolled up: %s",
@@ -108,7 +108,6 @@ int clickhouse_store_open(struct store **opened, const struct export_options *op
 
 	*store = (struct clickhouse_store){ { send_trace, close_store, "clickhouse",
 					      options->clickhouse, roll_up },
-					    .follows = options->follow,
 					    .retention = options->retention };
 	*opened = &store->store;
 

@@ -235,6 +235,29 @@ static const char *find_reader_fault(const struct options *options)
 	return NULL;
 }
 
+/* A timeline shows each rule's recording, and one request is in only one of them. */
+static struct summed summed_by(const struct options *options)
+{
+	const struct profile_options *profile =
+		options->output && options->format ? options->format->profile : NULL;
+	const struct report_style *style = &options->style;
+	u32 time = 1 << FIGURE_TIME, requests = 1 << FIGURE_REQUESTS, memory = 1 << FIGURE_MEMORY;
+
+	if ((options->output && !profile) || options->replay.request ||
+	    !(options->places & IN_REPLAYS))
+		return (struct summed){ 0 };
+	if (style->memory)
+		return (struct summed){ memory };
+	if (options->filter.names_a_request)
+		return (struct summed){ time | requests | memory, PREFER_REQUESTS };
+	if (style->requests && !profile)
+		return (struct summed){ requests };
+	if (style->slowest || style->imports || options->steps_of.filter.rule_count ||
+	    (profile && profile->by == BY_LOCATION))
+		return (struct summed){ time, PREFER_CALLS };
+	return (struct summed){ time | memory | (profile && profile->requests ? requests : 0) };
+}
+
 static int finish_reader(struct options *options, struct error *error)
 {
 	options->filter.filter.events = KIND_MARK - 1; /* every kind that --events can name */
@@ -248,6 +271,7 @@ static int finish_reader(struct options *options, struct error *error)
 	if (options->style.imports)
 		options->filter.filter.events = KIND_IMPORT;
 	options->replay.filter = options->filter;
+	options->replay.summed = summed_by(options);
 	options->replay.filtered = options->filtered || options->style.memory ||
 				   options->style.imports ||
 				   settings_find(&options->settings, "events");

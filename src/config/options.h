@@ -11,7 +11,7 @@
 #include "filter/filter.h"
 #include "flight/flight.h"
 #include "formats/formats.h"
-#include "report/replay.h"
+#include "replay/replay.h"
 #include "report/report.h"
 #include "report/view.h"
 #include "trace/file_rotation.h"

@@ -1,7 +1,7 @@
 #include "export/store.h"
 
 #include "base/cleanup.h"
-#include "report/merge.h"
+#include "replay/merge.h"
 
 static void play(const struct exported_trace *trace, struct input *input, struct sink *merge)
 {

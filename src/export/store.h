@@ -2,7 +2,7 @@
 #pragma once
 
 #include "export/http.h"
-#include "report/input.h"
+#include "replay/input.h"
 
 struct export_options {
 	const char *otlp, *clickhouse; /* addresses; at most one */

@@ -1,7 +1,7 @@
 /* Serves a trace on loopback, with a page that hands it to the Perfetto UI. */
 #pragma once
 
-#include "report/input.h"
+#include "replay/input.h"
 
 #define VIEW_DEFAULT_UI "https://ui.perfetto.dev"
 

@@ -11,6 +11,9 @@
 #define MARK_SERVING "serves a request"
 #define MARK_SERVED "serves none"
 #define MARK_RUNNING "still running" /* it has the arguments of the slice that it is in, so far */
+#define REQUESTS_TRACK "requests"
+#define OPERATIONS_TRACK "operations"
+#define ROUTES_TRACK "routes"
 #define MARK_ROUTE "requests not kept"
 
 /* X(part, its name in JSON, in text). Each moment of a request is in one. */

@@ -4,6 +4,7 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "function.h"
 
 char *labels_value(const char *labels, const char *key)
 {
@@ -15,6 +16,13 @@ char *labels_value(const char *labels, const char *key)
 			found = label + length + 1;
 	}
 	return must_format("%.*s", (int)strcspn(found, "\n"), found);
+}
+
+u64 labels_process_id(const char *labels, u32 pid)
+{
+	AUTO_FREE char *host = labels_value(labels, "host");
+
+	return hash_mix(hash_string(host), pid);
 }
 
 bool labels_have(const char *labels, const char *wanted)

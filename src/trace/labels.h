@@ -10,6 +10,8 @@
 char *labels_for_fleet(const struct process_info *process, const char *host);
 /* A copy of the key's last value; empty if it has none. */
 char *labels_value(const char *labels, const char *key);
+/* The same in each rule's traces of that process. */
+u64 labels_process_id(const char *labels, u32 pid);
 bool labels_have(const char *labels, const char *label);
 
 /* `label` is the start of each line, and `size` its length without the newline. */

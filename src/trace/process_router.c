@@ -21,7 +21,7 @@ static bool route(struct sink *sink, struct track *track, u64 time)
 	const struct process_router_options *options = &((struct process_router *)sink)->options;
 
 	if (!TAKE(track->is_routed, true)) {
-		track->next = options->choose(options->context, track->info.process);
+		track->next = options->choose(options->context, &track->info);
 		track->inner =
 			track->next ? track->next->open_track(track->next, &track->info) : NULL;
 	}

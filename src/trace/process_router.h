@@ -5,7 +5,7 @@
 
 struct process_router_options {
 	/* Asked at a track's first event, when its process has its labels. NULL drops it. */
-	struct sink *(*choose)(void *context, const struct process_info *process);
+	struct sink *(*choose)(void *context, const struct track_info *track);
 	/* May be NULL. Before each event that has a time. */
 	void (*advance)(struct sink *next, u64 time);
 	void *context;

@@ -7,7 +7,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from conftest import folder  # noqa: F401
 from harness import command_line, run
 from perfetto import calls_of, outline, read_slices
 from rig import PROGRAMS, RIG, TRACER, sources

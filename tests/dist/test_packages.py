@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 from attaching import answer, answering, ask, target
-from conftest import folder, stack  # noqa: F401
 from containers import ARCH, IMAGE, Podman
 from harness import Run, command_line, finish, run, wait_until, write
 from perfetto import outline

@@ -132,11 +132,11 @@ def tree(text):
     return textwrap.dedent(text).lstrip("\n")
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + TIMEOUT
+def wait_until(condition, timeout=TIMEOUT, pause=0.01):
+    deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.01)
+        time.sleep(pause)
     return result
 
 

@@ -15,6 +15,7 @@ from rig import PROGRAMS, RIG
 
 SECRET = "hunter2"
 STORE = PROGRAMS / "store"
+UVICORN = "-m uvicorn --fd={fd} --log-level=critical --lifespan=off --factory"
 
 
 def with_frameworks(python, **more):

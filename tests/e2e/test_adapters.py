@@ -7,6 +7,7 @@ from harness import trace_command, wait_until
 from perfetto import query
 from reading import tool
 from requesting import (
+    UVICORN,
     Requests,
     assert_no_secret,
     fetch,
@@ -22,7 +23,6 @@ from rig import PROGRAMS, PYTHONS, sources
 CLIENTS = PROGRAMS / "clients.py"
 with_libraries = sources("conda-3.11-bridge", "conda-3.13-bridge")
 GUNICORN = "-m gunicorn --bind=fd://{fd} --log-level=critical"
-UVICORN = "-m uvicorn --fd={fd} --log-level=critical --lifespan=off --factory"
 UWSGI = "--plugin=python3 --http-socket=fd://{fd} --module=sites:in_flask() --disable-logging"
 FLASK = "/orders/<int:order>"
 SITES = {

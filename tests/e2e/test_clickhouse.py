@@ -9,12 +9,15 @@ import time
 from pathlib import Path
 
 import pytest
-from attaching import target
+from attaching import ask, target
 from fleets import check_same_reports, comparable, fleet, older_fleet
 from harness import TIMEOUT, run, wait_until, write
-from reading import convert, report, shop, tool
-from rig import ROOT, TRACER
+from hosts import Host
+from reading import calls_in, convert, report, shop, tool
+from requesting import UVICORN, Requests, fetch, main_part, serving, trace_id, with_frameworks
+from rig import PYTHONS, ROOT, TRACER
 from stores import ClickHouse, free_port, in_turn, post, scripted
+from test_otlp import requests_in
 
 engines = pytest.mark.parametrize("engine", ["debian", "current"])
 
@@ -72,38 +75,117 @@ def test_three_hosts_give_the_same_rows_as_their_files(stack, engine):
     assert "as 0 new rows" in tool("export", "--clickhouse", store.url, folder).message()
     check_same_reports(store.url, folder)
 
-    ask = "--clickhouse", store.url
+    inputs = "--clickhouse", store.url
     routes = {
         row["name"]: (row["count"], row["errors"])
-        for row in report(*ask, "--by=route", "--label=rule=slow")["routes"]
+        for row in report(*inputs, "--by=route", "--label=rule=slow")["routes"]
     }
     assert (routes["GET /orders/{id}"], routes["GET /hangs"]) == ((90, 6), (3, 0))
-    assert sum("DROP TABLE" in row["name"] for row in report(*ask)["rows"]) == 1
-    (slowest,) = report(*ask, "--requests", "-n1", "--label=rule=slow")["requests"]
+    rows = report(*inputs, "--label=rule=calls")["rows"]
+    assert sum("DROP TABLE" in row["name"] for row in rows) == 1
+    (slowest,) = report(*inputs, "--requests", "-n1", "--label=rule=slow")["requests"]
     assert list(folder.glob(f"*/{slowest['trace']}")) and slowest["name"] == "GET /hangs"
     assert [
         r["span_id"]
-        for r in report(*ask, "--requests", "--request", slowest["span_id"])["requests"]
+        for r in report(*inputs, "--requests", "--request", slowest["span_id"])["requests"]
     ] == [slowest["span_id"]]
 
-    for rule in "always", "calls":
-        words = "--diff", "version=1", "version=2", f"--label=rule={rule}"
-        assert report(*ask, *words)["rows"][0]["name"] == "price (release)"
-        assert comparable(*ask, *words) == comparable(*words, folder)
-    assert comparable(*ask, "--diff", "2h..now", "1h..now") == comparable("--diff", folder, folder)
+    for picks in [], ["--label=rule=calls"]:
+        words = "--diff", "version=1", "version=2", *picks
+        assert report(*inputs, *words)["rows"][0]["name"] == "price (release)"
+        assert comparable(*inputs, *words) == comparable(*words, folder)
+    assert comparable(*inputs, "--diff", "2h..now", "1h..now") == comparable(
+        "--diff", folder, folder
+    )
 
     for name in "x.folded", "x.csv":
-        tool("report", *ask, "-o", name)
+        tool("report", *inputs, "-o", name)
         tool("merge", folder, "-o", f"own-{name}")
         assert sorted(Path(name).read_text().splitlines()) == sorted(
             Path(f"own-{name}").read_text().splitlines()
         )
-    tool("report", *ask, "-o", "x.html")
+    tool("report", *inputs, "-o", "x.html")
     assert "price (release)" in Path("x.html").read_text()
 
     queries = re.findall(r"(?s)```sql\n(.*?);\n```", (ROOT / "docs/clickhouse.md").read_text())
     assert len(queries) == 4 and all(map(store.rows, queries))
-    assert "has no trace" in tool("report", *ask, "--label=x=') OR 1 --", status=1).message()
+    assert "has no trace" in tool("report", *inputs, "--label=x=') OR 1 --", status=1).message()
+
+
+@engines
+def test_a_process_counts_once_though_several_rules_record_it(stack, engine):
+    folder, store = fleet(), ClickHouse(stack, engine).start()
+    tool("export", "--clickhouse", store.url, folder)
+
+    def left_out(*words):
+        return set(re.findall(r"the ([a-z ]+) of the rule (\w+)", tool(*words).stderr))
+
+    functions = {("calls and samples", "calls"), ("calls and samples", "slow")}
+    for inputs in [folder], ["--clickhouse", store.url]:
+        assert comparable(*inputs, "--tree") == comparable(*inputs, "--tree", "--label=rule=always")
+        assert left_out("report", *inputs) == functions
+        assert left_out("report", *inputs, "--label=rule=slow") == set()
+        routes = {row["name"]: row["count"] for row in report(*inputs, "--by=route")["routes"]}
+        assert routes["GET /orders/{id}"] == 90
+        assert left_out("report", *inputs, "--requests") == {("requests", "slow")}
+        writer = "merge" if inputs == [folder] else "report"
+        assert left_out(writer, *inputs, "-o", "x.html") == {*functions, ("requests", "slow")}
+        assert "GET /orders/{id}" in Path("x.html").read_text()
+    assert calls_in(report(folder, "--slowest")["rows"])["price"] == 93
+    assert left_out("merge", folder, "-o", "x.pftrace") == set()
+
+
+@engines
+def test_rules_add_up_where_they_have_other_processes_or_other_times(stack, engine):
+    host, store = Host(stack), ClickHouse(stack, engine).start()
+    rule = "[rule {}]\ncommand = *{}*\nprobes = bridge\nfilter = func==work\n".format
+    host.configure(rule("old", "3.13") + rule("other", "3.11"))
+    programs = [host.python(PYTHONS[name].path) for name in ("conda-3.13", "conda-3.11")]
+    host.start()
+    for name in "old", "new":
+        host.configure(rule(name, "3.13") + rule("other", "3.11"))
+        host.ctl("reload")
+        for each in name, "other":
+            host.wait_for_processes(each, 1)
+        assert [ask(program, "call 1") for program in programs] == ["done", "done"]
+    host.stop()
+    tool("export", "--clickhouse", store.url, host.spool)
+    for inputs in [host.spool], ["--clickhouse", store.url]:
+        assert calls_in(report(*inputs)["rows"]) == {"work": 4}
+
+
+def test_the_always_on_rules_on_a_real_server_with_memory_too(stack):
+    host, store, python = Host(stack), ClickHouse(stack).start(), PYTHONS["conda-3.11"]
+    examples = (ROOT / "tools/packaging/examples/rules.ini").read_text()
+    rules = re.search(r"(?s)\[rule always.*?origin==user\n", examples)[0]
+    host.configure(
+        re.sub(r"(unit = .*\n)+slow.*", "all = yes\nslow = 290ms\nevents = +memory", rules)
+    )
+    words = [*host.inside[1:], python.path, UVICORN, "sites:in_fastapi"]
+    _, port = stack.enter_context(
+        serving(host.inside[0], " ".join(map(str, words)), with_frameworks(python))
+    )
+    fetch(port, "/orders/1")
+    host.start()
+    for rule in "always", "requests":
+        host.wait_for_processes(rule, 1)
+    assert [fetch(port, f"/orders/{n}", n) for n in range(8, 40)] == [200] * 32
+    fetch(port, "/")
+    host.stop()
+    tool("export", "--clickhouse", store.url, host.spool)
+    for view in "--tree", "--requests":
+        assert comparable("--clickhouse", store.url, view) == comparable(host.spool, view)
+    samples = [
+        report(host.spool, f"--label=rule={rule}")["samples"] for rule in ("always", "requests")
+    ]
+    assert report(host.spool)["samples"] == samples[0] and samples[1]
+    found = Requests(host.spool)
+    assert found.counts["GET /orders/{order}"] == 32
+    spans = requests_in(Path(convert(host.spool, "x.otlp")).read_bytes())
+    assert sorted(one[0].span_id.hex() for _, one in spans) == sorted(
+        r["span_id"] for r in found.kept
+    )
+    assert main_part(found.only(trace_id=trace_id(13))) == "sleep"
 
 
 @engines

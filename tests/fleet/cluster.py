@@ -1,15 +1,15 @@
 """Kubernetes: its control plane on loopback, and one node in QEMU that reaches only given ports."""
 
+import functools
 import json
 import os
 import secrets
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 from attaching import target
-from harness import run, write
+from harness import run, wait_until, write
 from rig import DIST, RIG, VERSION
 from stores import free_port, serve
 
@@ -43,12 +43,7 @@ NETWORK = {
 }
 
 
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(2)
-    return result
+eventually = functools.partial(wait_until, timeout=PATIENCE, pause=2)
 
 
 class Cluster:

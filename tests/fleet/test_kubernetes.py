@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from attaching import target
 from cluster import BIN, HOST, PATIENCE, Cluster, eventually
-from conftest import folder, stack  # noqa: F401
 from harness import write
 from reading import calls_in, report, tool
 from rig import DIST, PROGRAMS, VERSION

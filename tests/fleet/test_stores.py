@@ -3,7 +3,6 @@
 import json
 import os
 
-from conftest import folder, stack  # noqa: F401
 from fleets import check_same_reports, older_fleet
 from harness import run, wait_until, write
 from reading import tool

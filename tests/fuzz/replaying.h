@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fuzz.h"
-#include "report/replay.h"
+#include "replay/replay.h"
 
 /* As convert and merge would. `choices` picks the format, the cuts and how many copies. */
 static inline void replay(int fd, u8 choices)

@@ -1,7 +1,6 @@
 """A container like Alpine's. It is apart from the other tests, since its Python is slow to build."""
 
 import pytest
-from conftest import folder  # noqa: F401
 from harness import trace_command
 from reading import report
 from rig import RIG

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 import test_applications
 from attaching import answer, attach, namespace, own_cgroup, semaphores, target, within
-from conftest import folder  # noqa: F401
 from harness import finish, run, start, trace, trace_command, wait_until, write
 from rig import PYTHONS, RIG, TRACER, both_sources, sources
 from scaling import check_many

@@ -2,7 +2,6 @@
 
 import pytest
 import slow_requests
-from conftest import folder  # noqa: F401
 from rig import sources
 
 

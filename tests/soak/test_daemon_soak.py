@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 from attaching import descendants, status, target
-from conftest import folder, stack  # noqa: F401
 from hosts import Host
 from rig import PROGRAMS, PYTHONS
 

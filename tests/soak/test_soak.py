@@ -4,7 +4,6 @@ import math
 import os
 
 import pytest
-from conftest import folder  # noqa: F401
 from interrupting import ASLEEP, NEVER_ASLEEP, check_cases, check_killed_keeper
 from rig import PYTHONS
 from soaking import PLANS, attach_repeatedly, govern, kill_repeatedly, switch_repeatedly

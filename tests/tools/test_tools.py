@@ -6,7 +6,6 @@ import socket
 
 import pytest
 from attaching import answer, ask, attach, target
-from conftest import folder  # noqa: F401
 from harness import TIMEOUT, command_line, finish, run, spawn, trace_command, tree, write
 from perfetto import outline, outlines
 from rig import RIG, sources

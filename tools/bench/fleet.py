@@ -29,6 +29,8 @@ HOSTS, SERVICES = 1000, 10
 RAW_MINUTES, ROLLED_MINUTES = 10, 30
 EXPORTED_HOSTS = 100
 CAPTURE_KEY = b"bpftrace-py-capture"
+# Only a daemon's traces name their rule.
+RULE = "if(has(slow_attempts, seeds.attempt), 'slow', 'always')"
 TABLES = ["chunks", "functions", "stacks", "routes", "requests", "operations"]
 # The options of each, and the minutes that it covers.
 REPORTS = {
@@ -109,17 +111,19 @@ def copied(column: str, kind: str) -> str:
     """An expression for a column of copy `n`, which begins `earlier` by some seconds."""
     if column in ("attempt", "chunk", "trace"):
         return f"cityHash64({column}, n)"
-    if column in ("first_ns", "last_ns", "start_ns"):
+    if column in ("first_ns", "last_ns", "start_ns", "from_ns", "to_ns"):
         return f"{column} - 1000000000 * earlier"
     return f"{column} - earlier" if kind == "DateTime" else f"`{column}`"
 
 
 def varied(column: str, kind: str) -> str:
     """Likewise, on host `h`."""
-    labels = f"[concat('host=', toString(h)), concat('service=', toString(h % {SERVICES})), concat('version=', toString(intDiv(h, {SERVICES}) % 2))]"
+    labels = f"[concat('rule=', {RULE}), concat('host=', toString(h)), concat('service=', toString(h % {SERVICES})), concat('version=', toString(intDiv(h, {SERVICES}) % 2))]"
     known = {
         "host": "toString(h)",
         "labels": labels,
+        "rule": RULE,
+        "processes": "[toUInt64(h)]",
         "span_id": "lower(hex(bitOr(cityHash64(span_id, n), bitShiftLeft(toUInt64(1), 63))))",
     }
     plain = copied(column, kind)
@@ -157,7 +161,9 @@ def generate(tracer: str, engine: Engine) -> int:
 
     def add_minutes(first: int, count: int) -> None:
         copies = f"""SELECT number + {first * HOSTS} AS n, n % {HOSTS} AS h,
-            {recorded - newest} + 60 * intDiv(n, {HOSTS}) AS earlier FROM numbers({HOSTS * count})"""
+            {recorded - newest} + 60 * intDiv(n, {HOSTS}) AS earlier,
+            (SELECT groupArray(attempt) FROM seed.chunks WHERE trace_file LIKE 'slow%') AS slow_attempts
+            FROM numbers({HOSTS * count})"""
         for table in TABLES:
             multiply(engine, f"seed.{table}", table, copies, varied)
 

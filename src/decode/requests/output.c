@@ -75,7 +75,7 @@ static void write_operation(struct process_requests *state, struct open_operatio
 	struct sink *sink = state->decoder->join_sink;
 	struct operation *operation = &open->operation;
 	struct lane *lane =
-		find_lane(state, &state->operation_lanes, "operations", operation->start);
+		find_lane(state, &state->operation_lanes, OPERATIONS_TRACK, operation->start);
 	AUTO_FREE char *word =
 		utf8_clean(operation->text, MIN(strcspn(operation->text, " ("), LONGEST_TITLE));
 	AUTO_FREE char *title = must_format("%s %s", part_names[operation->kind], word);
@@ -104,8 +104,8 @@ static struct arguments write_so_far(struct process_requests *state, struct open
 	request_output_name(state, request);
 	causes_record(request);
 	if (!request->lane) {
-		struct lane *lane = request->lane =
-			find_lane(state, &state->request_lanes, "requests", request->record.start);
+		struct lane *lane = request->lane = find_lane(
+			state, &state->request_lanes, REQUESTS_TRACK, request->record.start);
 
 		lane->busy = true;
 		sink->begin(sink, lane->track, sink_advance(&lane->time, request->record.start),
@@ -182,7 +182,7 @@ void request_output_count(struct process_requests *state, struct open_request *r
 static void write_routes(struct process_requests *state, u64 time)
 {
 	if (state->routes && !state->routes_track)
-		state->routes_track = open_track(state, "routes");
+		state->routes_track = open_track(state, ROUTES_TRACK);
 	for (struct route *route = state->routes; route; route = route->hh.next)
 		route_write(route, state->decoder->join_sink, state->routes_track, time);
 	routes_clear(&state->routes);

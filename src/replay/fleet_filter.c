@@ -1,4 +1,4 @@
-#include "report/fleet_filter.h"
+#include "replay/fleet_filter.h"
 
 #include <fnmatch.h>
 #include <string.h>

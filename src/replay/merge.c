@@ -5,7 +5,7 @@
  *
  * A flight recorder's files overlap, so events that a thread's output track has had are skipped.
  */
-#include "report/merge.h"
+#include "replay/merge.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "report/input.h"
+#include "replay/input.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -251,12 +251,13 @@ void inputs_play(struct inputs *inputs, struct input *input, struct sink *sink)
 	struct trace_reader *reader = reader_new(sink, &inputs->symbols);
 	struct bundle bundle;
 
-	while (result >= 0 && (result = bundle_reader_next(bundles, &bundle)) > 0) {
+	while (result >= 0 && !sink->totals.limit &&
+	       (result = bundle_reader_next(bundles, &bundle)) > 0) {
 		meter_add(&inputs->meter, result);
 		result = memory_is_over_budget() ? -ENOMEM : reader_take(reader, bundle);
 	}
 	bundle_reader_free(bundles);
-	if (reader_finish(reader) && !result)
+	if (reader_finish(reader) && !result && !sink->totals.limit)
 		result = -EPIPE;
 	if (result)
 		warn_of_fault(inputs, input, result);

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "formats/chrome.h"
 #include "perfetto/perfetto.h"
-#include "report/fleet_filter.h"
+#include "replay/fleet_filter.h"
 
 struct input {
 	char *path;
@@ -36,7 +36,8 @@ struct inputs {
  * be read gets a warning.
  */
 int inputs_add(struct inputs *inputs, const char *path, bool skip, struct error *error);
-/* Plays all that can be read into the sink, and warns of the rest. */
+/* Plays all that can be read into the sink, and warns of the rest. The sink's limit ends it early.
+ */
 void inputs_play(struct inputs *inputs, struct input *input, struct sink *sink);
 /* Puts each capture's files together, in the order that they were written. */
 void inputs_sort_by_capture(struct inputs *inputs);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "filter/filter.h"
-#include "report/input.h"
+#include "replay/input.h"
+#include "replay/rule_choice.h"
 #include "trace/filter_sink.h"
 
 struct replay_options {
@@ -13,6 +14,7 @@ struct replay_options {
 	size_t pid_count, pid_capacity;
 	bool find_sources, only_memory;
 	const char *request; /* a trace id or a span id; or NULL */
+	struct summed summed;
 	bool align;
 	const char *mark; /* to align by; NULL for their starts */
 };
@@ -22,6 +24,7 @@ struct replay {
 	struct inputs *inputs;
 	struct trace_header header; /* for the output */
 	u64 start;		    /* of the earliest event, if there is a time range */
+	struct rule_choice rules;
 	bool many_hosts;
 	bool picks_requests;
 	u64 *spans; /* of those that it picks */

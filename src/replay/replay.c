@@ -3,17 +3,19 @@
  * that doesn't say what its clock is, as from an older VizTracer, is taken to be on that input's
  * CLOCK_MONOTONIC.
  */
-#include "report/replay.h"
+#include "replay/replay.h"
 
 #include <string.h>
 
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "profile/profile.h"
-#include "report/merge.h"
+#include "replay/merge.h"
+#include "replay/rule_survey.h"
 #include "requests/join_sink.h"
 #include "requests/request_filter.h"
 #include "trace/duration_filter.h"
+#include "trace/labels.h"
 #include "trace/process_router.h"
 
 /* A sink for a first pass over an input, which finds its first event and the --align mark. */
@@ -184,30 +186,37 @@ static void choose_header(struct replay *replay, s64 start)
 		header->host[0] = '\0';
 }
 
-struct process_choice {
-	const struct fleet_filter *filter;
+struct track_choice {
+	const struct replay *replay;
 	const char *host;
 	struct sink *next;
 };
 
-static struct sink *choose_process(void *context, const struct process_info *process)
+static struct sink *choose_track(void *context, const struct track_info *track)
 {
-	const struct process_choice *choice = context;
+	const struct track_choice *choice = context;
+	const struct fleet_filter *filter = choice->replay->inputs->filter;
+	AUTO_FREE char *rule = labels_value(track->process->labels, "rule");
 
-	return fleet_filter_passes_process(choice->filter, process, choice->host) ? choice->next :
-										    NULL;
+	if (filter && !fleet_filter_passes_process(filter, track->process, choice->host))
+		return NULL;
+	return rule_choice_leaves_out(&choice->replay->rules, rule, figure_of_track(track)) ?
+		       NULL :
+		       choice->next;
 }
 
-static void play_one(struct inputs *inputs, struct input *input, struct sink *sink)
+static void play_one(const struct replay *replay, struct input *input, struct sink *sink)
 {
-	struct process_choice choice = { inputs->filter, input->header.host, sink };
+	const struct fleet_filter *filter = replay->inputs->filter;
+	struct track_choice choice = { replay, input->header.host, sink };
 	CLEANUP(sink_destroy)
-	struct sink *router = inputs->filter && fleet_filter_picks_processes(inputs->filter) ?
-				      process_router_new(&(struct process_router_options){
-					      choose_process, .context = &choice }) :
-				      NULL;
+	struct sink *router =
+		replay->rules.count > 1 || (filter && fleet_filter_picks_processes(filter)) ?
+			process_router_new(&(struct process_router_options){ choose_track,
+									     .context = &choice }) :
+			NULL;
 
-	inputs_play(inputs, input, router ? router : sink);
+	inputs_play(replay->inputs, input, router ? router : sink);
 }
 
 static void play_all(const struct replay *replay, struct sink *sink)
@@ -222,7 +231,7 @@ static void play_all(const struct replay *replay, struct sink *sink)
 	for (size_t i = 0; i < inputs->count; i++) {
 		if (merge)
 			merge_switch(merge, &inputs->entries[i]);
-		play_one(inputs, &inputs->entries[i], merge ? merge : sink);
+		play_one(replay, &inputs->entries[i], merge ? merge : sink);
 	}
 	meter_hide(&inputs->meter);
 }
@@ -264,6 +273,7 @@ static int pick_requests(struct replay *replay, struct error *error)
 void replay_clear(struct replay *replay)
 {
 	free(replay->spans);
+	rule_choice_clear(&replay->rules);
 }
 
 int replay_plan(struct replay *replay, struct inputs *inputs, const struct replay_options *options,
@@ -283,7 +293,11 @@ int replay_plan(struct replay *replay, struct inputs *inputs, const struct repla
 		if (options->align || options->from || options->to)
 			found[i] = scan_times(inputs, &inputs->entries[i], options->mark);
 	}
+	if (options->summed.figures)
+		rule_survey(&replay->rules, inputs);
 	meter_hide(&inputs->meter);
+	rule_choice_decide(&replay->rules, options->summed);
+	rule_choice_announce(&replay->rules);
 	if (options->align && align(inputs, found, options->mark, error) < 0)
 		return -ENOENT;
 	for (size_t i = 0; i < inputs->count; i++)
