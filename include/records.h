@@ -8,7 +8,7 @@
 #include "function.h"
 #include "layout.h"
 
-#define DEFAULT_RING_BYTES (32U << 20)
+#define DEFAULT_RING_BYTES (16U << 20)
 #define LEAST_RING_BYTES (256U << 10)
 #define MOST_RING_BYTES (1U << 30)
 #define MAX_PROCESSES 16384

@@ -1,6 +1,5 @@
 #include "capture/capture.h"
 
-#include <bpf/libbpf.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
@@ -14,12 +13,12 @@
 #include "decode/decoder.h"
 #include "decode/kinds/table.h"
 #include "flight/flight.h"
+#include "kernel/ring.h"
 
 #define TICK_MS 250
 #define IDLE_TICK_MS 1000
-/* libbpf would consume for as long as producers keep up, and we have other things to do. */
+/* Producers may keep up for good, and we have other things to do. */
 #define DRAIN_BYTES (4 << 20)
-#define DRAINED_ENOUGH (-EAGAIN)
 /* A recorder that waits for a CPU loses events. */
 #define RECORDER_NICENESS (-10)
 
@@ -37,7 +36,7 @@ struct capture {
 	struct ticks ticks;
 	struct decoder *decoder;
 	bool launched;
-	struct ring_buffer *ring;
+	struct ring ring;
 	int poller;
 	size_t drained;
 	bool reached_mark;
@@ -45,7 +44,7 @@ struct capture {
 	u64 acknowledged; /* the time of the last start or stop that on_switch() has reported */
 };
 
-static int on_record(void *context, void *record, size_t size)
+static void on_record(void *context, const void *record, size_t size)
 {
 	struct capture *capture = context;
 
@@ -53,8 +52,6 @@ static int on_record(void *context, void *record, size_t size)
 		capture->reached_mark = true;
 	else
 		decoder_take(capture->decoder, record, size);
-	capture->drained += size;
-	return capture->drained < DRAIN_BYTES ? 0 : DRAINED_ENOUGH;
 }
 
 /* Returns whether the ring has more. */
@@ -62,8 +59,8 @@ static bool drain(struct capture *capture)
 {
 	u64 time = now_ns();
 
-	capture->drained = 0;
-	if (ring_buffer__consume(capture->ring) == DRAINED_ENOUGH)
+	capture->drained = ring_read(&capture->ring, DRAIN_BYTES, on_record, capture);
+	if (capture->drained >= DRAIN_BYTES)
 		return true;
 	decoder_drained(capture->decoder, time);
 	return false;
@@ -410,9 +407,9 @@ static int prepare(struct capture *capture, struct error *error)
 		return result;
 
 	drop_privileges(capture, true);
-	capture->ring = ring_buffer__new(capture->kernel.ring, on_record, capture, NULL);
 	capture->poller = epoll_create1(EPOLL_CLOEXEC);
-	if (!capture->ring || watch(capture, capture->kernel.ring, WAKE_RING) < 0 ||
+	if (ring_open(&capture->ring, capture->kernel.ring, options->ring_bytes) < 0 ||
+	    watch(capture, capture->kernel.ring, WAKE_RING) < 0 ||
 	    watch(capture, options->control, WAKE_CONTROL) < 0 ||
 	    watch(capture, capture->helper.socket, WAKE_HELPER) < 0)
 		return error_set(
@@ -458,7 +455,7 @@ int capture_run(const struct capture_options *options, struct outcome *outcome, 
 	if (result >= 0)
 		outcome->late_execs = capture.kernel.handles.shared->late_execs;
 	close_fd(&capture.poller);
-	ring_buffer__free(capture.ring);
+	ring_close(&capture.ring);
 	kernel_unload(&capture.kernel);
 	return result;
 }

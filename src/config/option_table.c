@@ -151,7 +151,7 @@ const struct option_info option_table[] = {
 	  "back off from a process that would pay more" },
 	{ "ring-size", 0, "SIZE", IN_CAPTURE | IN_OWN_FILE | IN_RULE,
 	  CUSTOM(value_ring_size, "a size from 256KiB to 1GiB"),
-	  "room for events while the recorder is behind (default: 32MiB)" },
+	  "room for events while the recorder is behind (default: 16MiB)" },
 
 	HEADING(IN_REPORT, "report:"),
 	{ "by", 0, "WHAT", IN_REPORT | IN_TOP, CUSTOM(value_grouping, NULL),

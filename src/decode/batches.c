@@ -12,6 +12,52 @@ INLINE u64 event_time(const struct ticks *ticks, const struct batch *batch, u64 
 			     batch->header.base + ((s64)without_key(word) >> EVENT_TIME_SHIFT));
 }
 
+/* Whether calls.h would do no more with a plain entry or return than draw it. */
+static bool is_settled(const struct thread *thread)
+{
+	return !thread->unconfirmed && !thread->before_return && !thread->outside.ended.time &&
+	       !thread->outside.ended.owed;
+}
+
+/* Gathers as many of the words from `first` on as make a run. */
+static __attribute__((noinline)) void find_run(const struct ticks *ticks,
+					       const struct thread *thread,
+					       const struct batch *batch, u32 first, u32 count,
+					       u64 latest, struct call_run *restrict run)
+{
+	const struct function_table table = *thread->process->functions;
+	struct run_bounds bounds = slice_builder_bounds(&thread->slices);
+	u64 base = batch->header.base, clock = bounds.clock,
+	    earliest = MAX(thread->earliest, bounds.from);
+	u64 before = MIN(bounds.before, latest);
+	const u64 *words = batch->events + first;
+	u32 open = 0, i = 0;
+
+	for (count = MIN(count - first, RUN_EDGES); i < count; i++) {
+		u32 id = LOW_BITS(words[i], EVENT_TIME_SHIFT);
+		u64 time = ticks_to_time(ticks, base + ((s64)words[i] >> EVENT_TIME_SHIFT));
+		const struct symbol *symbol = NULL;
+
+		if (time >= before || time < earliest)
+			break;
+		if (id == ID_RETURN) {
+			if (!open)
+				break;
+			open--;
+		} else {
+			/* Any flag or other sort of word makes it too large. */
+			if (id >= table.capacity || id > EVENT_ID_MASK || open == bounds.open ||
+			    !(symbol = table.entries[id].symbol) || table.entries[id].hidden)
+				break;
+			table.entries[id].calls++;
+			run->open[open++] = i;
+		}
+		run->edges[i] = (struct call_edge){ sink_advance(&clock, time), symbol };
+	}
+	run->count = i;
+	run->open_count = open;
+}
+
 /* Takes the batch's words from the first new one up to `count`, as being no later than `time`. */
 static void take_events(struct decoder *decoder, struct thread *thread, const struct batch *batch,
 			u32 count, u64 time)
@@ -20,9 +66,24 @@ static void take_events(struct decoder *decoder, struct thread *thread, const st
 	struct stream *stream = &thread->stream;
 	u32 calls = 0, returns = 0;
 	u64 last = stream->taken ? batch->events[wrap(stream->taken - 1, BATCH_EVENTS)] : 0;
+	struct call_run run;
 
 	for (u32 i = stream->taken; i < count; i++) {
 		u64 word = batch->events[i];
+
+		if (LOW_BITS(word, EVENT_TIME_SHIFT) - 1 < EVENT_ID_MASK &&
+		    WORD_SORT(last) != WORD_STEP && is_settled(thread)) {
+			find_run(ticks, thread, batch, i, count, time, &run);
+			if (run.count) {
+				slice_builder_run(&thread->slices, &run);
+				calls += call_run_calls(&run);
+				returns += run.count - call_run_calls(&run);
+				last = word;
+				i += run.count - 1;
+				continue;
+			}
+		}
+
 		u64 step = WORD_SORT(last) == WORD_STEP ? payload_bytes(last) : 0;
 
 		if (WORD_SORT(word) == WORD_SHORT_STEP) {

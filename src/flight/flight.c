@@ -441,7 +441,7 @@ struct sink *flight_new(const struct flight_options *options)
 
 	*flight = (struct flight){
 		{ open_track, describe_track, close_track, begin, end, lost, mark, count, settle,
-		  flush, flush, destroy, step, annotate, sample },
+		  flush, flush, destroy, step, annotate, sample, sink_run_singly },
 		*options,
 		event_history_new(options->limits.bytes, before_dropping, flight),
 		.triggers = { options->triggers, options->trigger_count },

@@ -38,6 +38,25 @@ static void configure_sampler(struct tracer_bpf *skeleton, u64 period, bool memo
 		bpf_map__set_max_entries(skeleton->maps.known_codes, 1);
 }
 
+/* The kernel fills a hash map with its entries as it is made, which takes time and memory. */
+static void shrink_unused_maps(struct tracer_bpf *skeleton, const struct kernel_options *options)
+{
+	const struct {
+		struct bpf_map *map;
+		bool is_used;
+	} maps[] = {
+		{ skeleton->maps.functions, options->native },
+		{ skeleton->maps.step_roles, options->native && skeleton->rodata->filters_calls },
+		{ skeleton->maps.held_execs, skeleton->rodata->holds },
+		{ skeleton->maps.awaited_threads, options->bridge },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(maps); i++) {
+		if (!maps[i].is_used)
+			bpf_map__set_max_entries(maps[i].map, 1);
+	}
+}
+
 static void configure(struct tracer_bpf *skeleton, const struct kernel_options *options,
 		      bool scheduler)
 {
@@ -67,6 +86,7 @@ static void configure(struct tracer_bpf *skeleton, const struct kernel_options *
 	skeleton->rodata->holds =
 		options->scope != SCOPE_WIDE && (options->native || options->bridge);
 	configure_sampler(skeleton, options->sample_period, memory);
+	shrink_unused_maps(skeleton, options);
 	bpf_map__set_max_entries(skeleton->maps.images,
 				 scheduler || options->sample_period || memory ? MAX_PROCESSES : 1);
 	bpf_program__set_autoload(skeleton->progs.on_switch, scheduler);

@@ -17,6 +17,9 @@
 #define LONGEST_CODE 15
 /* The codes are fitted to one repeat in so many. It is odd, since begins and ends alternate. */
 #define SAMPLING 5
+/* They serve so many frames, unless one comes out a twentieth larger for each repeat. */
+#define FRAMES_FOR_A_FIT 16
+#define NEAR_DISTANCES 1024
 
 struct code {
 	u32 bits, length;
@@ -25,7 +28,10 @@ struct code {
 struct deflater {
 	struct libdeflate_compressor *fallback;
 	struct code literals[LITERALS], distances[DISTANCES];
-	struct code sizes[256]; /* with their extra bits */
+	struct code sizes[256];		  /* with their extra bits */
+	struct code near[NEAR_DISTANCES]; /* likewise */
+	u32 frames_left;
+	double fitted_bytes; /* for each repeat, in the frame that they were fitted to */
 };
 
 struct bit_writer {
@@ -134,6 +140,13 @@ static void make_codes(const u32 *weights, u32 count, struct code *codes)
 	}
 }
 
+INLINE struct code distance_code(const struct deflater *deflater, u32 distance)
+{
+	struct range range = distance_range(distance);
+
+	return join(deflater->distances[range.symbol], range.extra);
+}
+
 static void fit_codes(struct deflater *deflater, struct deflate_input input)
 {
 	u32 literals[LITERALS] = { 0 }, distances[DISTANCES] = { 0 };
@@ -151,9 +164,11 @@ static void fit_codes(struct deflater *deflater, struct deflate_input input)
 	for (u32 size = SHORTEST_REPEAT; size < ARRAY_SIZE(deflater->sizes); size++)
 		deflater->sizes[size] =
 			join(deflater->literals[size_range(size).symbol], size_range(size).extra);
+	for (u32 distance = 1; distance < NEAR_DISTANCES; distance++)
+		deflater->near[distance] = distance_code(deflater, distance);
 }
 
-/* At most 56 bits may be added between two calls of flush_bits(). */
+/* The writer holds 63 bits, of which flush_bits() leaves up to 7. */
 INLINE void add(struct bit_writer *writer, struct code code)
 {
 	writer->bits |= (u64)code.bits << writer->count;
@@ -203,12 +218,22 @@ static size_t encode(const struct deflater *deflater, struct deflate_input input
 
 	for (size_t i = 0; i < input.count; i++) {
 		struct repeat repeat = input.repeats[i];
-		struct range distance = distance_range(repeat.distance);
 
-		for (; at < repeat.at; at++)
+		/* Nearly always there is one byte of a time to go first. */
+		for (; at + 1 < repeat.at; at++)
 			put(&writer, deflater->literals[input.bytes[at]]);
-		add(&writer, deflater->sizes[repeat.size]);
-		put(&writer, join(deflater->distances[distance.symbol], distance.extra));
+
+		struct code size = deflater->sizes[repeat.size];
+		struct code distance = __builtin_expect(repeat.distance < NEAR_DISTANCES, 1) ?
+					       deflater->near[repeat.distance] :
+					       distance_code(deflater, repeat.distance);
+
+		if (__builtin_expect(at < repeat.at, 1))
+			add(&writer, deflater->literals[input.bytes[at++]]);
+		add(&writer, size);
+		if (__builtin_expect(writer.count + distance.length > 63, 0))
+			flush_bits(&writer);
+		put(&writer, distance);
 		at += repeat.size;
 	}
 	for (; at < input.size; at++)
@@ -217,16 +242,32 @@ static size_t encode(const struct deflater *deflater, struct deflate_input input
 	return (u8 *)mempcpy(writer.out + !!writer.count, &sum, sizeof(sum)) - out;
 }
 
+static size_t fit_and_encode(struct deflater *deflater, struct deflate_input input, u8 *out)
+{
+	bool fits = !deflater->frames_left;
+
+	if (fits)
+		fit_codes(deflater, input);
+
+	size_t size = encode(deflater, input, out);
+	double bytes = (double)size / (double)input.count;
+
+	if (fits)
+		deflater->fitted_bytes = bytes;
+	deflater->frames_left = fits				      ? FRAMES_FOR_A_FIT - 1 :
+				bytes > deflater->fitted_bytes * 1.05 ? 0 :
+									deflater->frames_left - 1;
+	return size;
+}
+
 size_t deflater_run(struct deflater *deflater, struct deflate_input input, u8 *out)
 {
 	size_t covered = 0, size = input.size;
 
-	for (size_t i = 0; i < input.count; i++)
+	for (size_t i = 0; i < input.count; i += SAMPLING)
 		covered += input.repeats[i].size;
-	if (covered > input.size / 3 * 2) {
-		fit_codes(deflater, input);
-		size = encode(deflater, input, out);
-	}
+	if (covered * SAMPLING > input.size / 3 * 2)
+		size = fit_and_encode(deflater, input, out);
 	return size < input.size ?
 		       size :
 		       libdeflate_zlib_compress(deflater->fallback, input.bytes, input.size, out,

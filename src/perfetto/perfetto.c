@@ -360,7 +360,8 @@ static bool make_prefix(struct prefix *prefix, const struct track *track,
 }
 
 /* For a prefix with no recent copy, notes the bytes that it shares with the latest begin. */
-static void note_shared_start(struct writer *w, const u8 *packet, u32 most)
+static bool note_shared_start(const struct writer *w, const u8 *packet, u32 most,
+			      struct repeat *repeat)
 {
 	u32 at = packet - w->file.packets, size = 0;
 	u64 distance = w->file.origin + at - w->latest_begin;
@@ -368,32 +369,44 @@ static void note_shared_start(struct writer *w, const u8 *packet, u32 most)
 	while (distance <= DEFLATE_WINDOW && size < most &&
 	       packet[size] == (packet - distance)[size])
 		size++;
-	if (size >= SHORTEST_REPEAT)
-		w->file.repeats[w->file.repeat_count++] = (struct repeat){ at, distance, size };
+	*repeat = (struct repeat){ at, distance, size };
+	return size >= SHORTEST_REPEAT;
 }
 
-/* The time comes last, so that all before it is one repeat. */
+/*
+ * The time comes last, so that all before it is one repeat. The writer's `end` and `repeat_count`
+ * are passed apart, so that a loop can keep them in registers. Returns the packet's end.
+ */
+INLINE u8 *put_prefix(struct writer *w, u8 *packet, struct repeat **repeat, struct prefix *prefix,
+		      u32 delta, bool is_begin)
+{
+	u32 at = packet - w->file.packets, size = prefix->size;
+	u32 more = (delta >> 7 != 0) + (delta >> 14 != 0);
+	u32 varint = (delta & 0x7f) | (delta << 1 & 0x7f00) | (delta << 2 & 0x7f0000) |
+		     0x8080 >> 8 * (2 - more);
+	u64 offset = w->file.origin + at, distance = offset - TAKE(prefix->offsets[more], offset);
+
+	memcpy(packet, prefix->bytes, sizeof(prefix->bytes));
+	memcpy(packet + size, &varint, sizeof(varint));
+	packet[1] = size + more - 1;
+	if (__builtin_expect(distance <= DEFLATE_WINDOW, 1))
+		*(*repeat)++ = (struct repeat){ at, distance, size };
+	else if (is_begin)
+		*repeat += note_shared_start(w, packet, size, *repeat);
+	if (is_begin)
+		w->latest_begin = offset;
+	return packet + size + more + 1;
+}
+
 INLINE void put_prefixed(struct writer *w, struct track *track, u64 time, struct prefix *prefix,
 			 bool is_begin)
 {
-	u64 delta = time - TAKE(track->time, time);
-	u8 *packet = w->file.end;
-	u32 at = packet - w->file.packets, size = prefix->size;
-	u64 offset = w->file.origin + at;
+	struct repeat *repeat = w->file.repeats + w->file.repeat_count;
+	u8 *end = put_prefix(w, w->file.end, &repeat, prefix, time - TAKE(track->time, time),
+			     is_begin);
 
-	memcpy(packet, prefix->bytes, sizeof(prefix->bytes));
 	take_step_field(w, track);
-
-	u8 *end = pb_varint(packet + size, delta);
-	u64 distance = offset - TAKE(prefix->offsets[end - packet - size - 1], offset);
-
-	packet[1] = end - packet - 2;
-	if (__builtin_expect(distance <= DEFLATE_WINDOW, 1))
-		w->file.repeats[w->file.repeat_count++] = (struct repeat){ at, distance, size };
-	else if (is_begin)
-		note_shared_start(w, packet, size);
-	if (is_begin)
-		w->latest_begin = offset;
+	w->file.repeat_count = repeat - w->file.repeats;
 	move_end(w, end);
 }
 
@@ -422,6 +435,11 @@ static __attribute__((noinline)) void begin_in_full(struct writer *w, struct tra
 	commit(w, packet, pb_close(event, put_slice_edge(event, symbol)));
 }
 
+INLINE struct prefix *prefix_slot(struct writer *w, u32 sequence, u32 index)
+{
+	return &w->prefixes[(index + sequence * PREFIX_STRIDE) % PREFIXES];
+}
+
 static void begin(struct sink *sink, struct track *track, u64 time, const struct symbol *symbol,
 		  enum cut cut)
 {
@@ -430,7 +448,7 @@ static void begin(struct sink *sink, struct track *track, u64 time, const struct
 					PREFIX_STEP + MIN(track->step_value, STEP_LISTED) :
 					PREFIX_PLAIN;
 	u32 index = symbol->index * PREFIX_KINDS + kind;
-	struct prefix *prefix = &w->prefixes[(index + track->sequence * PREFIX_STRIDE) % PREFIXES];
+	struct prefix *prefix = prefix_slot(w, track->sequence, index);
 
 	w->buffered_calls += symbol_is_call(symbol);
 	if (has_short_delta(track, time) && track->step_field != PACKET_SUSPENDED_FOR &&
@@ -466,6 +484,53 @@ static void end(struct sink *sink, struct track *track, u64 time, enum cut cut,
 		put_prefixed(writer_of(sink), track, time, prefix, false);
 	else
 		end_in_full(writer_of(sink), track, time, cut, arguments);
+}
+
+/* Returns the first edge that has no prefix yet, or that the bundle has no room for. */
+static const struct call_edge *put_edges(struct writer *w, struct track *track,
+					 const struct call_edge *edge, const struct call_edge *last)
+{
+	struct repeat *repeat = w->file.repeats + w->file.repeat_count;
+	u32 sequence = track->sequence, calls = 0;
+	u64 time = track->time;
+	u8 *out = w->file.end;
+
+	for (; edge < last && out < w->file.packets + BUNDLE_BYTES &&
+	       edge->time - time < 1ULL << 7 * SHORT_DELTA_BYTES;
+	     time = edge++->time) {
+		if (!edge->symbol) {
+			out = put_prefix(w, out, &repeat, track->ends, edge->time - time, false);
+			continue;
+		}
+
+		u32 index = edge->symbol->index * PREFIX_KINDS;
+		struct prefix *prefix = prefix_slot(w, sequence, index);
+
+		if (prefix->index != index || prefix->sequence != sequence)
+			break;
+		out = put_prefix(w, out, &repeat, prefix, edge->time - time, true);
+		calls++;
+	}
+	track->time = time;
+	w->buffered_calls += calls;
+	w->file.repeat_count = repeat - w->file.repeats;
+	move_end(w, out);
+	return edge;
+}
+
+static void run(struct sink *sink, struct track *track, const struct call_run *run)
+{
+	const struct call_edge *edge = run->edges, *last = edge + run->count;
+
+	for (; edge < last; edge++) {
+		if (track->ends->size &&
+		    (edge = put_edges(writer_of(sink), track, edge, last)) == last)
+			return;
+		if (edge->symbol)
+			begin(sink, track, edge->time, edge->symbol, CUT_NONE);
+		else
+			end(sink, track, edge->time, CUT_NONE, NO_ARGUMENTS);
+	}
 }
 
 static void put_cut_call(struct writer *w, const struct track *track, u32 number, u64 time)
@@ -559,7 +624,8 @@ struct sink *perfetto_writer_new(int fd, const struct trace_header *header)
 				 .flush = flush,
 				 .destroy = destroy,
 				 .step = step,
-				 .sample = sample };
+				 .sample = sample,
+				 .run = run };
 	w->sequences = DESCRIPTOR_SEQUENCE;
 	bundle_writer_init(&w->file, fd, header);
 	return sink_complete(&w->sink);

@@ -176,6 +176,13 @@ static void count_slice(struct file_rotation *r)
 	r->file_slices++;
 }
 
+INLINE void tally(struct file_rotation *r, const struct symbol *symbol)
+{
+	if (__builtin_expect(symbol->index >= r->tally.capacity, 0))
+		GROW(r->tally.calls, r->tally.capacity, symbol->index + 1);
+	r->tally.calls[symbol->index]++;
+}
+
 static void put_step(struct file_rotation *r, struct rotated_track *track, struct step step)
 {
 	r->open_slices -= track->relay.count;
@@ -207,9 +214,8 @@ INLINE void put_begin(struct file_rotation *r, struct rotated_track *track, u64 
 	track_state_push(&track->state, symbol, cut);
 	count_slice(r);
 	r->open_slices++;
-	if (symbol->index >= r->tally.capacity)
-		GROW(r->tally.calls, r->tally.capacity, symbol->index + 1);
-	r->tally.calls[symbol->index] += symbol_is_call(symbol);
+	if (symbol_is_call(symbol))
+		tally(r, symbol);
 }
 
 static void count(struct sink *sink, struct track *outer, u64 time, double value)
@@ -305,6 +311,42 @@ static void end(struct sink *sink, struct track *outer, u64 time, enum cut cut,
 	r->file->end(r->file, track->inner, sink_advance(&track->state.time, time),
 		     track_state_pop(&track->state)->cut | cut, arguments);
 	r->open_slices--;
+}
+
+/* Whether no limit and no split can come within the run. */
+static bool has_room(const struct file_rotation *r, const struct call_run *run)
+{
+	const struct file_rotation_limits *limits = &r->options.limits;
+
+	return r->file && !r->sink.totals.limit &&
+	       (!limits->max_slices || r->slices + run->count < limits->max_slices) &&
+	       (!limits->split || r->file_slices + run->count < limits->split) &&
+	       bytes_fit(r, run->count * (EVENT_BYTES + LONGEST_TEXTS));
+}
+
+static void run(struct sink *sink, struct track *outer, const struct call_run *run)
+{
+	struct file_rotation *r = file_rotation_of(sink);
+	struct rotated_track *track = track_of(outer);
+
+	if (!track->inner || !has_room(r, run) ||
+	    run->edges->time <= MAX(track->state.time, track->split_at)) {
+		sink_run_singly(sink, outer, run);
+		return;
+	}
+	r->file->run(r->file, track->inner, run);
+	for (const struct call_edge *edge = run->edges; edge < run->edges + run->count; edge++) {
+		if (edge->symbol)
+			tally(r, edge->symbol);
+	}
+	for (u32 i = 0; i < run->open_count; i++) {
+		track->state.time = run->edges[run->open[i]].time;
+		track_state_push(&track->state, run->edges[run->open[i]].symbol, CUT_NONE);
+	}
+	track->state.time = run->edges[run->count - 1].time;
+	r->slices += call_run_calls(run);
+	r->file_slices += call_run_calls(run);
+	r->open_slices += run->open_count;
 }
 
 static void lost(struct sink *sink, struct track *outer, const struct loss *loss)
@@ -418,7 +460,8 @@ struct sink *file_rotation_new(const struct file_rotation_options *options)
 				 file_rotation_finish_file,
 				 destroy,
 				 step,
-				 .sample = sample };
+				 .sample = sample,
+				 .run = run };
 	r->options = *options;
 	return &r->sink;
 }

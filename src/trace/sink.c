@@ -68,6 +68,16 @@ static void destroy(struct sink *sink)
 	free(sink);
 }
 
+void sink_run_singly(struct sink *sink, struct track *track, const struct call_run *run)
+{
+	for (const struct call_edge *edge = run->edges; edge < run->edges + run->count; edge++) {
+		if (edge->symbol)
+			sink->begin(sink, track, edge->time, edge->symbol, CUT_NONE);
+		else
+			sink->end(sink, track, edge->time, CUT_NONE, NO_ARGUMENTS);
+	}
+}
+
 #define OR_DEFAULT(operation) sink->operation = sink->operation ? sink->operation : (operation)
 
 struct sink *sink_complete(struct sink *sink)
@@ -85,6 +95,7 @@ struct sink *sink_complete(struct sink *sink)
 	OR_DEFAULT(destroy);
 	OR_DEFAULT(step);
 	OR_DEFAULT(sample);
+	sink->run = sink->run ? sink->run : sink_run_singly;
 	sink->finish = sink->finish ? sink->finish : sink->flush;
 	return sink;
 }

@@ -122,6 +122,27 @@ struct sink_totals {
 	u64 start, previous_start;
 };
 
+#define RUN_EDGES 512
+
+/*
+ * Consecutive begins and ends of Python calls on a thread, with no cut, step or argument. Nearly
+ * all events are such, and taking many at once costs a stage a third as much. Each end closes a
+ * call that began in the run.
+ */
+struct call_run {
+	u32 count, open_count;
+	u16 open[RUN_EDGES]; /* the edges of the calls that it leaves open, outermost first */
+	struct call_edge {
+		u64 time;
+		const struct symbol *symbol; /* NULL for an end */
+	} edges[RUN_EDGES];
+};
+
+INLINE u32 call_run_calls(const struct call_run *run)
+{
+	return (run->count + run->open_count) / 2;
+}
+
 /* A sink's own state for one track. */
 struct track;
 
@@ -160,10 +181,12 @@ struct sink {
 	 * in order among themselves, but not with its slices.
 	 */
 	void (*sample)(struct sink *sink, struct track *track, const struct sample *sample);
+	void (*run)(struct sink *sink, struct track *track, const struct call_run *run);
 	struct sink_totals totals;
 };
 
-/* Fills in the sink's missing operations with ones that do nothing. Returns the sink. */
+/* Fills in the sink's missing operations with ones that do nothing, and run() with the next. */
 struct sink *sink_complete(struct sink *sink);
+void sink_run_singly(struct sink *sink, struct track *track, const struct call_run *run);
 /* For CLEANUP(). */
 void sink_destroy(struct sink **sink);

@@ -341,6 +341,22 @@ void slice_builder_return(struct slice_builder *slices, u64 time, enum cut cut)
 	pop(slices, time, cut);
 }
 
+void slice_builder_run(struct slice_builder *slices, const struct call_run *run)
+{
+	if (slices->count + run->open_count > slices->capacity)
+		GROW(slices->stack, slices->capacity, slices->count + run->open_count);
+	for (u32 i = 0; i < run->open_count; i++) {
+		const struct call_edge *edge = &run->edges[run->open[i]];
+
+		slices->stack[slices->count++] =
+			(struct stacked){ edge->symbol, edge->time, edge->time };
+	}
+	slices->depth += run->open_count;
+	slices->drawn += run->open_count;
+	slices->time = run->edges[run->count - 1].time;
+	slices->sink->run(slices->sink, slices->track, run);
+}
+
 static bool has_steps(const struct slice_builder *slices, const struct symbol *symbol)
 {
 	return symbol && !symbol->caller_only && !slices->hidden;

@@ -72,6 +72,26 @@ void slice_builder_enter(struct slice_builder *slices, u64 time, const struct sy
 			 enum cut cut);
 /* `cut` is CUT_END for a call that continues unrecorded. */
 void slice_builder_return(struct slice_builder *slices, u64 time, enum cut cut);
+
+/* What a run may hold, so that it is drawn just as its entries and returns would be. */
+struct run_bounds {
+	u64 clock;	  /* the time of the last event that was drawn */
+	u64 from, before; /* its own times */
+	u32 open;	  /* calls at once; 0 if there can be no run now */
+};
+
+static inline struct run_bounds slice_builder_bounds(const struct slice_builder *slices)
+{
+	u32 depth = MIN(MAX(slices->depth, slices->drawn), SLICE_BUILDER_MAX_DEPTH);
+
+	if (slices->hidden || slices->unstacked || slices->too_deep != slices->marked_too_deep)
+		depth = SLICE_BUILDER_MAX_DEPTH;
+	return (struct run_bounds){ slices->time, slices->last_edge, slices->due,
+				    SLICE_BUILDER_MAX_DEPTH - depth };
+}
+
+void slice_builder_run(struct slice_builder *slices, const struct call_run *run);
+
 /*
  * As an entry and a return, for the call that has this key. One that was never seen to suspend is
  * cut at the start. It was suspended as the window opened, or else `since`, if that isn't 0.

@@ -30,7 +30,12 @@ def all_cases(tracer: str, rig: Path, folder: Path) -> list[Case]:
     base = [peer.UNTRACED, ours(tracer)]
     floors = [peer.EMPTY_CALLBACKS, peer.CLOCK_CALLBACKS]
     usual = [*base, peer.TRACE0, peer.VIZTRACER, peer.PROFILE, peer.PY_SPY]
-    native = [peer.EMPTY_PROGRAM, peer.BPFTRACE_SCRIPT]
+    native = [
+        peer.UNTRACED,
+        ours(tracer, "--probes=native"),
+        peer.EMPTY_PROGRAM,
+        peer.BPFTRACE_SCRIPT,
+    ]
     native.append(ours(tracer, "--probes=bridge", name="bpftrace-py, bridge"))
     quiet = [
         ours(tracer, "--filter=func!=fib", name="rejected", records=False),
@@ -43,7 +48,7 @@ def all_cases(tracer: str, rig: Path, folder: Path) -> list[Case]:
         # Short enough for trace0's buffers, which drop events in the case above.
         Case("short fib, 3.13", py313, "recursion 26", [*base, peer.TRACE0, *floors], 5),
         Case("fib, 3.11", py311, "recursion 30", [*base, peer.VIZTRACER, peer.PROFILE, *floors]),
-        Case("fib, 3.9, native", py39, "recursion 23", [*base, *native], 3),
+        Case("fib, 3.9, native", py39, "recursion 23", native, 3),
         Case("fib, by command", py313, "recursion 30", [*base, peer.VIZTRACER_COMMAND], 0.6),
         *(Case(name, py313, name, usual) for name in programs),
         Case("django", py313, "django", usual, 2),

@@ -44,6 +44,18 @@ INLINE bool equal(const char *a, const char *b)
 	return *a == *b;
 }
 
+INLINE u64 thread_pointer(void)
+{
+	u64 pointer;
+
+#if defined(__x86_64__)
+	__asm__("mov %%fs:0, %0" : "=r"(pointer));
+#else
+	__asm__("mrs %0, tpidr_el0" : "=r"(pointer));
+#endif
+	return pointer;
+}
+
 enum memory_kind {
 	MEMORY_PRIVATE,
 	MEMORY_WIPED_ON_FORK,

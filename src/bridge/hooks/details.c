@@ -35,6 +35,7 @@ void details_adjust(bool fresh)
 	runtime_adjust(fresh);
 	scan_modules(fresh);
 	greenlets_round++;
+	sessions_end_fast_paths();
 }
 
 static void watch(struct session *session, struct track *track, const struct event *event)

@@ -1,5 +1,5 @@
 /* Gives one entry or return to each session. */
-#include "bridge/hooks/hooks.h"
+#include "bridge/hooks/fast_path.h"
 
 /* The key of the innermost frame, if this event suspends or resumes a coroutine's call. Else 0. */
 static u64 find_step(void *code, enum edge edge, void *value)
@@ -68,6 +68,8 @@ bool record_for_all(struct thread *own, void *code, enum edge edge, const void *
 	}
 	if (unlikely(stale))
 		handlers.retire();
+	else
+		fast_path_open(thread);
 	return wanted || stale;
 }
 

@@ -101,7 +101,7 @@ static NOINLINE void *evaluate_and_record(void *first, void *second, void *third
 /* Whether the session has no use for this call. It then counts as one event. */
 INLINE bool can_skip(const struct session *session, struct track *track, void *code)
 {
-	u64 extra = peek_extra(session, code);
+	u64 extra = extras_confirmed ? read_extra(session, code) : 0;
 	u32 verdict = unless_muted(session, (u32)extra);
 
 	if (unlikely(extra >> 32 != session->tag || !session_is_live(session)))
@@ -132,8 +132,8 @@ INLINE void *evaluate(void *first, void *second, void *third, struct thread *thr
 {
 	void *code = code_of(frame_among(first, second));
 
-	if (likely(active_ports == 1 && thread->tracks) ? can_skip(sessions, thread->tracks, code) :
-							  all_can_skip(thread, code))
+	if (skip_quickly(thread, code) ||
+	    (!(fast_path_is_open(thread) && !sessions->muted_count) && all_can_skip(thread, code)))
 		return api._PyEval_EvalFrameDefault(first, second, third);
 	return evaluate_and_record(first, second, third, thread);
 }
@@ -205,7 +205,7 @@ static NOINLINE void *evaluate_outermost(void *first, void *second, void *third)
 
 void *eval_frame(void *first, void *second, void *third)
 {
-	struct thread *thread = api.pthread_getspecific(thread_key);
+	struct thread *thread = cached_thread() ?: api.pthread_getspecific(thread_key);
 
 	if (unlikely(!thread || !thread->in_hooked_frame || !c_stack_has_room(thread)))
 		return evaluate_outermost(first, second, third);

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "bridge/hooks/hooks.h"
+#include "bridge/hooks/fast_path.h"
 
 /* eval_install.c. It may run Python code. */
 bool eval_install(bool fresh);

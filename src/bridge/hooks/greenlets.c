@@ -63,6 +63,7 @@ static void stop_following(struct thread *thread)
 
 	thread->greenlet_trace = NULL;
 	thread->greenlets_round = greenlets_round - 1;
+	thread->fast.round = 0;
 	api.Py_DecRef(own);
 }
 
@@ -168,4 +169,5 @@ void greenlets_scan(bool fresh)
 	__atomic_store_n(&switch_callback, callback_create(on_switch), __ATOMIC_RELEASE);
 	has_greenlets = switch_callback;
 	greenlets_round++;
+	sessions_end_fast_paths();
 }

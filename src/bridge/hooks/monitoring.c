@@ -1,5 +1,5 @@
 /* 3.12 and later: callbacks on sys.monitoring. */
-#include "bridge/hooks/hooks.h"
+#include "bridge/hooks/fast_path.h"
 
 #define REFRESHED_CODES 256
 
@@ -128,16 +128,31 @@ static __attribute__((noinline)) void *record_event(struct thread *thread, void 
 	return answer(wanted || edge == EDGE_THROW || edge == EDGE_UNWIND, changes);
 }
 
-INLINE void *on_event(void *code, enum edge edge, void *value)
+INLINE bool is_result(enum edge edge)
+{
+	return edge == EDGE_RETURN || edge == EDGE_YIELD;
+}
+
+static NOINLINE void *on_any_event(void *code, enum edge edge, void *value)
 {
 	struct thread *thread = current_thread();
-	bool is_result = edge == EDGE_RETURN || edge == EDGE_YIELD;
-	const void *token = is_result && likely(!checks_returns) ? NULL : call_token(code);
+	const void *token = is_result(edge) && !checks_returns ? NULL : call_token(code);
 
-	if ((is_result || edge <= EDGE_RESUME) && is_code(code) &&
+	if ((is_result(edge) || edge <= EDGE_RESUME) && is_code(code) &&
 	    record_quickly(thread, code, edge, token))
 		return none;
 	return record_event(thread, code, edge, token, value);
+}
+
+/* With no call but a last jump, a return needs no stack frame. */
+INLINE void *on_event(void *code, enum edge edge, void *value)
+{
+	const void *token = is_result(edge) ? NULL : call_token(code);
+
+	if (likely(!(is_result(edge) && checks_returns) && is_code(code) &&
+		   record_quickly(cached_thread(), code, edge, token)))
+		return none;
+	return on_any_event(code, edge, value);
 }
 
 static void *on_entry(void *self, void *const *arguments, size_t count, void *keywords)
@@ -152,7 +167,7 @@ static void *on_resume(void *self, void *const *arguments, size_t count, void *k
 
 static void *on_throw(void *self, void *const *arguments, size_t count, void *keywords)
 {
-	return on_event(arguments[0], EDGE_THROW, NULL);
+	return on_any_event(arguments[0], EDGE_THROW, NULL);
 }
 
 static void *on_return(void *self, void *const *arguments, size_t count, void *keywords)
@@ -167,7 +182,7 @@ static void *on_yield(void *self, void *const *arguments, size_t count, void *ke
 
 static void *on_unwind(void *self, void *const *arguments, size_t count, void *keywords)
 {
-	return on_event(arguments[0], EDGE_UNWIND, type_of(arguments[2]));
+	return on_any_event(arguments[0], EDGE_UNWIND, type_of(arguments[2]));
 }
 
 /* For method(*arguments), the interpreter reports the call of a C function but never its return. */

@@ -69,18 +69,6 @@ void blocks_release(const void *block);
 /* Returns whether any of it was sampled. */
 bool blocks_release_range(struct blocks *own, u64 start, u64 size);
 
-INLINE u64 thread_pointer(void)
-{
-	u64 pointer;
-
-#if defined(__x86_64__)
-	__asm__("mov %%fs:0, %0" : "=r"(pointer));
-#else
-	__asm__("mrs %0, tpidr_el0" : "=r"(pointer));
-#endif
-	return pointer;
-}
-
 INLINE u32 spread(u64 word, u32 bits)
 {
 	return word * 0x9e3779b97f4a7c15ULL >> (64 - bits);

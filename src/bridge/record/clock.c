@@ -34,6 +34,7 @@ void clock_fall_back(void)
 			session->epoch++;
 		}
 	}
+	sessions_end_fast_paths();
 }
 
 void clock_check(void)

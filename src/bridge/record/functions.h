@@ -30,10 +30,10 @@ union code_facts function_facts(struct session *session, void *code);
 /* `watched`: its adapter still needs its events. */
 void function_set_facts(struct session *session, void *code, union code_facts facts, bool watched);
 
-/* The session's slot in a code object, without a call. 0 if that can't be had. */
-INLINE u64 peek_extra(const struct session *session, void *code)
+/* The session's slot in a code object, without a call. It needs `extras_confirmed`. */
+INLINE u64 read_extra(const struct session *session, void *code)
 {
-	const struct extras *extras = extras_confirmed ? FIELD(code, python.code_extra) : NULL;
+	const struct extras *extras = FIELD(code, python.code_extra);
 
 	return likely(extras && extras->count > session->extra_index) ?
 		       (u64)extras->values[session->extra_index] :

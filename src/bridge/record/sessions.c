@@ -4,8 +4,6 @@
 /* Its holder may be waiting for a CPU, or be stuck in one of the program's audit hooks. */
 #define LONGEST_CHANGE_NS 500000000
 
-extern char bridge_hidden_ports[];
-
 struct handlers handlers;
 struct process *process;
 struct session sessions[PORTS];
@@ -51,6 +49,15 @@ u32 sessions_offered(void)
 	return ports;
 }
 
+void sessions_end_fast_paths(void)
+{
+	/* A fork keeps this, so no round comes twice. */
+	static u32 rounds;
+
+	__atomic_store_n(&process->fast_round, __atomic_add_fetch(&rounds, 1, __ATOMIC_SEQ_CST),
+			 __ATOMIC_SEQ_CST);
+}
+
 bool sessions_try_lock_as(void *who)
 {
 	void *nobody = NULL;
@@ -58,8 +65,11 @@ bool sessions_try_lock_as(void *who)
 	if (process->lock_owner)
 		return false;
 	process->locked_at = read_kernel_clock();
-	return __atomic_compare_exchange_n(&process->lock_owner, &nobody, who, false,
-					   __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
+	if (!__atomic_compare_exchange_n(&process->lock_owner, &nobody, who, false,
+					 __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
+		return false;
+	sessions_end_fast_paths();
+	return true;
 }
 
 bool sessions_try_lock(void)

@@ -8,6 +8,7 @@
 
 #define RECENT_FUNCTIONS 1024
 #define C_VERDICTS 8192
+#define CACHED_THREADS 512
 
 /* A session's part of struct process. */
 struct process_session {
@@ -30,7 +31,9 @@ struct process {
 	u32 changes;	     /* that have ended */
 	u32 fork_generation; /* c_stack.c */
 	u32 deep_threads;
+	u32 fast_round; /* see sessions_end_fast_paths() */
 	struct process_session sessions[PORTS];
+	struct thread *threads[CACHED_THREADS]; /* by their thread pointers */
 };
 
 /* What following requests needs to know of a code object, beyond its verdict. */
@@ -98,6 +101,7 @@ struct handlers {
 	eval_fn trigger;	    /* only to be recognised */
 };
 
+extern char bridge_hidden_ports[];
 extern struct handlers handlers;
 extern struct process *process;
 extern struct session sessions[PORTS];
@@ -123,6 +127,12 @@ bool sessions_try_lock_as(void *who);
 /* Waits for up to half a second, with the GIL released. */
 bool sessions_lock(void);
 void sessions_unlock(void);
+
+/*
+ * A thread checks the sessions once, and then only that `fast_round` is the same. So whatever
+ * changes them calls this afterwards. Taking the change lock does, and nothing is checked under it.
+ */
+void sessions_end_fast_paths(void);
 
 void sessions_report(u32 ports, enum trouble trouble);
 

@@ -41,7 +41,7 @@ static struct thread *take_free_thread(void)
 	return fresh->threads;
 }
 
-struct thread *thread_create(void)
+static struct thread *thread_create(void)
 {
 	struct thread *thread = take_free_thread();
 
@@ -51,6 +51,19 @@ struct thread *thread_create(void)
 		__atomic_store_n(&thread->taken, false, __ATOMIC_RELEASE);
 	sessions_report(active_ports, TROUBLE_MEMORY);
 	return NULL;
+}
+
+struct thread *thread_find(void)
+{
+	struct thread *thread = api.pthread_getspecific(thread_key) ?: thread_create();
+	struct thread **slot = thread_cache_slot();
+
+	/* Threads that run at once would take it from each other all the time. */
+	if (thread && !(python.free_threaded && *slot && (*slot)->pointer)) {
+		thread->pointer = thread_pointer();
+		__atomic_store_n(slot, thread, __ATOMIC_RELAXED);
+	}
+	return thread;
 }
 
 bool thread_create_tracks(struct thread *thread)

@@ -6,17 +6,29 @@
 extern bool memory_is_unwanted;
 
 bool threads_init(void);
-struct thread *thread_create(void);
+struct thread *thread_find(void);
 bool thread_create_tracks(struct thread *thread);
 /* Unmaps all that sessions used, if none is left. A thread that is IN_USE does so later. */
 void threads_release_memory(void);
 
+/* Stacks are whole pages apart. */
+INLINE struct thread **thread_cache_slot(void)
+{
+	return &process->threads[(thread_pointer() >> 12) % CACHED_THREADS];
+}
+
+/* Saves a call of pthread_getspecific(). It may miss. */
+INLINE struct thread *cached_thread(void)
+{
+	struct thread *thread = __atomic_load_n(thread_cache_slot(), __ATOMIC_RELAXED);
+
+	return likely(thread && thread->pointer == thread_pointer()) ? thread : NULL;
+}
+
 /* NULL if there is no memory for it. */
 INLINE struct thread *current_thread(void)
 {
-	struct thread *thread = api.pthread_getspecific(thread_key);
-
-	return likely(thread) ? thread : thread_create();
+	return cached_thread() ?: thread_find();
 }
 
 INLINE void thread_end_use(struct thread **thread)

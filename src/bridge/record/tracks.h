@@ -59,7 +59,15 @@ struct track {
 /* This is small, and stays until the thread ends. Its tracks go with the last session. */
 struct thread {
 	_Alignas(64) struct track *tracks; /* one for each port */
-	u32 uses;			   /* see thread_use() */
+	u64 pointer;			   /* its thread_pointer() */
+	/* hooks/fast_path.h */
+	struct fast_path {
+		u32 round;    /* one more than the process's, while the rest holds */
+		u64 rejected; /* what a code object's slot has for rejected code */
+		u64 shown; /* and for shown code, less its number, if that may be recorded here */
+		struct batch *batch;
+	} fast;
+	u32 uses; /* see thread_use() */
 	u32 sessions_round;
 	bool taken;
 
