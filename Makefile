@@ -15,7 +15,7 @@ CFLAGS ?= -O2 -g
 RIG ?= /var/cache/bpftrace-py-tests
 SOAK_CYCLES ?= 1000
 SOAK_KILLS ?= 500
-SOAK_MINUTES ?= 20
+SOAK_ATTACHES ?= 10000
 GUESTS ?= amd64 arm64 systemd
 # The analyzer's budget for each function. Its own default, 225000, takes several times as long.
 ANALYZER_NODES ?= 20000
@@ -58,7 +58,7 @@ JOBS := $(shell nproc)
 DIST ?= $(BUILD)/dist
 PURE_WHEEL := $(DIST)/bpftrace_py-$(VERSION)-py3-none-any.whl
 
-.PHONY: all clean demo rig test test-matrix test-cpython test-musl test-scale test-tools test-vm unit e2e soak soak-daemon bench bench-features bench-fleet \
+.PHONY: all clean demo rig test test-matrix test-cpython test-musl test-scale test-tools test-vm unit e2e soak soak-server soak-always-on soak-daemon bench bench-features bench-fleet \
 	screenshot layers lint format
 .DELETE_ON_ERROR:
 
@@ -135,7 +135,15 @@ soak: PYTEST_ENV = SOAK_CYCLES=$(SOAK_CYCLES) SOAK_KILLS=$(SOAK_KILLS)
 soak: rig all
 	$(PYTEST) -n 2 --maxschedchunk=1 -rP tests/soak/test_soak.py
 
-soak-daemon: PYTEST_ENV = SOAK_MINUTES=$(SOAK_MINUTES)
+soak-server: PYTEST_ENV = SOAK_ATTACHES=$(SOAK_ATTACHES)
+soak-server: rig all
+	$(PYTEST) -n 6 -rP tests/soak/test_server_soak.py
+
+soak-always-on: PYTEST_ENV = SOAK_MINUTES=$(or $(SOAK_MINUTES),120)
+soak-always-on: rig all
+	$(PYTEST) -rP tests/soak/test_always_on_soak.py
+
+soak-daemon: PYTEST_ENV = SOAK_MINUTES=$(or $(SOAK_MINUTES),20)
 soak-daemon: rig all
 	$(PYTEST) -rP tests/soak/test_daemon_soak.py
 
@@ -178,7 +186,7 @@ bench: rig all
 
 bench-features: rig all
 	@$(SUDO) tools/make-bench-rig $(RIG)
-	for feature in attach limits kinds steps switches samples servers memory report; do \
+	for feature in attach limits kinds steps switches samples always_on servers memory report; do \
 		$(SUDO) $(RIG)/venv/bin/python -B tools/bench/$$feature.py $(BUILD)/bpftrace-py $(RIG) || exit; done
 
 bench-fleet: rig all

@@ -13,8 +13,18 @@ typedef __s32 s32;
 typedef __s64 s64;
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* Each side is evaluated once: a second read of a process's memory could give anything. */
+#define PICK(a, order, b, first, second)                                \
+	({                                                              \
+		__typeof__(true ? (a) : (b)) first = (a), second = (b); \
+		first order second ? first : second;                    \
+	})
+#define PICK_NUMBERED(a, order, b, number) PICK(a, order, b, first##number, second##number)
+#define PICK_COUNTED(a, order, b, counter) PICK_NUMBERED(a, order, b, counter)
+#define MIN(a, b) PICK_COUNTED(a, <, b, __COUNTER__)
+#define MAX(a, b) PICK_COUNTED(a, >, b, __COUNTER__)
+
 #define INLINE static inline __attribute__((always_inline))
 
 /*

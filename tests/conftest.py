@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite(
     "attaching",
     "backends",
+    "checked_load",
     "containers",
     "fleets",
     "harness",
@@ -22,6 +23,7 @@ pytest.register_assert_rewrite(
     "sampling",
     "scaling",
     "scenes",
+    "server_soaking",
     "soaking",
     "stores",
 )

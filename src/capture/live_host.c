@@ -149,12 +149,15 @@ static bool read_usage(pid_t pid, u64 *cpu_time, u64 *resident_bytes)
 	char text[128], *rest = text;
 	clockid_t clock;
 
-	if (proc_read(pid, "statm", text, sizeof(text)) <= 0 || clock_getcpuclockid(pid, &clock))
+	if (clock_getcpuclockid(pid, &clock) || !(*cpu_time = clock_ns(clock)))
+		return false;
+	if (!resident_bytes)
+		return true;
+	if (proc_read(pid, "statm", text, sizeof(text)) <= 0)
 		return false;
 	strtoull(text, &rest, 10);
 	*resident_bytes = strtoull(rest, NULL, 10) * getpagesize();
-	*cpu_time = clock_ns(clock);
-	return *resident_bytes && *cpu_time;
+	return *resident_bytes;
 }
 
 static int read_source(struct decoder_host *host, u32 pid, u64 program, const struct owner *owner,

@@ -5,7 +5,8 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 
-#define NAME_SLOTS (1 << 20)
+#define FIRST_NAME_SLOTS ((size_t)1 << 12)
+#define MOST_NAME_SLOTS ((size_t)1 << 20)
 
 void row_writer_open(struct row_writer *writer)
 {
@@ -39,12 +40,18 @@ static FILE *begin_name(struct row_writer *writer, enum table_id table, u64 id)
 	struct sent_names *sent = writer->sent;
 	u64 key = hash_mix(id, day_of(writer)) | 1, at = key >> 32;
 
-	if (sent->count > NAME_SLOTS / 2)
+	if (sent->count >= sent->capacity / 2) {
+		size_t capacity = MIN(MAX(4 * sent->capacity, FIRST_NAME_SLOTS), MOST_NAME_SLOTS);
+
 		sent_names_clear(sent);
-	sent->slots = sent->slots ?: must_allocate(NAME_SLOTS * sizeof(u64));
-	while (sent->slots[at % NAME_SLOTS] && sent->slots[at % NAME_SLOTS] != key)
+		*sent = (struct sent_names){ must_allocate(capacity * sizeof(u64)), 0, capacity };
+	}
+
+	size_t mask = sent->capacity - 1;
+
+	while (sent->slots[at & mask] && sent->slots[at & mask] != key)
 		at++;
-	if (TAKE(sent->slots[at % NAME_SLOTS], key))
+	if (TAKE(sent->slots[at & mask], key))
 		return NULL;
 	sent->count++;
 	writer->count++;

@@ -7,7 +7,7 @@
 /* The symbols and paths that the store has, by id and day. */
 struct sent_names {
 	u64 *slots;
-	size_t count;
+	size_t count, capacity;
 };
 
 struct row_writer {

@@ -60,7 +60,8 @@ struct decoder_host {
 	/* /proc. The caller frees the strings. */
 	char *(*thread_name)(pid_t tid);
 	char *(*labels)(pid_t pid);
-	bool (*read_usage)(pid_t pid, u64 *cpu_time, u64 *resident_bytes);
+	bool (*read_usage)(pid_t pid, u64 *cpu_time,
+			   u64 *resident_bytes); /* the last may be NULL */
 	/* With the rights of `owner`, or if that is NULL of the process. May give -ETIMEDOUT. */
 	int (*read_source)(struct decoder_host *host, u32 pid, u64 program,
 			   const struct owner *owner, const char *path, char **text);

@@ -119,7 +119,7 @@ struct process {
 	bool lacks_causes;		   /* of some long waits, which BPF only timed */
 	struct usage {
 		u64 time, cpu_time; /* at the last sample */
-		u64 next_trigger;
+		u64 next_trigger, idle_samples;
 		struct gauge {
 			struct track *track;
 			u64 value;

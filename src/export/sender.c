@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
@@ -178,6 +179,7 @@ static int send_unmarked(const struct follower *follower, struct error *error)
 	}
 	if (follower->store->on_idle && follower->store->items != items)
 		follower->store->on_idle(follower->store);
+	malloc_trim(0); /* or memory from one large trace would be kept for good */
 	return 0;
 }
 

@@ -133,7 +133,9 @@ def test_each_request_of_a_fleet_is_sent_once():
         if "bpftrace_py.unfinished" not in attributes(spans[0])
     }
     assert {span: sum(s.kind == 3 for s in spans) for span, spans in whole.items()} == {
-        request["span_id"]: len(request["operations"]) for request in Requests(folder).kept
+        request["span_id"]: len(request["operations"])
+        for rule in ("calls", "slow")
+        for request in Requests(folder, f"--label=rule={rule}").kept
     }
     assert {(r["service.name"], r["service.version"], r["host.name"]) for r, _ in sent} == {
         ("shop", "1", "web-1"),

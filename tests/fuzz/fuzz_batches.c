@@ -1,7 +1,7 @@
 /*
- * All that a process on the bridge can send the decoder, in any order: its batches, functions,
- * notes and requests, and its shared buffers. The input fills in what BPF passes on unchecked. BPF
- * itself is tried by tests/e2e/test_distrust.py, and is left out here for speed.
+ * All that a process can send the decoder, in any order: its batches, calls, functions, notes,
+ * requests, samples and allocations, and its shared buffers. The input fills in what BPF passes on
+ * unchecked. BPF itself is tried by tests/e2e/test_distrust.py, and is left out here for speed.
  */
 #include "attach/sources.h"
 #include "decode/decoder.h"
@@ -74,6 +74,19 @@ static char *no_labels(pid_t pid)
 	return must_copy("");
 }
 
+static void for_process(struct decoder_host *host, u32 pid)
+{
+}
+
+static bool no_call_filter(struct decoder_host *host, u32 tid, struct call_filter *filter)
+{
+	return false;
+}
+
+static void forget_code(struct decoder_host *host, u64 id)
+{
+}
+
 /* With no memory to read, the decoder gets no further with stacks than read_word(). */
 static struct decoder_host host = {
 	.now = read_clock,
@@ -89,6 +102,13 @@ static struct decoder_host host = {
 	.close = close_handle,
 	.read_word = read_word,
 	.labels = no_labels,
+	.thread_name = no_labels,
+	.register_threads = for_process,
+	.read_call_filter = no_call_filter,
+	.forget_code = forget_code,
+	.place = stacks_place,
+	.describe = stacks_describe,
+	.read_lines = stacks_read_lines,
 };
 
 union any_record {
@@ -101,6 +121,10 @@ union any_record {
 	struct script_record script;
 	struct wait_record wait;
 	struct attach_report_record report;
+	struct step_record step;
+	struct peer_record peer;
+	struct sample_record sample;
+	struct code_record code;
 };
 
 static size_t make_function(struct function_record *out, struct bytes *rest)
@@ -117,9 +141,55 @@ static size_t make_function(struct function_record *out, struct bytes *rest)
 	return offsetof(struct function_record, bytes) + size;
 }
 
+static void take_text(struct text *text, struct bytes *rest)
+{
+	AUTO_FREE char *bytes = bytes_text(rest);
+
+	text_clear(text);
+	for (const char *c = bytes; *c; c++)
+		text_add_byte(text, *c);
+}
+
+static size_t make_code(struct code_record *out, struct bytes *rest)
+{
+	out->id = bytes_number(rest, 1);
+	out->has_names = bytes_number(rest, 1);
+	out->has_table = out->has_names & 2;
+	out->has_names &= 1;
+	out->line = bytes_number(rest, 1);
+	take_text(&out->file, rest);
+	take_text(&out->name, rest);
+	bytes_take(rest, out->table, out->record.value %= LINE_TABLE_BYTES + 1);
+	return sizeof(*out);
+}
+
+static size_t make_sample(struct sample_record *out, struct bytes *rest)
+{
+	if (out->record.type == RECORD_ALLOCATION) {
+		out->allocation.event = bytes_number(rest, 1);
+		out->allocation.address = bytes_number(rest, 1);
+		out->allocation.size = 1ULL << bytes_number(rest, 1) % 64;
+		out->allocation.weight = ~0ULL >> bytes_number(rest, 1) % 64;
+		out->allocation.request = bytes_number(rest, 1);
+		out->state = out->kept = 0;
+	} else {
+		u64 lasted = MIN(bytes_number(rest, 1) << 22, now - 1);
+
+		out->wait = (struct wait){ lasted ? now - lasted : 0,
+					   .what = bytes_number(rest, 1) % FOR_COUNT };
+		out->state = bytes_number(rest, 1) % (STACK_SKIPPED + 1);
+		out->kept = bytes_number(rest, 1);
+	}
+	out->record.value %= SAMPLE_FRAMES + 1;
+	for (u32 i = 0; i < out->record.value; i++)
+		out->frames[i] = bytes_number(rest, 4);
+	return sizeof(*out);
+}
+
 /* Returns its size. */
 static size_t complete(union any_record *out, struct bytes *rest)
 {
+	static const u32 sources[] = { SOURCE_BRIDGE, SOURCE_SAMPLE, SOURCE_NATIVE };
 	struct record *record = &out->record;
 
 	switch (record->type) {
@@ -129,6 +199,7 @@ static size_t complete(union any_record *out, struct bytes *rest)
 			   sizeof(struct batch_header) + record->value * sizeof(u64));
 		break;
 	case RECORD_FUNCTION:
+	case RECORD_HOLDER:
 		return make_function(&out->function, rest);
 	case RECORD_GAP:
 		bytes_take(rest, &out->gap.gap, sizeof(struct gap));
@@ -153,8 +224,21 @@ static size_t complete(union any_record *out, struct bytes *rest)
 		record->value = record->pid ^ 1;
 		break;
 	case RECORD_ATTACH_REPORT:
-		out->report = (struct attach_report_record){ *record, SOURCE_BRIDGE,
-							     .version = "3.13.0" };
+		out->report = (struct attach_report_record){
+			*record, sources[record->value % ARRAY_SIZE(sources)],
+			.image.layout.minor = 15 - (record->value >> 8) % 8, .version = "3.13.0"
+		};
+		break;
+	case RECORD_SAMPLE:
+	case RECORD_ALLOCATION:
+		return make_sample(&out->sample, rest);
+	case RECORD_CODE:
+		return make_code(&out->code, rest);
+	case RECORD_PEER:
+		bytes_take(rest, &out->peer.family, sizeof(out->peer) - sizeof(*record));
+		break;
+	case RECORD_STEP:
+		out->step.key = bytes_number(rest, 5) ?: 1;
 		break;
 	default:
 		break;
@@ -178,7 +262,10 @@ static void step(struct decoder *decoder, struct bytes *rest)
 				    RECORD_EXEC,    RECORD_EXIT,	RECORD_ATTACH_REPORT,
 				    RECORD_TROUBLE, RECORD_SIGNAL,	RECORD_HOOKED,
 				    RECORD_ASLEEP,  RECORD_HEARTBEAT,	RECORD_MUTED,
-				    RECORD_SWITCH };
+				    RECORD_SWITCH,  RECORD_SAMPLE,	RECORD_ALLOCATION,
+				    RECORD_CODE,    RECORD_PEER,	RECORD_CALL,
+				    RECORD_STEP,    RECORD_SETTLE,	RECORD_HOLDER,
+				    RECORD_AWAIT,   RECORD_AWAKE,	RECORD_READY };
 	static union any_record out;
 	u8 which = bytes_number(rest, 1) % (ARRAY_SIZE(types) + 2), who = bytes_number(rest, 1);
 	u32 pid = FIRST_PID + (who & 1);
@@ -187,6 +274,7 @@ static void step(struct decoder *decoder, struct bytes *rest)
 	if (which > ARRAY_SIZE(types)) {
 		fill_buffer(buffers[who & 1], rest);
 	} else if (which == ARRAY_SIZE(types)) {
+		decoder_drained(decoder, now);
 		decoder_settle(decoder);
 	} else {
 		memset(&out, 0, sizeof(struct task_record));
@@ -207,9 +295,12 @@ static void choose_filter(struct filter_builder *filter, u8 choices)
 	struct error error;
 
 	filter_init(filter);
-	filter->filter.events = ((1U << EVENT_KINDS) - 1) & ~(KIND_SAMPLES | KIND_NATIVE);
-	filter_add_rule(filter, RULE_START, "starts", &error);
-	filter_add_rule(filter, RULE_STOP, "stops", &error);
+	filter->filter.events = ((1U << EVENT_KINDS) - 1) & ~KIND_NATIVE;
+	filter->filter.memory_rate = LEAST_MEMORY_RATE;
+	if (choices & 32) {
+		filter_add_rule(filter, RULE_START, "starts", &error);
+		filter_add_rule(filter, RULE_STOP, "stops", &error);
+	}
 	if (choices & 1)
 		filter_add(filter, "duration>1us", &error);
 	if (choices & 2)
@@ -219,7 +310,7 @@ static void choose_filter(struct filter_builder *filter, u8 choices)
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 {
 	struct bytes rest = { data, size };
-	u8 choices = bytes_number(&rest, 1), format = choices >> 6;
+	u8 choices = bytes_number(&rest, 1), format = choices >> 6, more = bytes_number(&rest, 1);
 	CLEANUP(symbols_clear) struct symbols symbols = { 0 };
 	CLEANUP(outcome_clear) struct outcome outcome = { 0 };
 	CLEANUP(sink_destroy)
@@ -236,7 +327,10 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	struct decoder *decoder = decoder_new(&(struct decoder_options){
 		&host, event_decoders, source_traits_of, &ticks, &filter, &symbols, sink, &outcome,
 		.settings = { .start_stopped = choices & 16,
-			      .max_overhead = choices & 8 ? 0.05 : 0 } });
+			      .max_overhead = choices & 8 ? 0.05 : 0,
+			      .rate = DEFAULT_RATE,
+			      .slow = more & 1 ? NS_PER_MS : 0,
+			      .request_bytes = more & 2 ? 4096 : 1 << 20 } });
 
 	while (rest.size)
 		step(decoder, &rest);

@@ -1,6 +1,8 @@
 /*
- * A version of CPython, something to read, and then the answer to each read of its memory in turn.
- * So it may change between any two, as a running or a hostile process's does.
+ * A version of CPython, something to read and where, and then the answer to each read of its memory
+ * in turn. So it may change between any two, as a running or a hostile process's does.
+ *
+ * With ANSWERS_OF=PID it reads that process instead, and prints the answers, to make a seed.
  */
 #include <fcntl.h>
 
@@ -13,28 +15,53 @@
 #include "heap/workers.h"
 
 #define MEMORY_FD (-2)
-#define ANYWHERE 0x10000
+#define ANSWER_FAILS 255
+#define ANSWER_IS_LONG 254
 #define NEVER (~0ULL)
 
 static const char *const versions[] = { "3.8",	"3.9",	 "3.10", "3.11",  "3.12",
 					"3.13", "3.13t", "3.14", "3.14t", "3.15" };
 static struct layout layouts[ARRAY_SIZE(versions)];
 static struct bytes answers;
+static int real_memory = -1;
+static struct {
+	u64 runtime, interpreter, modules, thread, object, coroutine;
+} at;
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap gives these names
 ssize_t __real_pread(int fd, void *to, size_t size, off_t from);
 ssize_t __wrap_pread(int fd, void *to, size_t size, off_t from);
 
-/* A long read takes only so many bytes as its first one says, and the rest are zeros. */
+static ssize_t print_answer(u8 *to, size_t size, off_t from)
+{
+	ssize_t got = __real_pread(real_memory, to, size, from);
+	u16 given = MIN(size, UINT16_MAX);
+
+	if (got != (ssize_t)size) {
+		putchar(ANSWER_FAILS);
+		return -1;
+	}
+	while (given && !to[given - 1])
+		given--;
+	putchar(MIN(given, ANSWER_IS_LONG));
+	fwrite(&given, sizeof(given), given >= ANSWER_IS_LONG, stdout);
+	fwrite(to, 1, given, stdout);
+	return got;
+}
+
+/* An answer begins with its size, and zeros stand for the rest. */
 ssize_t __wrap_pread(int fd, void *to, size_t size, off_t from)
 {
 	if (fd != MEMORY_FD)
 		return __real_pread(fd, to, size, from);
-	if (!answers.size || from < 4096)
+	if (real_memory >= 0)
+		return print_answer(to, size, from);
+
+	size_t given = answers.size ? bytes_number(&answers, 1) : ANSWER_FAILS;
+
+	if (given == ANSWER_FAILS)
 		return -1;
-
-	size_t given = size > sizeof(u64) ? bytes_number(&answers, 1) : size;
-
+	given = given == ANSWER_IS_LONG ? bytes_number(&answers, 2) : given;
 	bytes_take(&answers, memset(to, 0, size), MIN(given, size));
 	return (ssize_t)size;
 }
@@ -56,14 +83,6 @@ static const struct layout *layout_of(size_t index)
 	return &layouts[index];
 }
 
-static void read_lines(struct reader reader)
-{
-	CLEANUP(line_table_clear) struct line_table table = { 0 };
-
-	stacks_read_lines(reader, ANYWHERE, &table);
-	line_table_find(&table, (int16_t)bytes_number(&answers, 2));
-}
-
 static void decode_lines(struct reader reader)
 {
 	CLEANUP(line_table_clear) struct line_table table = { 0 };
@@ -83,67 +102,102 @@ static void read_threads(struct reader reader)
 	CLEANUP(python_threads_clear) struct python_threads found = { 0 };
 	struct thread_status statuses[2] = { { .tid = 1 }, { .tid = 2 } };
 
-	stacks_find_threads(reader, ANYWHERE, &(struct threads){ statuses, 2 }, &found);
+	stacks_find_threads(reader, at.runtime, &(struct threads){ statuses, 2 }, &found);
 }
 
 static void read_stack(struct reader reader)
 {
 	CLEANUP(stack_clear) struct stack stack = { 0 };
 
-	stacks_read(reader, ANYWHERE, 0, &stack);
-	stack_clear(&stack);
-	stacks_walk(reader, ANYWHERE, ANYWHERE, NEVER, &stack);
+	stacks_read(reader, at.thread, NEVER, &stack);
 	free(workers_identify(reader, &stack));
 }
 
-static const struct stack_frame frame = { ANYWHERE, ANYWHERE, ANYWHERE };
-
 static void read_function(struct reader reader)
 {
+	CLEANUP(stack_clear) struct stack stack = { 0 };
+	CLEANUP(line_table_clear) struct line_table table = { 0 };
 	AUTO_FREE struct function *function = must_allocate(sizeof(*function));
 
-	stacks_describe(reader, &frame, function);
+	stacks_read(reader, at.thread, NEVER, &stack);
+	if (!stack.count)
+		return;
+	stacks_describe(reader, stack.frames, function);
+	stacks_read_lines(reader, stack.frames->code, &table);
+	line_table_find(&table, stack.frames->position);
 }
 
 static void read_variables(struct reader reader)
 {
+	CLEANUP(stack_clear) struct stack stack = { 0 };
 	CLEANUP(variables_clear) struct variables variables = { 0 };
 
-	variables_read(reader, &frame, &variables);
+	stacks_read(reader, at.thread, NEVER, &stack);
+	if (stack.count)
+		variables_read(reader, stack.frames, &variables);
 }
 
-static void read_tasks(struct reader reader)
+static void find_tasks(struct reader reader)
 {
 	CLEANUP(tasks_clear) struct suspended_tasks tasks = { 0 };
 
-	tasks_find(reader, ANYWHERE, ANYWHERE, ANYWHERE, NEVER, &tasks);
+	tasks_find(reader, at.runtime, at.interpreter, at.modules, NEVER, &tasks);
+}
+
+static void read_task(struct reader reader)
+{
+	CLEANUP(tasks_clear) struct suspended_tasks tasks = { 0 };
+	CLEANUP(task_lists_clear) struct task_lists lists = { 0 };
+
+	addresses_add(&lists.tasks, at.object);
+	addresses_add(&lists.others, at.coroutine);
+	tasks_read(reader, &lists, NEVER, &tasks);
+}
+
+static void read_collector(struct reader reader)
+{
+	CLEANUP(collector_clear) struct collector collector = { { "coroutine" } };
+	CLEANUP(addresses_clear) struct addresses found = { 0 };
+
+	collector_find_all(&collector, reader, at.runtime, at.interpreter, NEVER, &found);
+	collector_find_new(&collector, reader, &found);
+}
+
+static void find_modules(struct reader reader)
+{
+	roots_find_modules(reader, at.interpreter);
 }
 
 static void read_objects(struct reader reader)
 {
 	CLEANUP(addresses_clear) struct addresses members = { 0 };
 
-	free(heap_string(reader, heap_attribute(reader, ANYWHERE, "a")));
-	heap_int(reader, ANYWHERE, &(s64){ 0 });
-	heap_set_members(reader, ANYWHERE, &members);
+	free(heap_string(reader, heap_attribute(reader, at.object, "text")));
+	heap_int(reader, heap_attribute(reader, at.object, "number"), &(s64){ 0 });
+	heap_set_members(reader, heap_attribute(reader, at.object, "members"), &members);
 }
 
 static void read_cell(struct reader reader)
 {
-	free(cells_read(reader, ANYWHERE, "/tmp/ipykernel_1/2.py", true).source);
+	free(cells_read(reader, at.interpreter, "/tmp/ipykernel_1/2.py", true).source);
 }
 
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 {
 	static void (*const parts[])(struct reader) = {
-		read_lines,	decode_lines, read_threads, read_stack, read_function,
-		read_variables, read_tasks,   read_objects, read_cell,
+		decode_lines,	read_threads, read_stack, read_function,
+		read_variables, find_tasks,   read_task,  read_collector,
+		find_modules,	read_objects, read_cell,
 	};
 
+	if (real_memory < 0 && getenv("ANSWERS_OF"))
+		real_memory = memory_open((pid_t)strtol(getenv("ANSWERS_OF"), NULL, 10), false);
 	answers = (struct bytes){ data, size };
 
 	const struct layout *layout = layout_of(bytes_number(&answers, 1) % ARRAY_SIZE(versions));
+	u8 part = bytes_number(&answers, 1) % ARRAY_SIZE(parts);
 
-	parts[bytes_number(&answers, 1) % ARRAY_SIZE(parts)]((struct reader){ layout, MEMORY_FD });
+	bytes_take(&answers, &at, sizeof(at));
+	parts[part]((struct reader){ layout, MEMORY_FD });
 	return 0;
 }

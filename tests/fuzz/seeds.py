@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import struct
 import subprocess
 import sys
@@ -15,7 +16,19 @@ STEPS = HERE.parent / "samples/format-2.pftrace"
 SAMPLED = HERE.parent / "samples/format-2-samples.pftrace"
 SERVED = HERE.parent / "samples/format-2-requests.pftrace"
 LEAKED = HERE.parent / "samples/format-2-memory.pftrace"
+CONFIGS = (
+    HERE.parent / "samples/daemon-1.ini",
+    HERE.parents[1] / "tools/packaging/examples/rules.ini",
+)
+# A semaphore's test, its branch, an argument and a call: on x86-64 and on arm64.
+GUARDS = [
+    bytes.fromhex("66833df8ff000000 7505 9090909090 4889df e800000000 c3 488b4720 c3"),
+    struct.pack(
+        "<7I", 0x90000080, 0x79400000, 0x34000060, 0xAA1303E0, 0x94000000, 0xF9401000, 0xD65F03C0
+    ),
+]
 FUNCTION = b"\0/usr/lib/python3.9/site-packages/zmq/sugar/poll.py\0Poller.poll\0zmq.sugar"
+SETTLE = bytes([30, 240])
 FILTERS = [
     "module!=stdlib",
     "origin==user or origin=library || !(module==myapp.*) && depth<=8",
@@ -102,12 +115,33 @@ def converted(source, extension):
         return Path(f"{folder}/t{extension}").read_bytes()
 
 
+def record(which, value, rest=b""):
+    """As step() in fuzz_batches.c reads it."""
+    return struct.pack("<BBI", which, 160, value) + rest
+
+
+def request_records():
+    def note(kind, number, text=b""):
+        return record(3, len(text), bytes([kind, number]) + text)
+
+    traceparent = REQUEST_TEXTS[1]
+    code = b"\1\3\4x.py\0leaf\0\x80\0\xd8\4"
+    return b"".join([
+        record(21, 4, code),
+        note(14, 2, b"GET /a/7\0%s\00099" % traceparent),
+        note(21, 2), note(15, 2, b"a/<id>"), note(16, 2, b"/v1"),
+        note(23, 5, b"0 1 3\0db:5432\0\0\0select ?"),
+        record(22, 0, struct.pack("4H16x", 2, 80, 9, 0)),
+        record(5, 500_000, b"\4"),
+        note(26, 5), note(25, 5), note(26, 5),
+        note(23, 6, b"1 1 3\0h:80\0%s\0009\0GET http://h:80/x" % traceparent), note(26, 6),
+        *(record(19, 2, bytes([wait, 0, 0, 1]) + struct.pack("2I", 1 << 20 | 4, 1 << 20 | 6)) for wait in (0, 0, 9)),
+        *(record(20, 1, struct.pack("<5BI", event, 1, 200, 200, 2, 1 << 20 | 4)) for event in (0, 0, 1, 0)),
+        note(27, 1), SETTLE, note(17, 2, b"200"), note(19, 2), note(20, 2), SETTLE, SETTLE,
+    ])  # fmt: skip
+
+
 def records():
-    """As step() in fuzz_batches.c reads them."""
-
-    def record(which, value, rest=b""):
-        return struct.pack("<BBI", which, 160, value) + rest
-
     words = [
         1,
         2 | 5 << 29,
@@ -132,7 +166,7 @@ def records():
         *(record(3, 3, bytes([note, 1]) + b"a=b") for note in range(29)),
         *(record(4, len(text), text) for text in (b"begin 1 x", b"end 1", b"counter 1 x", b"mark", b"stop", b"start", b"disable gc")),
         record(2, 0, struct.pack("6Q4I", 0, 0, 5, 5, 1, 8, 0, 0, 2, 0)),
-        bytes([20, 0, 64, 0]) + header + bytes([19, 160]),
+        bytes([31, 0, 64, 0]) + header + SETTLE,
         *(record(which, 1) for which in (15, 14, 16, 17, 18, 8, 9, 10)),
     ])  # fmt: skip
 
@@ -182,17 +216,25 @@ def seeds():
             b"\1\x0a\x07\x08\x03\x12\x03old",
             *(bytes([view]) + store_rows() for view in (*range(8), 13, 22, 23, 29)),
         ],
-        "process": [
-            bytes([version, part]) + struct.pack("Q", word) * 200
-            for version in range(10)
-            for part in range(9)
-            for word in (3, 1 << 16)
-        ],
+        "config": [path.read_bytes() for path in CONFIGS],
+        "machine_code": [bytes([machine]) + code for machine, code in enumerate(GUARDS)],
         "elf": [
             executable(),
             *(executable(f"-DVERSION=0x30{minor:x}00f0") for minor in (11, 13, 15)),
         ],
-        "batches": [bytes([choices]) + records() for choices in (0, 1, 6, 72, 144)],
+        "batches": [
+            *(bytes([choices, 0]) + records() for choices in (0, 1, 6, 72, 144)),
+            *(
+                bytes([0, more])
+                + record(11, source)
+                + record(1, 1, b"\1\0\1\1\1\1x.pyleafmain")
+                + request_records()
+                + record(23, 1)
+                + record(23, 0)
+                for more in range(4)
+                for source in range(3)
+            ),
+        ],
         "trace": [
             b"\x80" + traces[0],
             *(bytes([choices]) + inflated(trace) for trace in traces for choices in (0, 1, 114)),
@@ -212,6 +254,8 @@ def seeds():
     }
 
 
+# Inputs that have failed.
+shutil.copytree(HERE / "findings", sys.argv[2], dirs_exist_ok=True)
 for name, inputs in seeds().items():
     Path(sys.argv[2], name).mkdir(parents=True, exist_ok=True)
     for number, data in enumerate(inputs):

@@ -9,6 +9,7 @@ import sys
 import time
 
 CHILDREN = 50
+CORES = len(os.sched_getaffinity(0))
 
 
 def fib(n):
@@ -23,34 +24,29 @@ def recursion(n, times=1):
     yield lambda: list(map(fib, [n] * times))
 
 
+# Of pyperformance: each one's work, given its module's names.
+SUITE = {
+    "comprehensions": lambda names: names["bench_comprehensions"](3000),
+    "coroutines": lambda names: names["bench_coroutines"](2),
+    "deepcopy": lambda names: names["benchmark"](300),
+    "deltablue": lambda names: names["delta_blue"](1500),
+    "float": lambda names: names["benchmark"](100_000),
+    "generators": lambda names: names["bench_generators"](1),
+    "go": lambda names: names["versus_cpu"](),
+    "hexiom": lambda names: names["main"](10, 25),
+    "nbody": lambda names: names["bench_nbody"](2, "sun", 20_000),
+    "nqueens": lambda names: names["bench_n_queens"](8),
+    "raytrace": lambda names: names["bench_raytrace"](1, 60, 60, None),
+    "richards": lambda names: names["Richards"]().run(2),
+    "spectral_norm": lambda names: names["bench_spectral_norm"](1),
+}
+
+
 def suite(name):
     import runpy
 
-    return runpy.run_path(f"{os.environ['SUITE']}/bm_{name}/run_benchmark.py")
-
-
-def richards():
-    program = suite("richards")
-    yield lambda: program["Richards"]().run(2)
-
-
-def deltablue():
-    program = suite("deltablue")
-    yield lambda: program["delta_blue"](1500)
-
-
-def raytrace():
-    program = suite("raytrace")
-    yield lambda: program["bench_raytrace"](1, 60, 60, None)
-
-
-def go():
-    yield suite("go")["versus_cpu"]
-
-
-def nbody():
-    program = suite("nbody")
-    yield lambda: program["bench_nbody"](2, "sun", 20_000)
+    names = runpy.run_path(f"{os.environ['SUITE']}/bm_{name}/run_benchmark.py")
+    yield lambda: SUITE[name](names)
 
 
 def django():
@@ -107,9 +103,9 @@ def threads(n, times=1):
     import threading
 
     def work():
-        both = [threading.Thread(target=list, args=[map(fib, [n] * times)]) for _ in range(2)]
+        each = [threading.Thread(target=list, args=[map(fib, [n] * times)]) for _ in range(CORES)]
         for act in threading.Thread.start, threading.Thread.join:
-            list(map(act, both))
+            list(map(act, each))
 
     yield work
 
@@ -155,10 +151,10 @@ def measure(name, *numbers):
         return 1500 * fib_calls(20) if "COUNT" in os.environ else against_c()
     if "COUNT" in os.environ and name in ("recursion", "threads"):
         n, times = (*map(int, numbers), 1)[:2]
-        return fib_calls(n) * times * (2 if name == "threads" else 1)
+        return fib_calls(n) * times * (CORES if name == "threads" else 1)
     if "COUNT" in os.environ and name == "processes":
         return CHILDREN * fib_calls(15)
-    for work in globals()[name](*map(int, numbers)):
+    for work in suite(name) if name in SUITE else globals()[name](*map(int, numbers)):
         start = time.perf_counter_ns()
         result = count_calls(work) if "COUNT" in os.environ else work()
         elapsed = time.perf_counter_ns() - start

@@ -51,7 +51,7 @@ def idle_share(host):
     return (use(host)[2] - before) / 40
 
 
-def test_memory_and_descriptors_stay_flat(stack):  # noqa: F811
+def test_memory_and_descriptors_stay_flat(stack):
     host = Host(stack)
     host.configure(RULES, "spool-size = 2MB")
     host.start()

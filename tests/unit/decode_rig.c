@@ -199,8 +199,9 @@ static char *no_name(pid_t pid)
 static bool read_usage(pid_t pid, u64 *cpu_time, u64 *resident_bytes)
 {
 	*cpu_time = rig.tasks[pid].cpu_time;
-	*resident_bytes = rig.tasks[pid].resident;
-	return *resident_bytes;
+	if (resident_bytes)
+		*resident_bytes = rig.tasks[pid].resident;
+	return rig.tasks[pid].resident;
 }
 
 /* The capture. */

@@ -1,11 +1,15 @@
 """What is measured: each workload, with its interpreter and the tracers that can run there."""
 
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import contenders as peer
 from contenders import Contender, ours
+
+PYPERFORMANCE = """comprehensions coroutines deepcopy deltablue float generators go hexiom nbody nqueens
+    raytrace richards spectral_norm""".split()
 
 
 @dataclass
@@ -42,7 +46,6 @@ def all_cases(tracer: str, rig: Path, folder: Path) -> list[Case]:
         ours(tracer, "--start-stopped", name="stopped", records=False),
         ours(tracer, "--start-on=never", name="outside a window", records=False),
     ]
-    programs = "richards", "deltablue", "raytrace", "go", "nbody", "tasks"
     return [
         Case("fib, 3.13", py313, "recursion 30", [*usual, *floors]),
         # Short enough for trace0's buffers, which drop events in the case above.
@@ -50,15 +53,23 @@ def all_cases(tracer: str, rig: Path, folder: Path) -> list[Case]:
         Case("fib, 3.11", py311, "recursion 30", [*base, peer.VIZTRACER, peer.PROFILE, *floors]),
         Case("fib, 3.9, native", py39, "recursion 23", native, 3),
         Case("fib, by command", py313, "recursion 30", [*base, peer.VIZTRACER_COMMAND], 0.6),
-        *(Case(name, py313, name, usual) for name in programs),
+        *(Case(name, py313, name, [*usual[:-1], floors[1]]) for name in [*PYPERFORMANCE, "tasks"]),
         Case("django", py313, "django", usual, 2),
         Case("training", py313, "training", usual, 0.6),
-        Case("threads, 3.14t", py314t, "threads 28", [*base, peer.TRACE0, peer.VIZTRACER]),
+        Case(
+            "threads, 3.14t", py314t, "threads 28", [*base, peer.TRACE0, peer.VIZTRACER, floors[1]]
+        ),
         Case("processes", py313, "processes", [*base, peer.TRACE0, peer.VIZTRACER_COMMAND], 0.6),
         Case("not recorded", py313, "against_c", [peer.UNTRACED, *quiet]),
-        Case("10 M calls", py313, "recursion 30 4", base, 0.6),
+        Case("fib(32)", py313, "recursion 32", base, 2),
         Case("100 M calls", py313, "recursion 30 38", base, 0.6),
-        Case("100 M calls, two threads", py314t, "threads 30 19", base, 0.6),
+        Case(
+            "100 M calls, on every core",
+            py314t,
+            f"threads 30 {38 // len(os.sched_getaffinity(0)) or 1}",
+            base,
+            0.6,
+        ),
         Case("-c pass", py313, "", base, 3),
         Case("-c pass, native", py39, "", base, 3),
     ]

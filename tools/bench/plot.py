@@ -29,7 +29,7 @@ def main(path: str, out: str) -> None:
     }
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure, panels = pyplot.subplots(
-        1, len(PANELS), figsize=(11, 5), sharey=True, layout="constrained"
+        1, len(PANELS), figsize=(11, 1 + len(cases) * 0.4), sharey=True, layout="constrained"
     )
     for panel, (key, title) in zip(panels, PANELS.items(), strict=True):
         for place, (tracer, colour) in enumerate(COLOURS.items()):

@@ -91,10 +91,22 @@ def ratio(server: Server, plain: Server, rounds: int = ROUNDS) -> float:
 
 
 def traced_ratio(tracer: str, flags: list[str], server: Server, plain: Server) -> float:
-    """Two processes differ by a percent or so even untraced, so that is divided out."""
+    return traced_ratios(tracer, flags, server, plain)[0]
+
+
+def traced_ratios(tracer: str, flags: list[str], server: Server, plain: Server) -> list[float]:
+    """Of the server, and with the tracer's own CPU time at the server's full rate added to that.
+
+    Two processes differ by a percent or so even untraced, so that is divided out.
+    """
     untraced = ratio(server, plain)
-    with capturing(tracer, "--pid", str(server.pid), *flags):
-        return ratio(server, plain) / untraced
+    with capturing(tracer, "--pid", str(server.pid), *flags) as capture:
+        alone = ratio(server, plain) / untraced
+        before = cpu_ns(capture), cpu_ns(server.pid)
+        while cpu_ns(server.pid) < before[1] + 2e9:
+            server.send(WARM_UP)
+        share = (cpu_ns(capture) - before[0]) / (cpu_ns(server.pid) - before[1])
+    return [alone, alone * (1 + share)]
 
 
 def compare(tracer: str, rig: str, version: str, site: str) -> Iterator[str]:
@@ -102,7 +114,8 @@ def compare(tracer: str, rig: str, version: str, site: str) -> Iterator[str]:
         yield f"{statistics.median(plain.measure() for _ in range(ROUNDS)):.0f} µs"
         for flags in CASES.values():
             with serving(rig, version, site) as server:
-                yield f"{traced_ratio(tracer, ['--slow=200ms', *flags], server, plain):.3f}"
+                ratios = traced_ratios(tracer, ["--slow=200ms", *flags], server, plain)
+                yield "{:.3f} ({:.3f})".format(*ratios)
         for peer in PEERS.values():
             with serving(rig, version, site, peer) as server:
                 yield f"{ratio(server, plain):.3f}"

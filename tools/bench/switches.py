@@ -51,7 +51,7 @@ int main(void) {
 
 
 @contextlib.contextmanager
-def capturing(tracer: str, *flags: str) -> Iterator[None]:
+def capturing(tracer: str, *flags: str) -> Iterator[int]:
     words = [tracer, "--no-config", "-o", "/dev/null", *flags]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as capture:
         try:
@@ -60,7 +60,7 @@ def capturing(tracer: str, *flags: str) -> Iterator[None]:
             if "recording" not in line:
                 raise RuntimeError(line)
             time.sleep(0.3)
-            yield
+            yield capture.pid
         finally:
             capture.terminate()
 

@@ -4,10 +4,14 @@ Prints a run's figures as Markdown, and then each target beside what was measure
 """
 
 import json
+import statistics
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from cases import PYPERFORMANCE
+from contenders import CLOCK_CALLBACKS
 
 COLUMNS = {
     "added_ns": "added to a call, ns",
@@ -18,6 +22,7 @@ COLUMNS = {
     "bytes_per_call": "bytes a call",
 }
 OURS = "bpftrace-py"
+FLOOR = CLOCK_CALLBACKS.name
 CHILDREN = 50
 
 
@@ -52,9 +57,17 @@ def targets(cases: dict[str, Any]) -> Iterator[tuple[str, float, float]]:
     def added(case: str, figure: str) -> float:
         return get(case, OURS, figure) - get(case, "untraced", figure)
 
-    yield "a call on 3.13, over VizTracer's", ratio("fib, 3.13", "VizTracer"), 0.65
-    yield "the same, over trace0's", ratio("short fib, 3.13", "trace0"), 1
-    yield "a call on 3.11, over VizTracer's", ratio("fib, 3.11", "VizTracer"), 0.4
+    def over_suite(other: str) -> float:
+        return statistics.geometric_mean(ratio(name, other, "slowdown") for name in PYPERFORMANCE)
+
+    yield "a call on 3.13, over the floor", ratio("fib, 3.13", FLOOR), 1.25
+    yield "the same, over trace0's", ratio("short fib, 3.13", "trace0"), 0.7
+    yield "the same, over VizTracer's", ratio("fib, 3.13", "VizTracer"), 0.35
+    yield "a call on 3.11, over VizTracer's", ratio("fib, 3.11", "VizTracer"), 0.35
+    yield "pyperformance's time, over that with VizTracer", over_suite("VizTracer"), 1
+    long = "100 M calls"
+    own = get(long, OURS, "cpu") - get(long, OURS, "work_ns") / 1e9
+    yield "the recorder's CPU a call, ns", 1e9 * own / cases.get(long, {}).get("calls", 1), 25
     for name, most in ("rejected", 1.03), ("stopped", 1.05), ("outside a window", 1.05):
         yield f"{name}, over untraced", get("not recorded", name, "slowdown"), most
     yield (
@@ -68,14 +81,14 @@ def targets(cases: dict[str, Any]) -> Iterator[tuple[str, float, float]]:
         ratio("fib, by command", "VizTracer's command", "seconds"),
         0.05,
     )
-    for case in "100 M calls", "100 M calls, two threads":
+    for case in "fib(32)", long, f"{long}, on every core":
         lossy = len(cases[case]["tracers"][OURS]["failures"]) if case in cases else float("nan")
         yield f"{case}: runs that lost any", lossy, 0
     yield "bytes a call on fib", get("fib, 3.13", OURS, "bytes_per_call"), 5
-    for case in "10 M calls", "100 M calls":
-        yield f"{case}: peak memory, MB", get(case, OURS, "peak_mb", "max"), 100
+    for case in "fib(32)", long:
+        yield f"{case}: peak memory, MB", get(case, OURS, "peak_mb", "max"), 25
     for case in "-c pass", "-c pass, native":
-        yield f"`{case}`: ms added", 1000 * added(case, "seconds"), 150
+        yield f"`{case}`: ms added", 1000 * added(case, "seconds"), 40
     yield "each further child: ms added", added("processes", "work_ns") / CHILDREN / 1e6, 10
 
 

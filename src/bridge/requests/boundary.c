@@ -60,7 +60,7 @@ static bool fits(enum adapter_role role, u64 frame, u32 first, u32 count)
 /* The index of the first parameter that matters, since there may be a `self` before it; or -1. */
 static int find_first(enum adapter_role role, u64 frame, union code_facts facts)
 {
-	for (u32 first = 0; first < MIN(facts.parameters, 2); first++) {
+	for (u32 first = 0; first < MIN(facts.parameters, 2U); first++) {
 		if (fits(role, frame, first, facts.parameters - first))
 			return (int)first;
 	}

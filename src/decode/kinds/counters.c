@@ -4,6 +4,7 @@
 #define SAMPLE_NS (50 * NS_PER_MS)
 /* With many processes each is read less often, so that this takes under a hundredth of a core. */
 #define SAMPLE_NS_EACH (2 * NS_PER_MS)
+#define IDLE_SAMPLES_FOR_A_READ 10
 
 static void set_gauge(struct sink *sink, struct process *process, struct gauge *gauge,
 		      const char *name, u64 time, u64 value)
@@ -17,8 +18,24 @@ static void set_gauge(struct sink *sink, struct process *process, struct gauge *
 	sink->count(sink, gauge->track, time, (double)value);
 }
 
+/* Its memory is dearer to read than its CPU time, and only the kernel can have changed that. */
+static bool is_still_idle(const struct decoder *decoder, struct process *process)
+{
+	struct usage *usage = &process->usage;
+	u64 cpu;
+
+	return usage->time && usage->cpu.track && !usage->cpu.value &&
+	       decoder->host->read_usage((pid_t)process->pid, &cpu, NULL) &&
+	       cpu == usage->cpu_time && ++usage->idle_samples % IDLE_SAMPLES_FOR_A_READ;
+}
+
 static void sample(struct decoder *decoder, struct process *process)
 {
+	if (is_still_idle(decoder, process)) {
+		process->usage.time = decoder->host->now();
+		return;
+	}
+
 	struct usage *usage = &process->usage;
 	struct sink *sink = decoder->sink;
 	u64 cpu, resident;

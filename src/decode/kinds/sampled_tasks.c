@@ -283,9 +283,9 @@ static void find_lists(const struct scan *scan)
 
 static bool has_run(const struct decoder *decoder, const struct process *process)
 {
-	u64 cpu_time, resident;
+	u64 cpu_time;
 
-	return !decoder->host->read_usage((pid_t)process->pid, &cpu_time, &resident) ||
+	return !decoder->host->read_usage((pid_t)process->pid, &cpu_time, NULL) ||
 	       TAKE(process->sampled_tasks->cpu_time, cpu_time) != cpu_time;
 }
 

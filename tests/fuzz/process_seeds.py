@@ -1,0 +1,46 @@
+"""usage: process_seeds.py FUZZER FOLDER. Makes fuzz_process.c's first inputs, from real Pythons in RIG."""
+
+import os
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+VERSIONS = ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"]
+PARTS = 11
+MOST_BYTES = 1 << 16
+PROGRAM = """
+import asyncio, ctypes, linecache, os, sys
+async def inner(): await asyncio.sleep(99)
+async def outer(): await inner()
+class Task(asyncio.Task): pass
+def address(name):
+    function = getattr(ctypes.pythonapi, name)
+    function.restype = ctypes.c_void_p
+    return function()
+def waits(*values, real=1.5, table={"a": [1, (2,)]}, data=b"x", large=1 << 70, none=None):
+    runtime = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
+    print(runtime, address("PyInterpreterState_Main"), id(sys.modules), address("PyThreadState_Get"), *map(id, values), flush=True)
+    os.read(0, 1)
+    os._exit(0)
+async def main():
+    task = Task(outer(), name="a task")
+    task.text, task.number, task.members = "t\xe9xt", 7, {1, 2}
+    await asyncio.sleep(0)
+    waits(task, task.get_coro())
+linecache.cache["/tmp/ipykernel_1/2.py"] = 2, None, ["x\\n"], "/tmp/ipykernel_1/2.py"
+asyncio.run(main())
+"""
+
+fuzzer, folder = sys.argv[1], Path(sys.argv[2])
+folder.mkdir(parents=True, exist_ok=True)
+for index, version in enumerate(VERSIONS):
+    words = [f"{os.environ['RIG']}/conda-{version}/bin/python", "-SBc", PROGRAM]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as python:
+        addresses = struct.pack("6Q", *map(int, python.stdout.readline().split()))
+        environment = {**os.environ, "ANSWERS_OF": str(python.pid)}
+        for part in range(PARTS):
+            seed, start = folder / f"seed-{version}-{part}", bytes([index, part]) + addresses
+            seed.write_bytes(start)
+            done = subprocess.run([fuzzer, seed], env=environment, check=True, capture_output=True)
+            seed.write_bytes((start + done.stdout)[:MOST_BYTES])
