@@ -58,7 +58,7 @@ JOBS := $(shell nproc)
 DIST ?= $(BUILD)/dist
 PURE_WHEEL := $(DIST)/bpftrace_py-$(VERSION)-py3-none-any.whl
 
-.PHONY: all clean demo rig test test-matrix test-cpython test-musl test-scale test-tools test-vm unit e2e soak soak-server soak-always-on soak-daemon bench bench-features bench-fleet \
+.PHONY: all clean demo rig test test-matrix test-cpython test-musl test-scale test-tools test-vm test-vm-suite suite-guest unit e2e soak soak-server soak-always-on soak-daemon bench bench-features bench-fleet \
 	screenshot layers lint format
 .DELETE_ON_ERROR:
 
@@ -168,6 +168,15 @@ test-vm: rig
 	for arch in $(filter-out systemd,$(GUESTS)); do $(SUDO) tools/make-guest $$arch $(RIG)/guest-$$arch || exit; done
 	$(if $(filter systemd,$(GUESTS)),$(SUDO) tools/make-systemd-guest $(RIG)/guest-systemd)
 	$(PYTEST) tests/vm
+
+test-vm-suite: test-vm-suite-bookworm test-vm-suite-trixie
+
+suite-guest: rig all $(BUILD)/unit/layout_of $(PURE_WHEEL)
+	@tools/install-packages vm
+	$(SUDO) tools/make-suite-guest $(RIG) $(RIG)/guest-suite
+
+test-vm-suite-%: suite-guest
+	$(SUDO) env RIG=$(RIG) $(RIG)/venv/bin/python -B tests/vm/run_suite.py $* $(BUILD)/suite $(CASES)
 
 screenshot: rig demo
 	@tools/install-packages screenshot

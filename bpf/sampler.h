@@ -217,8 +217,10 @@ int on_tick(void *ctx)
 
 	struct thread_state *thread = traced_thread(process->source);
 
-	if (!thread)
+	if (!thread) {
+		count(lost_samples, !ended);
 		return 0;
+	}
 	sample_catch_up(thread);
 
 	struct sampler *sampler = sample_begin(thread);

@@ -14,10 +14,10 @@ from rig import PROGRAMS, RIG, TRACER, sources
 MODULES = """asyncio multiprocessing_fork signal subprocess threading generators coroutines asyncgen
     exceptions gc sys os"""
 TRIES = 3
-WITH_MORE_HOOKS = "debian-3.9-bridge", "debian-3.13-bridge"
 # CPython prints no table of pymalloc's pools while anything, tracemalloc too, wraps its allocator.
 CHANGED_BY_MEMORY = {
-    ("debian-3.13-bridge", "sys"): ["test.test_sys.SysModuleTest.test_debugmallocstats"]
+    (source, "sys"): ["test.test_sys.SysModuleTest.test_debugmallocstats"]
+    for source in ["debian-3.13-bridge"]
 }
 
 
@@ -31,7 +31,7 @@ def outcomes_of(source, module, tests, traced):
     ]
     if traced:
         flags = ["--probes", source.probes, "--max-size=none", "--ring-size=256MiB"]
-        flags += ["--events=+memory,+requests"] * (str(source) in WITH_MORE_HOOKS)
+        flags += ["--events=+samples" + ",+memory,+requests" * (source.probes == "bridge")]
         words = command_line(words, *flags)
     stub = run([source.python.path, "-c", "import test; print(*test.__path__)"]).stdout.strip()
     setup = f'mount --bind {RIG}/suites/3.{source.python.minor}/test {stub}; ip link set lo up; env --default-signal "$@"; exit'

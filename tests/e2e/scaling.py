@@ -1,11 +1,14 @@
 """Programs that do very much of one thing."""
 
+import json
 from pathlib import Path
 
 from attaching import answer
-from harness import children, finish, recorder_of, start, stat_fields, wait_until, write
+from harness import children, finish, recorder_of, run, start, stat_fields, wait_until, write
 from perfetto import query
+from rig import TRACER
 
+CAPPED = ["prlimit", f"--as={2 << 30}", "--cpu=60"]
 PRELUDE = """
 import os, sys, threading
 def leaf(): pass
@@ -38,6 +41,14 @@ COUNTS = """
         count(distinct upid) as processes
     from slice s join thread_track k on k.id = s.track_id join thread using (utid)
     where category = 'user'"""
+
+
+def capped(*words):
+    return run([*CAPPED, TRACER, *words])
+
+
+def capped_report(*words):
+    return json.loads(capped("report", "--json", *words).stdout)
 
 
 def check_many(source, what, count):

@@ -299,7 +299,8 @@ LAYERS = """
     def callback():
         library.spins(3_000_000)
     def main():
-        while time.thread_time() < 0.5:
+        end = time.thread_time() + 0.5
+        while time.thread_time() < end:
             library.calls_back(callback, 1)
     main()
     """
@@ -357,7 +358,9 @@ def test_cython_frames():
     run([sys.executable, "-m", "cython", "-3", "hot.pyx"], env={"PYTHONPATH": str(RIG / "cython")})
     headers = f"-I{RIG}/conda-3.13/include/python3.13"
     run(["gcc", "-O0", "-fPIC", "-shared", headers, "hot.c", "-o", "hot.so"])
-    path = program("import hot\nwhile time.thread_time() < 0.4: hot.outer(1_000_000)")
+    path = program(
+        "import hot\nend = time.thread_time() + 0.4\nwhile time.thread_time() < end: hot.outer(1_000_000)"
+    )
     result = sample(PYTHON, path, flags=["--events=+native"])
     paths = dict(nodes(report("--tree", result.trace)["tree"]))
     inner = {path[-3:]: node["name"] for path, node in paths.items() if path[-1] == "inner"}
