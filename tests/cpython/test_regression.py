@@ -17,7 +17,7 @@ TRIES = 3
 # CPython prints no table of pymalloc's pools while anything, tracemalloc too, wraps its allocator.
 CHANGED_BY_MEMORY = {
     (source, "sys"): ["test.test_sys.SysModuleTest.test_debugmallocstats"]
-    for source in ["debian-3.13-bridge"]
+    for source in ["system-bridge", "debian-3.13-bridge"]
 }
 
 

@@ -69,7 +69,7 @@ def test_a_rule_indexes_slow_requests_and_counts_routes(stack):
     assert index["requests"][0]["trace_id"] == trace_id(7)
 
 
-def test_the_page_has_a_waterfall_for_each_request(page):
+def test_the_page_has_a_waterfall_for_each_request(page):  # noqa: F811
     program = f"""
         from own_servers import *
         def application(e, r):
