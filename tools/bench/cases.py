@@ -8,7 +8,21 @@ from pathlib import Path
 import contenders as peer
 from contenders import Contender, ours
 
-PYPERFORMANCE = ["comprehensions", "coroutines", "deepcopy", "deltablue", "float", "generators", "go", "hexiom", "nbody", "nqueens", "raytrace", "richards", "spectral_norm"]
+PYPERFORMANCE = [
+    "comprehensions",
+    "coroutines",
+    "deepcopy",
+    "deltablue",
+    "float",
+    "generators",
+    "go",
+    "hexiom",
+    "nbody",
+    "nqueens",
+    "raytrace",
+    "richards",
+    "spectral_norm",
+]
 
 
 @dataclass
