@@ -15,11 +15,13 @@ typedef __s64 s64;
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Each side is evaluated once: a second read of a process's memory could give anything. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `first` and `second` are names
 #define PICK(a, order, b, first, second)                                \
 	({                                                              \
 		__typeof__(true ? (a) : (b)) first = (a), second = (b); \
 		first order second ? first : second;                    \
 	})
+// NOLINTEND(bugprone-macro-parentheses)
 #define PICK_NUMBERED(a, order, b, number) PICK(a, order, b, first##number, second##number)
 #define PICK_COUNTED(a, order, b, counter) PICK_NUMBERED(a, order, b, counter)
 #define MIN(a, b) PICK_COUNTED(a, <, b, __COUNTER__)

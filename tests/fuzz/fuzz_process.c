@@ -189,9 +189,10 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 		read_variables, find_tasks,   read_task,  read_collector,
 		find_modules,	read_objects, read_cell,
 	};
+	const char *pid = getenv("ANSWERS_OF");
 
-	if (real_memory < 0 && getenv("ANSWERS_OF"))
-		real_memory = memory_open((pid_t)strtol(getenv("ANSWERS_OF"), NULL, 10), false);
+	if (real_memory < 0 && pid)
+		real_memory = memory_open((pid_t)strtol(pid, NULL, 10), false);
 	answers = (struct bytes){ data, size };
 
 	const struct layout *layout = layout_of(bytes_number(&answers, 1) % ARRAY_SIZE(versions));
