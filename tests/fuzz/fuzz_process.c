@@ -154,6 +154,15 @@ static void read_task(struct reader reader)
 	tasks_read(reader, &lists, NEVER, &tasks);
 }
 
+static void find_lists(struct reader reader)
+{
+	CLEANUP(tasks_clear) struct suspended_tasks tasks = { 0 };
+	CLEANUP(task_lists_clear) struct task_lists lists = { at.modules };
+
+	tasks_find_lists(reader, at.runtime, at.interpreter, NEVER, &lists);
+	tasks_read(reader, &lists, NEVER, &tasks);
+}
+
 static void read_collector(struct reader reader)
 {
 	CLEANUP(collector_clear) struct collector collector = { { "coroutine" } };
@@ -187,7 +196,7 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	static void (*const parts[])(struct reader) = {
 		decode_lines,	read_threads, read_stack, read_function,
 		read_variables, find_tasks,   read_task,  read_collector,
-		find_modules,	read_objects, read_cell,
+		find_modules,	read_objects, read_cell,  find_lists,
 	};
 	const char *pid = getenv("ANSWERS_OF");
 

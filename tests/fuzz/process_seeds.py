@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 VERSIONS = ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"]
-PARTS = 11
+# Where the rig has greenlet, a second program has one in place of the coroutine.
+PROGRAMS = [(version, False) for version in VERSIONS] + [(v, True) for v in ("3.9", "3.11", "3.13")]
+PARTS = 12
 MOST_BYTES = 1 << 16
 PROGRAM = """
 import asyncio, ctypes, linecache, os, sys
@@ -23,24 +25,32 @@ def waits(*values, real=1.5, table={"a": [1, (2,)]}, data=b"x", large=1 << 70, n
     print(runtime, address("PyInterpreterState_Main"), id(sys.modules), address("PyThreadState_Get"), *map(id, values), flush=True)
     os.read(0, 1)
     os._exit(0)
+def suspended_greenlet():
+    sys.path.append(sys.argv[1])
+    import greenlet
+    sys.modules["gevent"] = greenlet
+    (other := greenlet.greenlet(lambda: other.parent.switch())).switch()
+    return other
 async def main():
     task = Task(outer(), name="a task")
     task.text, task.number, task.members = "t\xe9xt", 7, {1, 2}
     await asyncio.sleep(0)
-    waits(task, task.get_coro())
+    waits(task, suspended_greenlet() if sys.argv[1:] else task.get_coro())
 linecache.cache["/tmp/ipykernel_1/2.py"] = 2, None, ["x\\n"], "/tmp/ipykernel_1/2.py"
 asyncio.run(main())
 """
 
 fuzzer, folder = sys.argv[1], Path(sys.argv[2])
 folder.mkdir(parents=True, exist_ok=True)
-for index, version in enumerate(VERSIONS):
+for version, greenlet in PROGRAMS:
     words = [f"{os.environ['RIG']}/conda-{version}/bin/python", "-SBc", PROGRAM]
+    words += [f"{os.environ['RIG']}/libraries/{version}/site-packages"] * greenlet
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as python:
         addresses = struct.pack("6Q", *map(int, python.stdout.readline().split()))
         environment = {**os.environ, "ANSWERS_OF": str(python.pid)}
         for part in range(PARTS):
-            seed, start = folder / f"seed-{version}-{part}", bytes([index, part]) + addresses
+            seed = folder / f"seed-{version}-{part}{'-greenlet' * greenlet}"
+            start = bytes([VERSIONS.index(version), part]) + addresses
             seed.write_bytes(start)
             done = subprocess.run([fuzzer, seed], env=environment, check=True, capture_output=True)
             seed.write_bytes((start + done.stdout)[:MOST_BYTES])

@@ -20,6 +20,7 @@ CONFIGS = (
     HERE.parent / "samples/daemon-1.ini",
     HERE.parents[1] / "tools/packaging/examples/rules.ini",
 )
+OPTION_VALUES = ["1,2", "5", "1.5MiB", "200ms", "rss>2GB", "a=b", "2026-01-02T03:04:05Z", "x.json"]
 # A semaphore's test, its branch, an argument and a call: on x86-64 and on arm64.
 GUARDS = [
     bytes.fromhex("66833df8ff000000 7505 9090909090 4889df e800000000 c3 488b4720 c3"),
@@ -217,6 +218,12 @@ def seeds():
             *(bytes([view]) + store_rows() for view in (*range(8), 13, 22, 23, 29)),
         ],
         "config": [path.read_bytes() for path in CONFIGS],
+        "options": [
+            bytes([subcommand, row]) + value.encode()
+            for subcommand in (0, 2)
+            for row in range(128)
+            for value in OPTION_VALUES[row % 2 :: 2]
+        ],
         "machine_code": [bytes([machine]) + code for machine, code in enumerate(GUARDS)],
         "elf": [
             executable(),
