@@ -30,7 +30,7 @@ def start_zookeeper(stack):
     settings = f"clientPortAddress=127.0.0.1\nclientPort={port}\ndataDir=zookeeper\nadmin.enableServer=false\n"
     words = "java -cp /usr/share/java/zookeeper.jar org.apache.zookeeper.server.ZooKeeperServerMain"
     serve(stack, [*words.split(), write("zookeeper.cfg", settings)], port)
-    wait_until(lambda: "Mode:" in run(["nc", "127.0.0.1", port], input="srvr").stdout)
+    wait_until(lambda: "Mode:" in run(["nc", "-w1", "127.0.0.1", port], input="srvr").stdout)
     return port
 
 
