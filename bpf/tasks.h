@@ -85,8 +85,7 @@ __noinline int thread_add(u64 address, const struct process_state *process)
 
 	long result = bpf_map_update_elem(&threads, &key, &fresh, BPF_NOEXIST);
 
-	/* Before 6.7 it is busy for a tick that interrupts an update. The next event tries again.
-	 */
+	/* An update that interrupts another can find the map busy. The next event tries again. */
 	if (result && result != -EEXIST && result != -EBUSY)
 		count(lost_records, 1);
 	return 0;
