@@ -131,9 +131,10 @@ test-matrix: rig
 	@$(MAKE) -s -j$(JOBS) all
 	@$(MAKE) -s e2e MARKS=matrix
 
-soak: PYTEST_ENV = SOAK_CYCLES=$(SOAK_CYCLES) SOAK_KILLS=$(SOAK_KILLS)
+soak: PYTEST_ENV = SOAK_CYCLES=$(SOAK_CYCLES) SOAK_KILLS=$(SOAK_KILLS) HOSTILE_SEEDS=60
 soak: rig all
 	$(PYTEST) -n 2 --maxschedchunk=1 -rP tests/soak/test_soak.py
+	$(PYTEST) -n 2 tests/e2e/test_distrust.py -k nonsense
 
 soak-server: PYTEST_ENV = SOAK_ATTACHES=$(SOAK_ATTACHES)
 soak-server: rig all

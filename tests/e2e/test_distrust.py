@@ -13,6 +13,7 @@ import pytest
 from attaching import status
 from harness import call_number, children, command_line, recorder_of, run, trace_command, write
 from perfetto import calls_of, group, outline, read_slices
+from reading import report
 from rig import PROGRAMS, PYTHONS, RIG, ROOT, both_sources
 from scenes import scene
 
@@ -54,6 +55,20 @@ def test_a_bridge_that_lies(way, filter):
     assert set(others) == {(result.summary["processes"] + result.summary["skipped"])[1]["pid"]}
     assert way != "depths" or result.summary["lost_events"]
     assert way != "messages" or result.summary["unnamed_calls"]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HOSTILE_SEEDS", 2))))
+def test_a_bridge_that_sends_well_formed_nonsense(seed):
+    command = [PYTHON, PROGRAMS / "hostile.py", "streams", "{}", seed]
+    flags = ["-f", "module==honest or (module==hostile and func==<module>)"]
+    flags += ["--events=+async,+c,+requests,+memory"] if seed % 2 else []
+    result, others = beside_an_honest_process(command, *flags)
+
+    [slices] = others.values()
+    assert {f"lie{id} (lie)" for id in range(500, 520)} <= {call.name for call in calls_of(slices)}
+    for view in [["--tree"], *([["--requests"], ["--memory"]] * (seed % 2))]:
+        report(result.trace, *view)
+    assert seed % 2 == 0 or (result.summary["requests"] and result.summary["allocations"])
 
 
 @pytest.mark.parametrize("kind", ["memfd", "anonymous"])

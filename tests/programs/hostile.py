@@ -9,7 +9,11 @@ import struct
 import sys
 import time
 
-BATCH, FUNCTION, SCRIPT, NOTE, MESSAGES = 0, 1, 9, 10, 11
+BATCH, FUNCTION, SCRIPT, NOTE, ALLOCATION, MESSAGES = 0, 1, 9, 10, 11, 12
+CALL, C_CALL, SHORT_STEP, NOTE_WORD, PAYLOAD, STEP = (sort << 26 for sort in range(6))
+NOTES, FIRST_BASE = 29, 4168
+FUNCTIONS = range(500, 520)  # the real bridge gives out lower numbers
+TEXTS = [b"", b"200", b"a/<id>", b"GET /a/7\0\0009", b"0 1 3\0db:1\0\0\0select ?", b"a=b\0c"]
 SLOTS_BYTES = 60_000
 way, victim, chance = sys.argv[1], int(sys.argv[2]), random.Random(sys.argv[3])
 
@@ -60,12 +64,48 @@ def messages():
         tell(FUNCTION, function())
         tell(
             NOTE,
-            struct.pack("QII", number(64), chance.randrange(16), number(32))
+            struct.pack("QII", number(64), chance.randrange(NOTES + 1), number(32))
             + chance.randbytes(1024),
         )
         verb = chance.choice([b"begin 1 ", b"end 1", b"mark ", b"counter 1 ", b"start", b""])
         tell(SCRIPT, b"bpftrace_py." + verb + chance.randbytes(chance.choice([0, 9, 2000])))
         send(chance.randrange(MESSAGES + 2), number(64))
+
+
+def payload(sort, value):
+    return value & 0xFFFFFF | sort | value >> 24 << 32
+
+
+def event_words(ticks):
+    """Well-formed but for one in fifty, so that what lies behind the first checks is reached."""
+    call = chance.choice([0, chance.choice(FUNCTIONS)]) | ticks << 29
+    text = chance.choice(TEXTS)
+    parts = [int.from_bytes(text[at : at + 7], "little") for at in range(0, len(text), 7)]
+    note = [payload(PAYLOAD, value) for value in (chance.randrange(4), *parts)]
+    note.append(chance.randrange(NOTES) | len(text) << 8 | NOTE_WORD | ticks << 29)
+    step = [payload(STEP, chance.randrange(4)), call]
+    choices = [[call], note, step, [call | C_CALL], [call | SHORT_STEP], [number(64)]]
+    return chance.choices(choices, [35, 8, 3, 2, 1, 1])[0]
+
+
+def streams():
+    [(area, _)] = mappings("/dev/zero", "rw-s")
+    base, first, ticks = ctypes.c_uint64.from_address(area + FIRST_BASE).value, 0, 0
+    assert base
+    for id in FUNCTIONS:
+        texts = [b"/lie.py", b"lie%d" % id, b"lie"]
+        texts = b"".join(struct.pack("II1040s", len(text), 0, text) for text in texts)
+        tell(FUNCTION, struct.pack("Q", id) + texts + struct.pack("I20xI", id, 1 << 24))
+    for _ in range(300):
+        time.sleep(0.002)
+        words = []
+        for _ in range(chance.randrange(200)):
+            words += event_words(ticks := ticks + chance.randrange(50_000))
+        header = struct.pack("5Q4IQ", 99, first, base, 0, 0, 0, 0, 0, len(words), 0)
+        tell(BATCH, header + struct.pack(f"{len(words)}Q", *words))
+        first += len(words)
+        block = [chance.randrange(9) << 12, number(64), number(64), chance.randrange(4)]
+        tell(ALLOCATION, struct.pack("5Q", *block, chance.choice([0, 0, 0, 1, 1, number(3)])))
 
 
 def depths():
