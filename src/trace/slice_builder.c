@@ -357,9 +357,10 @@ void slice_builder_run(struct slice_builder *slices, const struct call_run *run)
 	slices->sink->run(slices->sink, slices->track, run);
 }
 
+/* A process could give a C function's number for a coroutine. */
 static bool has_steps(const struct slice_builder *slices, const struct symbol *symbol)
 {
-	return symbol && !symbol->caller_only && !slices->hidden;
+	return symbol && symbol_is_call(symbol) && !symbol->caller_only && !slices->hidden;
 }
 
 void slice_builder_resume(struct slice_builder *slices, u64 time, const struct symbol *symbol,
