@@ -13,7 +13,7 @@ import pytest
 from attaching import status
 from harness import call_number, children, command_line, recorder_of, run, trace_command, write
 from perfetto import calls_of, group, outline, read_slices
-from reading import report
+from reading import tool
 from rig import PROGRAMS, PYTHONS, RIG, ROOT, both_sources
 from scenes import scene
 
@@ -66,8 +66,8 @@ def test_a_bridge_that_sends_well_formed_nonsense(seed):
 
     [slices] = others.values()
     assert {f"lie{id} (lie)" for id in range(500, 520)} <= {call.name for call in calls_of(slices)}
-    for view in [["--tree"], *([["--requests"], ["--memory"]] * (seed % 2))]:
-        report(result.trace, *view)
+    for view in ["--tree", *["--requests", "--memory"] * (seed % 2)]:
+        assert tool("report", result.trace, view).stdout
     assert seed % 2 == 0 or (result.summary["requests"] and result.summary["allocations"])
 
 
