@@ -4,191 +4,10 @@
  */
 #include "perfetto/perfetto.h"
 
-#include <utlist.h>
-
 #include "base/cleanup.h"
 #include "base/memory.h"
-#include "base/protobuf.h"
 #include "perfetto/annotations.h"
-#include "perfetto/bundle_writer.h"
-#include "perfetto/samples.h"
-#include "perfetto/step_numbers.h"
-
-#define SHORT_DELTA_BYTES 3
-#define PREFIXES 8192
-#define PREFIX_STRIDE 1571 /* spreads one function over different slots for each track */
-
-enum prefix_kind {
-	PREFIX_PLAIN,
-	PREFIX_STEP, /* and one after it for each further code */
-	PREFIX_KINDS = PREFIX_STEP + STEP_LISTED + 1,
-};
-
-/* The bytes of a begin or end without arguments, up to its time, cached for the next such event. */
-struct prefix {
-	u32 sequence, index, size;	/* the index counts a symbol's kinds of prefix */
-	u64 offsets[SHORT_DELTA_BYTES]; /* of its latest copies in the stream, by the time's size */
-	u8 bytes[40];
-};
-
-struct track {
-	u64 time; /* of the last event, or 0 if the sequence hasn't started */
-	u32 sequence;
-	bool unsequenced; /* it has too few events to be worth a sequence of its own */
-	u8 *interned;	  /* a bit for each symbol */
-	size_t interned_size;
-	u64 process; /* a thread's, by serial */
-	u32 pid, tid;
-	u64 thread_uuid; /* of the thread that it is drawn beside */
-	struct prefix ends[PREFIX_STEP + 1];
-	/* A field for the packet of its next begin or end, or 0. */
-	u32 step_field;
-	u64 step_value;
-	u32 step_number;
-	struct step_numbers numbers;
-	u32 *number_of; /* by slot */
-	size_t slot_capacity;
-	struct track *next, *prev;
-};
-
-struct writer {
-	struct sink sink;
-	u32 sequences;
-	u64 buffered_calls, buffered_samples;
-	struct track *threads;
-	struct written_sources sources;
-	struct sample_writer samples;
-	u64 latest_begin; /* its offset in the stream */
-	struct bundle_writer file;
-	struct prefix prefixes[PREFIXES];
-};
-
-static struct writer *writer_of(struct sink *sink)
-{
-	return (struct writer *)sink;
-}
-
-static int flush(struct sink *sink)
-{
-	struct writer *w = writer_of(sink);
-
-	w->file.least_time = sink->totals.previous_start + 1;
-
-	int result = bundle_writer_flush(&w->file);
-
-	sink->totals.start = w->file.header_time;
-	sink->totals.bytes = w->file.written;
-	sink->totals.calls += result ? 0 : w->buffered_calls;
-	sink->totals.samples += result ? 0 : w->buffered_samples;
-	w->buffered_calls = w->buffered_samples = sink->totals.buffered = 0;
-	return result;
-}
-
-INLINE void move_end(struct writer *w, u8 *end)
-{
-	w->file.end = end;
-	w->sink.totals.buffered = end - w->file.packets;
-	if (w->sink.totals.buffered >= BUNDLE_BYTES)
-		flush(&w->sink);
-}
-
-static void commit(struct writer *w, u8 *packet, u8 *end)
-{
-	move_end(w, pb_close(packet, end));
-}
-
-/* Processes have odd uuids, their tracks even ones. */
-static u64 track_uuid(const struct track *track)
-{
-	return 2ULL * track->sequence;
-}
-
-static u64 process_uuid(const struct process_info *process)
-{
-	return 2 * process->serial + 1;
-}
-
-static u8 *open_descriptor(struct writer *w, u64 uuid, u8 **packet, u8 **descriptor)
-{
-	*packet = pb_open(w->file.end, TRACE_PACKET);
-	*descriptor = pb_open(pb_number(*packet, PACKET_SEQUENCE, DESCRIPTOR_SEQUENCE),
-			      PACKET_TRACK_DESCRIPTOR);
-	return pb_number(*descriptor, TRACK_UUID, uuid);
-}
-
-static void describe_track(struct sink *sink, struct track *track, const struct track_info *info)
-{
-	const struct process_info *process = info->process;
-	struct writer *w = writer_of(sink);
-	u8 *packet, *descriptor;
-	u8 *task = pb_open(open_descriptor(w, process_uuid(process), &packet, &descriptor),
-			   TRACK_PROCESS);
-	u8 *out =
-		pb_string(pb_number(task, PROCESS_PID, process->pid), PROCESS_NAME, process->name);
-
-	for (const char *label = process->labels, *end; label && *label; label = end + !!*end) {
-		end = strchrnul(label, '\n');
-		out = mempcpy(pb_bytes_header(out, PROCESS_LABEL, end - label), label, end - label);
-	}
-
-	commit(w, packet, pb_close(descriptor, pb_close(task, out)));
-	out = open_descriptor(w, track_uuid(track), &packet, &descriptor);
-	if (track->tid) {
-		/* Without a parent, Perfetto might pick an earlier process with the same pid. */
-		task = pb_open(pb_number(out, TRACK_PARENT, process_uuid(process)), TRACK_THREAD);
-		out = pb_number(pb_number(task, THREAD_PID, process->pid), THREAD_TID, info->tid);
-		out = pb_close(task, pb_string(out, THREAD_NAME, info->name));
-	} else {
-		out = pb_number(pb_string(out, TRACK_NAME, info->name), TRACK_PARENT,
-				track->thread_uuid ? track->thread_uuid : process_uuid(process));
-	}
-	if (track->unsequenced)
-		out = pb_number(out, TRACK_IS_TASK, true);
-	if (info->lacks_waits)
-		out = pb_number(out, TRACK_LACKS_WAITS, true);
-	if (info->kind == TRACK_OF_COUNTER)
-		out = pb_open(out, TRACK_COUNTER);
-	commit(w, packet, pb_close(descriptor, out));
-}
-
-static u64 find_thread(const struct writer *w, const struct track_info *info)
-{
-	const struct track *thread = w->threads;
-
-	while (thread && (thread->tid != info->tid || thread->process != info->process->serial))
-		thread = thread->next;
-	return thread ? track_uuid(thread) : 0;
-}
-
-static struct track *open_track(struct sink *sink, const struct track_info *info)
-{
-	struct track *track = must_allocate(sizeof(*track));
-
-	track->sequence = ++writer_of(sink)->sequences;
-	track->unsequenced = info->kind == TRACK_OF_TASK;
-	if (info->kind == TRACK_BESIDE_THREAD)
-		track->thread_uuid = find_thread(writer_of(sink), info);
-	/* A track beside a thread that isn't in this file becomes that thread. */
-	if (info->kind == TRACK_OF_THREAD ||
-	    (info->kind == TRACK_BESIDE_THREAD && !track->thread_uuid)) {
-		track->process = info->process->serial;
-		track->pid = info->process->pid;
-		track->tid = info->tid;
-		DL_PREPEND(writer_of(sink)->threads, track);
-	}
-	describe_track(sink, track, info);
-	return track;
-}
-
-static void close_track(struct sink *sink, struct track *track)
-{
-	if (track->tid)
-		DL_DELETE(writer_of(sink)->threads, track);
-	free(track->interned);
-	free(track->numbers.entries);
-	free(track->number_of);
-	free(track);
-}
+#include "perfetto/writer_state.h"
 
 static u8 *put_entry(u8 *out, u32 table, u64 iid, const char *name)
 {
@@ -613,15 +432,15 @@ struct sink *perfetto_writer_new(int fd, const struct trace_header *header)
 {
 	struct writer *w = must_allocate(sizeof(*w));
 
-	w->sink = (struct sink){ open_track,
-				 describe_track,
-				 close_track,
+	w->sink = (struct sink){ writer_open_track,
+				 writer_describe_track,
+				 writer_close_track,
 				 begin,
 				 end,
 				 lost,
 				 mark,
 				 count,
-				 .flush = flush,
+				 .flush = writer_flush,
 				 .destroy = destroy,
 				 .step = step,
 				 .sample = sample,
