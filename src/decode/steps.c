@@ -30,7 +30,7 @@ void steps_resume(struct decoder *decoder, struct thread *thread, const struct s
 		  u64 time, u64 key)
 {
 	struct slice_builder *slices = &thread->slices;
-	bool is_new = !slices->hidden && symbol && !symbol->caller_only &&
+	bool is_new = slice_builder_has_steps(slices, symbol) &&
 		      suspended_calls_find(&slices->suspended, key) == NO_SLOT;
 
 	slice_builder_resume(

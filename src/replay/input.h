@@ -36,8 +36,7 @@ struct inputs {
  * be read gets a warning.
  */
 int inputs_add(struct inputs *inputs, const char *path, bool skip, struct error *error);
-/* Plays all that can be read into the sink, and warns of the rest. The sink's limit ends it early.
- */
+/* Plays all that can be read, up to the sink's limit, and warns of what can't. */
 void inputs_play(struct inputs *inputs, struct input *input, struct sink *sink);
 /* Puts each capture's files together, in the order that they were written. */
 void inputs_sort_by_capture(struct inputs *inputs);

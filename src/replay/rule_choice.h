@@ -32,10 +32,10 @@ struct rule_choice {
 	struct recorded_rule {
 		char *name;
 		struct rule_amounts amounts;
-		u64 overlaps; /* a bit for each rule that had one of its processes at the same time
-			       */
-		size_t replaced_by[FIGURES]; /* one more than a rule's index, or 0 if this one
-						counts */
+		/* A bit for each rule that had one of its processes at the same time. */
+		u64 overlaps;
+		/* One more than a rule's index, or 0 if this one counts. */
+		size_t replaced_by[FIGURES];
 	} rules[MOST_CHOSEN_RULES];
 	size_t count;
 };

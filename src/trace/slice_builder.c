@@ -357,19 +357,13 @@ void slice_builder_run(struct slice_builder *slices, const struct call_run *run)
 	slices->sink->run(slices->sink, slices->track, run);
 }
 
-/* A process could give a C function's number for a coroutine. */
-static bool has_steps(const struct slice_builder *slices, const struct symbol *symbol)
-{
-	return symbol && symbol_is_call(symbol) && !symbol->caller_only && !slices->hidden;
-}
-
 void slice_builder_resume(struct slice_builder *slices, u64 time, const struct symbol *symbol,
 			  u64 key, u64 since)
 {
 	advance_to(slices, time, CUT_NONE);
 
 	u32 slot = suspended_calls_find(&slices->suspended, key);
-	bool drawn = has_steps(slices, symbol) &&
+	bool drawn = slice_builder_has_steps(slices, symbol) &&
 		     MAX(slices->depth, slices->drawn) < SLICE_BUILDER_MAX_DEPTH;
 	struct step step = { STEP_RESUMES, slot };
 
@@ -396,7 +390,7 @@ void slice_builder_suspend(struct slice_builder *slices, u64 time, u64 key)
 	slice_builder_cut_suspended(slices, 0, key);
 	if (slices->depth && slices->depth <= SLICE_BUILDER_MAX_DEPTH) {
 		pop_aux_events(slices, time);
-		if (has_steps(slices, top(slices)->symbol)) {
+		if (slice_builder_has_steps(slices, top(slices)->symbol)) {
 			slot = suspended_calls_add(
 				&slices->suspended,
 				(struct suspended_call){ key, top(slices)->symbol,

@@ -92,6 +92,13 @@ static inline struct run_bounds slice_builder_bounds(const struct slice_builder 
 
 void slice_builder_run(struct slice_builder *slices, const struct call_run *run);
 
+/* A process could give a C function's number for a coroutine. */
+static inline bool slice_builder_has_steps(const struct slice_builder *slices,
+					   const struct symbol *symbol)
+{
+	return symbol && symbol_is_call(symbol) && !symbol->caller_only && !slices->hidden;
+}
+
 /*
  * As an entry and a return, for the call that has this key. One that was never seen to suspend is
  * cut at the start. It was suspended as the window opened, or else `since`, if that isn't 0.
