@@ -37,6 +37,15 @@ ssize_t read_all(int fd, void *bytes, size_t size)
 	return (ssize_t)have;
 }
 
+int prepare_overwrite(int fd, size_t size)
+{
+	off_t end = lseek(fd, 0, SEEK_END);
+
+	if (end < 0 || ((size_t)end > size && ftruncate(fd, (off_t)size) < 0))
+		return error_errno();
+	return lseek(fd, 0, SEEK_SET) < 0 ? error_errno() : 0;
+}
+
 int write_all(int fd, const void *bytes, size_t size)
 {
 	for (size_t done = 0; done < size;) {

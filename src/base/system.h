@@ -21,6 +21,9 @@ static inline u64 ns_of(struct timespec time)
 u64 now_ns(void);
 
 int write_all(int fd, const void *bytes, size_t size);
+/* Before a file's content is replaced by `size` bytes. A reader, or a kill, never finds it empty.
+ */
+int prepare_overwrite(int fd, size_t size);
 /* Returns fewer than `size` bytes only at the end of the file. */
 ssize_t read_all(int fd, void *bytes, size_t size);
 

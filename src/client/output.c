@@ -64,9 +64,7 @@ void output_prepare(struct output *output, const struct format *format)
 	if (!output->created || !format->is_trace)
 		return;
 
-	struct destination to = { output->fd, .header = { PROGRAM_VERSION, "", now_ns(),
-							  clock_ns(CLOCK_MONOTONIC),
-							  clock_ns(CLOCK_REALTIME) } };
+	struct destination to = { output->fd, .header = trace_header_new() };
 	CLEANUP(sink_destroy) struct sink *empty = format_open(format, to);
 
 	empty->finish(empty);

@@ -70,15 +70,16 @@ static void write_header(struct bundle_writer *b)
 	/* Perfetto's timeline starts at the header's time, so use the first event's if known. */
 	u64 time = b->header_time = MAX(b->first_time ?: b->header.boottime, b->least_time);
 	u8 bytes[1024];
+	size_t size = encode_header(bytes, &b->header, time);
 	struct stat file;
 
 	/* A pipe or an append-only file can't be rewritten. */
 	b->header_only = !fstat(b->fd, &file) && S_ISREG(file.st_mode) &&
 			 !(fcntl(b->fd, F_GETFL) & O_APPEND);
-	if (b->header_only && (ftruncate(b->fd, 0) < 0 || lseek(b->fd, 0, SEEK_SET) < 0))
-		b->error = error_errno();
+	if (b->header_only && !b->error)
+		b->error = prepare_overwrite(b->fd, size);
 	b->written = 0;
-	write_whole(b, bytes, encode_header(bytes, &b->header, time));
+	write_whole(b, bytes, size);
 	b->header_written = true;
 }
 

@@ -19,8 +19,8 @@ static void put(struct printer *printer, const void *bytes, size_t size)
 	struct stat file;
 
 	if (!TAKE(printer->begun, true) && !to->shared && !fstat(to->fd, &file) &&
-	    S_ISREG(file.st_mode) && ftruncate(to->fd, 0) < 0)
-		printer->error = error_errno();
+	    S_ISREG(file.st_mode))
+		printer->error = prepare_overwrite(to->fd, size);
 	if (!printer->error)
 		printer->error = write_all(to->fd, bytes, size);
 	if (!printer->error)

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
@@ -47,10 +46,6 @@ static void remove_later_parts(const struct trace_files *files)
 static int open_next(void *context, struct sink **file)
 {
 	struct trace_files *files = context;
-	struct trace_header header = {
-		PROGRAM_VERSION, "", now_ns(), clock_ns(CLOCK_MONOTONIC), clock_ns(CLOCK_REALTIME),
-		files->capture
-	};
 
 	if (files->made) {
 		GROW(files->paths, files->capacity, files->count + 1);
@@ -64,10 +59,10 @@ static int open_next(void *context, struct sink **file)
 	if (files->fd < 0)
 		return files->fd;
 	files->made++;
-	gethostname(header.host, sizeof(header.host) - 1);
+	trace_header_read_clocks(&files->header);
 	*file = format_open(files->options->format,
 			    (struct destination){ files->fd, options_prints(files->options),
-						  .live = true, .header = header });
+						  .live = true, .header = files->header });
 	return 0;
 }
 
@@ -78,7 +73,7 @@ void trace_files_open(struct trace_files *files, const struct options *options,
 	GROW(files->paths, files->capacity, 1);
 	files->paths[files->count++] = format_number_path(request->output, 1);
 	umask(request->umask);
-	(void)!getrandom(&files->capture, sizeof(files->capture), GRND_NONBLOCK);
+	files->header = trace_header_new();
 	files->rotation = file_rotation_new(
 		&(struct file_rotation_options){ options->limits, open_next, files });
 

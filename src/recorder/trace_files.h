@@ -10,7 +10,7 @@ struct trace_files {
 	char **paths; /* of the files so far; the last may be one that couldn't be made */
 	size_t count, capacity, made;
 	struct trigger triggers[FILTER_RULES];
-	u64 capture; /* a random id that all the files share */
+	struct trace_header header;
 	struct sink *rotation, *sink;
 };
 

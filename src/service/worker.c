@@ -3,7 +3,6 @@
 #include <malloc.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
@@ -109,9 +108,7 @@ static void read_clocks(struct trace_header *header)
 {
 	u64 offset = header->realtime - header->boottime;
 
-	header->boottime = now_ns();
-	header->monotonic = clock_ns(CLOCK_MONOTONIC);
-	header->realtime = clock_ns(CLOCK_REALTIME);
+	trace_header_read_clocks(header);
 	if (llabs((s64)(header->realtime - header->boottime - offset)) < LEAST_CLOCK_STEP_NS)
 		header->realtime = header->boottime + offset;
 }
@@ -409,7 +406,7 @@ static int record(struct worker *worker, u64 asked, struct error *error)
 void worker_main(const struct daemon_rule *rule, const struct daemon_settings *daemon,
 		 const struct spool *spool, int socket, u64 asked)
 {
-	struct worker worker = { rule->name, daemon, spool, socket, .header = { PROGRAM_VERSION },
+	struct worker worker = { rule->name, daemon, spool, socket, .header = trace_header_new(),
 				 .fd = -1 };
 	struct error error;
 	sigset_t all;
@@ -419,7 +416,6 @@ void worker_main(const struct daemon_rule *rule, const struct daemon_settings *d
 	close_others(STDERR_FILENO + 1, (int[]){ socket, spool->partial }, 2);
 	messages_start(MOST_WAITING_LOG_BYTES);
 	memcpy(worker.header.host, daemon->host, sizeof(daemon->host));
-	(void)!getrandom(&worker.header.capture, sizeof(worker.header.capture), GRND_NONBLOCK);
 	worker.update.code = rule_parse(rule, daemon, &worker.options, &error);
 	if (worker.update.code >= 0)
 		worker.update.code = record(&worker, asked, &error);

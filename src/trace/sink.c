@@ -1,6 +1,28 @@
 #include "trace/sink.h"
 
 #include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+void trace_header_read_clocks(struct trace_header *header)
+{
+	header->boottime = now_ns();
+	header->monotonic = clock_ns(CLOCK_MONOTONIC);
+	header->realtime = clock_ns(CLOCK_REALTIME);
+}
+
+struct trace_header trace_header_new(void)
+{
+	struct trace_header header = { PROGRAM_VERSION };
+
+	gethostname(header.host, sizeof(header.host) - 1);
+	(void)!getrandom(&header.capture, sizeof(header.capture), GRND_NONBLOCK);
+	header.capture |= 1ULL << 63;
+	trace_header_read_clocks(&header);
+	return header;
+}
 
 struct arguments loss_arguments(const struct loss *loss)
 {

@@ -17,6 +17,11 @@ struct trace_header {
 	u64 capture;			   /* random, and the same in each of its files */
 };
 
+/* Of a new capture on this host. All take the same room, so one can overwrite another as it is
+ * read. */
+struct trace_header trace_header_new(void);
+void trace_header_read_clocks(struct trace_header *header);
+
 /* Which edges of a slice were set by the recording, and not by the call starting or ending. */
 enum cut {
 	CUT_NONE = 0,

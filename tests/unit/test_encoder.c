@@ -183,6 +183,20 @@ static void test_a_failed_write_counts_nothing(void **state)
 	assert_int_equal(file.sink->totals.calls + file.sink->totals.bytes, 0);
 }
 
+static void test_a_file_is_not_emptied_to_rewrite_its_header(void **state)
+{
+	CLEANUP(file_close) struct file file;
+
+	file_open(&file, memfd_create("trace", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	assert_int_equal(file.sink->flush(file.sink), 0);
+	assert_int_equal(fcntl(file.fd, F_ADD_SEALS, F_SEAL_SHRINK), 0);
+	file.sink->begin(file.sink, file.track, 5,
+			 &(struct symbol){ 0, 1, ORIGIN_USER, "m.py", "f", "m" }, CUT_NONE);
+	assert_int_equal(file.sink->flush(file.sink), 0);
+	file_inflate(&file);
+	assert_int_equal(occurrences(&file, "f (m)"), 1);
+}
+
 static void test_symbols_are_stored_once(void **state)
 {
 	CLEANUP(symbols_clear) struct symbols symbols = { 0 };
@@ -232,6 +246,7 @@ int main(void)
 		cmocka_unit_test(test_a_known_call_is_a_delta_and_numbers),
 		cmocka_unit_test(test_longest_names_that_do_not_compress),
 		cmocka_unit_test(test_a_failed_write_counts_nothing),
+		cmocka_unit_test(test_a_file_is_not_emptied_to_rewrite_its_header),
 		cmocka_unit_test(test_symbols_are_stored_once),
 		cmocka_unit_test(test_text_becomes_valid_utf8),
 	};
