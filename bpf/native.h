@@ -123,7 +123,7 @@ INLINE bool read_audit_event(void *ctx, const struct walk *hit)
 	return script_read(hit->scratch, site_argument(ctx, hit->site, 0));
 }
 
-SEC(NATIVE_SECTION)
+SEC("uprobe.s")
 int on_native_probe(void *ctx)
 {
 	struct walk hit = { native_site_of(ctx), traced_thread(SOURCE_NATIVE) };

@@ -15,8 +15,6 @@
 #define MAX_THREADS 16384
 #define MAX_SITES 512
 #define COMM_SIZE 16
-/* This section comes first in the object, so that it is verified while the others are. */
-#define NATIVE_SECTION "uprobe.s/native"
 
 enum source {
 	SOURCE_NONE,

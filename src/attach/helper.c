@@ -18,6 +18,7 @@
 #include "base/system.h"
 #include "inject/watchdog.h"
 #include "kernel/host_links.h"
+#include "kernel/programs.h"
 
 #define LONGEST_EXIT_MS 10000
 
@@ -45,7 +46,7 @@ static int start_threads(struct attacher *attacher, struct attach_queue **queue,
 static _Noreturn void run_helper(int socket, struct bpf_handles *bpf,
 				 const struct helper_options *options)
 {
-	int needed[BPF_HANDLE_FDS + 1] = { socket };
+	int needed[1 + BPF_HANDLE_FDS + MOST_OBJECT_FDS] = { socket };
 	struct host_links host_links = { bpf, options->sample_period, PTHREAD_MUTEX_INITIALIZER,
 					 -1 };
 	struct attacher attacher = {
@@ -69,6 +70,7 @@ static _Noreturn void run_helper(int socket, struct bpf_handles *bpf,
 	setsid();
 	rename_process(HELPER_NAME);
 	memcpy(needed + 1, bpf, BPF_HANDLE_FDS * sizeof(int));
+	programs_list_fds(bpf->programs, needed + 1 + BPF_HANDLE_FDS);
 	close_others(STDERR_FILENO + 1, needed, ARRAY_SIZE(needed));
 	silence_fd(STDERR_FILENO);
 	/* When our access grows a tracee's stack, the kernel applies our limit, not its own. */

@@ -1,6 +1,7 @@
 #include "attach/source_native.h"
 
 #include "kernel/host_links.h"
+#include "kernel/programs.h"
 
 int native_source_start(struct attacher *attacher, struct error *error)
 {
@@ -32,8 +33,9 @@ int native_source_check(struct target *target, struct error *error)
 
 static int arm(struct target *target, struct error *error)
 {
-	return native_arm(target->attacher->native, target->pid,
-			  target->process.program.python.object, error);
+	return programs_require(target->attacher->bpf->programs, PROGRAMS_NATIVE, error) ?:
+		       native_arm(target->attacher->native, target->pid,
+				  target->process.program.python.object, error);
 }
 
 int native_source_connect_at_exec(struct target *target, struct error *error)

@@ -122,6 +122,7 @@ void host_check(struct host_check *host)
 		set_finding(host, CHECK_BPF,
 			    kernel_load(&kernel,
 					&(struct kernel_options){ &everything.filter, true, true,
+								  .scope = SCOPE_PIDS,
 								  .ring_bytes = LEAST_RING_BYTES },
 					&host->checks[CHECK_BPF].problem));
 

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include "inject/thread_stop.h"
+#include "kernel/programs.h"
 
 /* A busy thread is soon found between two calls, which is quicker than setting a uprobe. */
 #define POLLING_NS (5 * NS_PER_MS)
@@ -31,14 +32,17 @@ int thread_choice_open(struct thread_choice *choice, const struct bpf_handles *b
 	*choice = (struct thread_choice){
 		bpf, process, NO_THREAD_VIEWS, { &process->program, reader }, .sampler = -1
 	};
+
+	int result = programs_require(bpf->programs, PROGRAMS_INTERRUPT, error);
+
+	if (result < 0)
+		return result;
 	stacks_find_threads(reader, program_runtime(&process->program), threads,
 			    &choice->caller.pythons);
 	/* The bridge will run on all threads, so we need to see the strictest one's filters. */
 	for (size_t i = 0; i < threads->count; i++)
 		choice->filters = MAX(choice->filters, threads->entries[i].seccomp_filters);
-
-	int result = thread_views_open(&choice->views, bpf, process->pid);
-
+	result = thread_views_open(&choice->views, bpf, process->pid);
 	if (result >= 0)
 		return 0;
 	return error_set(

@@ -12,10 +12,16 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "elf/arch.h"
-#include "kernel/side_load.h"
+#include "kernel/programs.h"
 #include "kernel/syscalls.h"
 #include "proc/obstacles.h"
 #include "tracer.skel.h"
+
+#define HOST_TRACEPOINTS(skeleton)                                                               \
+	{                                                                                        \
+		(skeleton)->progs.on_fork, (skeleton)->progs.on_exec, (skeleton)->progs.on_exit, \
+			(skeleton)->progs.on_mapping                                             \
+	}
 
 static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
 {
@@ -60,11 +66,6 @@ static void shrink_unused_maps(struct tracer_bpf *skeleton, const struct kernel_
 static void configure(struct tracer_bpf *skeleton, const struct kernel_options *options,
 		      bool scheduler)
 {
-	struct bpf_program *for_bridge[] = {
-		skeleton->progs.on_bridge_probe, skeleton->progs.view_thread,
-		skeleton->progs.on_call_exit,	 skeleton->progs.on_timer_cancel,
-		skeleton->progs.on_user_sample,	 skeleton->progs.on_call_return
-	};
 	bool memory = options->filter->events & KIND_MEMORY;
 
 	skeleton->bss->filter = *options->filter;
@@ -92,35 +93,42 @@ static void configure(struct tracer_bpf *skeleton, const struct kernel_options *
 	bpf_program__set_autoload(skeleton->progs.on_switch, scheduler);
 	bpf_program__set_autoload(skeleton->progs.add_existing_thread, scheduler);
 	(void)!getrandom(&skeleton->rodata->hash_seed, sizeof(u64), GRND_NONBLOCK);
-	bpf_program__set_autoload(skeleton->progs.on_native_probe, options->native);
-	for (size_t i = 0; i < ARRAY_SIZE(for_bridge); i++)
-		bpf_program__set_autoload(for_bridge[i], options->bridge);
+	bpf_program__set_autoload(skeleton->progs.on_bridge_probe, options->bridge);
 	memcpy(skeleton->rodata->call_registers, arch_syscall_registers,
 	       sizeof(arch_syscall_registers));
-	bpf_program__set_flags(skeleton->progs.on_call_return, BPF_F_SLEEPABLE);
-	bpf_program__set_flags(skeleton->progs.on_native_probe, BPF_F_SLEEPABLE);
-	bpf_program__set_flags(skeleton->progs.on_bridge_probe, BPF_F_SLEEPABLE);
+}
+
+static int load(struct kernel *kernel, const struct kernel_options *options)
+{
+	typeof(kernel->skeleton->progs) *all = &kernel->skeleton->progs;
+	const struct later_program optional[] = {
+		{ all->on_native_probe, PROGRAMS_NATIVE, kernel->skeleton->maps.functions },
+		{ all->view_thread, PROGRAMS_INTERRUPT },
+		{ all->on_call_exit, PROGRAMS_INTERRUPT },
+		{ all->on_timer_cancel, PROGRAMS_INTERRUPT },
+		{ all->on_user_sample, PROGRAMS_INTERRUPT },
+		{ all->on_call_return, PROGRAMS_INTERRUPT },
+	};
+	/* Most launches need none of these. With -v, the verifier's reasons must reach the user. */
+	bool defers = options->scope == SCOPE_LAUNCH && options->bridge && !options->verbose;
+
+	for (size_t i = 0; i < ARRAY_SIZE(optional); i++)
+		bpf_program__set_autoload(optional[i].program,
+					  optional[i].group == PROGRAMS_NATIVE ? options->native :
+										 options->bridge);
+	return programs_load(kernel->handles.programs, kernel->skeleton->skeleton, optional,
+			     defers ? ARRAY_SIZE(optional) : 0);
 }
 
 static int try_load(struct kernel *kernel, const struct kernel_options *options, bool scheduler)
 {
-	struct side_load side;
-
-	/* Only libbpf's own way of loading shows the verifier's reasons. */
-	side_load_begin(&side, options->verbose ? "none" : NATIVE_SECTION);
-
-	struct tracer_bpf *skeleton = tracer_bpf__open();
-
-	if (skeleton)
-		configure(skeleton, options, scheduler);
-
-	int result = side_load_end(&side, skeleton ? tracer_bpf__load(skeleton) : error_errno());
-
-	if (result < 0)
-		tracer_bpf__destroy(skeleton);
-	else
-		kernel->skeleton = skeleton;
-	return result;
+	kernel_unload(kernel);
+	kernel->handles.programs = programs_new(options->verbose);
+	kernel->skeleton = tracer_bpf__open_opts(programs_open_options(kernel->handles.programs));
+	if (!kernel->skeleton)
+		return error_errno();
+	configure(kernel->skeleton, options, scheduler);
+	return load(kernel, options);
 }
 
 static bool has_helper(enum bpf_func_id helper)
@@ -197,7 +205,6 @@ static int explain_refusal(int code, struct error *error)
 static int attach(struct kernel *kernel)
 {
 	struct tracer_bpf *skeleton = kernel->skeleton;
-	typeof(skeleton->links) *links = &skeleton->links;
 	LIBBPF_OPTS(bpf_test_run_opts, run);
 	void *shared = mmap(NULL, sizeof(struct shared), PROT_READ | PROT_WRITE, MAP_SHARED,
 			    bpf_map__fd(skeleton->maps.shared), 0);
@@ -226,6 +233,7 @@ static int attach(struct kernel *kernel)
 		.on_user_sample = bpf_program__fd(skeleton->progs.on_user_sample),
 		.on_call_return = bpf_program__fd(skeleton->progs.on_call_return),
 		.shared = shared,
+		.programs = kernel->handles.programs,
 	};
 	kernel->ring = bpf_map__fd(skeleton->maps.ring);
 	kernel->call_filters = bpf_map__fd(skeleton->maps.call_filters);
@@ -235,16 +243,16 @@ static int attach(struct kernel *kernel)
 
 	int result = bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.save_tracer_namespace),
 					    &run);
+	const struct bpf_program *tracepoints[] = HOST_TRACEPOINTS(skeleton);
 
-	if (result < 0)
-		return result;
-	links->on_fork = bpf_program__attach(skeleton->progs.on_fork);
-	links->on_exec = bpf_program__attach(skeleton->progs.on_exec);
-	links->on_exit = bpf_program__attach(skeleton->progs.on_exit);
-	links->on_mapping = bpf_program__attach(skeleton->progs.on_mapping);
-	return links->on_fork && links->on_exec && links->on_exit && links->on_mapping ?
-		       0 :
-		       error_errno();
+	for (size_t i = 0; i < ARRAY_SIZE(tracepoints) && result >= 0; i++) {
+		result =
+			bpf_raw_tracepoint_open(basename(bpf_program__section_name(tracepoints[i])),
+						bpf_program__fd(tracepoints[i]));
+		if (result >= 0)
+			kernel->links[kernel->link_count++] = result;
+	}
+	return MIN(result, 0);
 }
 
 int kernel_load(struct kernel *kernel, const struct kernel_options *options, struct error *error)
@@ -266,7 +274,10 @@ void kernel_unload(struct kernel *kernel)
 {
 	if (kernel->handles.shared)
 		munmap(kernel->handles.shared, sizeof(struct shared));
+	while (kernel->link_count)
+		close(kernel->links[--kernel->link_count]);
 	tracer_bpf__destroy(kernel->skeleton);
+	programs_free(kernel->handles.programs);
 	*kernel = (struct kernel){ 0 };
 }
 
@@ -301,10 +312,7 @@ u64 kernel_matched_rules(const struct kernel *kernel)
 /* The kernel skips a program that is already running on that CPU, or from 7.0 preempted there. */
 u64 kernel_skipped_events(const struct kernel *kernel)
 {
-	const struct bpf_program *programs[] = { kernel->skeleton->progs.on_fork,
-						 kernel->skeleton->progs.on_exec,
-						 kernel->skeleton->progs.on_exit,
-						 kernel->skeleton->progs.on_mapping };
+	const struct bpf_program *programs[] = HOST_TRACEPOINTS(kernel->skeleton);
 	u64 skipped = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(programs); i++) {

@@ -9,6 +9,8 @@ struct kernel {
 	struct tracer_bpf *skeleton;
 	struct bpf_handles handles;
 	int ring, call_filters, filter_tail, last_stacks, known_codes;
+	int links[4];
+	size_t link_count;
 };
 
 struct kernel_options {

@@ -17,6 +17,7 @@ struct bpf_handles {
 	int on_switch, on_tick; /* negative if they aren't loaded */
 	int end_of_fds[0];
 	struct shared *shared;
+	struct programs *programs;
 	struct host_links *host_links; /* only the helper has them */
 };
 
