@@ -2,10 +2,10 @@
 
 #include <libdeflate.h>
 #include <pthread.h>
-#include <semaphore.h>
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "base/system.h"
 #include "base/utf8.h"
 #include "perfetto/bundle_writer.h"
@@ -13,24 +13,28 @@
 /* Perfetto's limit on a bundle, deflated or not. */
 #define MOST_BYTES (512 << 10)
 #define MOST_HEADER_BYTES (16 << 10)
-#define SLOTS 4
+#define SLOTS (2 * MOST_PARALLEL_THREADS)
 
 struct slot {
 	int result;
-	size_t size, step_bytes;
-	u8 packets[MOST_BYTES + BUNDLE_SLACK];
-	u8 steps[STEP_LIST_BYTES];
+	bool is_ready;
+	size_t size;
+	struct pb_span steps; /* in `raw` */
+	struct libdeflate_decompressor *inflater;
+	u8 raw[MOST_BYTES], packets[MOST_BYTES + BUNDLE_SLACK];
 };
 
+/* Bundles are read in turn, and inflated by whichever thread is free, the caller's too. */
 struct bundle_reader {
 	int fd;
-	bool ahead, stopping;
-	pthread_t thread;
-	sem_t filled, emptied;
-	u64 taken;
-	struct libdeflate_decompressor *inflater;
-	u8 raw[MOST_BYTES];
-	struct slot slots[SLOTS];
+	bool ahead, has_ended;
+	bool is_taking;	 /* the caller has the bundle after those taken */
+	u64 read, taken; /* bundles */
+	size_t slot_count, thread_count;
+	pthread_t threads[MOST_PARALLEL_THREADS - 1];
+	pthread_mutex_t lock;
+	pthread_cond_t has_room, has_bundle;
+	struct slot *slots[SLOTS];
 };
 
 /* Reads one packet and no further, so that poll() on a pipe stays accurate. */
@@ -121,76 +125,107 @@ int bundle_read_header(int fd, struct trace_header *header)
 	return header->realtime ? 0 : -EBADMSG;
 }
 
-static int fill(struct bundle_reader *bundles, struct slot *slot)
+static void inflate_slot(struct slot *slot, struct pb_span packet)
 {
-	struct pb_span packet;
-
-	slot->result = read_packet(bundles->fd, bundles->raw, sizeof(bundles->raw), &packet);
-
-	struct pb_span steps = pb_find(packet, PACKET_STEP_LIST).span;
-
+	slot->steps = pb_find(packet, PACKET_STEP_LIST).span;
 	packet = pb_find(packet, PACKET_COMPRESSED).span;
-	slot->step_bytes = MIN(pb_size(steps), sizeof(slot->steps));
-	if (slot->step_bytes)
-		memcpy(slot->steps, steps.at, slot->step_bytes);
 	if (slot->result > 0 &&
-	    libdeflate_zlib_decompress(bundles->inflater, packet.at, pb_size(packet), slot->packets,
+	    libdeflate_zlib_decompress(slot->inflater, packet.at, pb_size(packet), slot->packets,
 				       MOST_BYTES, &slot->size))
 		slot->result = -EBADMSG;
-	return slot->result;
+}
+
+static struct slot *slot_new(void)
+{
+	struct slot *slot = must_allocate(sizeof(*slot));
+
+	slot->inflater = must_have(libdeflate_alloc_decompressor());
+	return slot;
+}
+
+/* Called with the lock. Returns false if there is nothing to do for now. */
+static bool fill_next(struct bundle_reader *bundles)
+{
+	if (bundles->has_ended || bundles->read == bundles->taken + bundles->slot_count)
+		return false;
+
+	struct slot **place = &bundles->slots[bundles->read++ % bundles->slot_count];
+	struct slot *slot = *place = *place ?: slot_new();
+	struct pb_span packet;
+
+	slot->is_ready = false;
+	slot->result = read_packet(bundles->fd, slot->raw, MOST_BYTES, &packet);
+	bundles->has_ended = bundles->ahead && slot->result <= 0;
+	pthread_mutex_unlock(&bundles->lock);
+	inflate_slot(slot, packet);
+	pthread_mutex_lock(&bundles->lock);
+	slot->is_ready = true;
+	pthread_cond_signal(&bundles->has_bundle);
+	return true;
 }
 
 static void *read_ahead(void *context)
 {
 	struct bundle_reader *bundles = context;
 
-	for (u64 next = 0;; next++) {
-		TEMP_FAILURE_RETRY(sem_wait(&bundles->emptied));
-		if (__atomic_load_n(&bundles->stopping, __ATOMIC_RELAXED))
-			return NULL;
-
-		int result = fill(bundles, &bundles->slots[next % SLOTS]);
-
-		sem_post(&bundles->filled);
-		if (result <= 0)
-			return NULL;
+	pthread_mutex_lock(&bundles->lock);
+	while (!bundles->has_ended) {
+		if (!fill_next(bundles))
+			pthread_cond_wait(&bundles->has_room, &bundles->lock);
 	}
+	pthread_mutex_unlock(&bundles->lock);
+	return NULL;
 }
 
 struct bundle_reader *bundle_reader_new(int fd, bool ahead)
 {
 	struct bundle_reader *bundles = must_allocate(sizeof(*bundles));
+	size_t threads = ahead ? parallel_threads() : 1;
 
-	bundles->fd = fd;
-	bundles->inflater = must_have(libdeflate_alloc_decompressor());
-	sem_init(&bundles->filled, false, 0);
-	sem_init(&bundles->emptied, false, SLOTS - 1);
-	bundles->ahead = ahead && !pthread_create(&bundles->thread, NULL, read_ahead, bundles);
+	*bundles = (struct bundle_reader){ fd,
+					   ahead,
+					   .slot_count = threads > 1 ? 2 * threads : 1,
+					   .lock = PTHREAD_MUTEX_INITIALIZER,
+					   PTHREAD_COND_INITIALIZER,
+					   PTHREAD_COND_INITIALIZER };
+	while (bundles->thread_count + 1 < threads &&
+	       !pthread_create(&bundles->threads[bundles->thread_count], NULL, read_ahead, bundles))
+		bundles->thread_count++;
 	return bundles;
 }
 
 int bundle_reader_next(struct bundle_reader *bundles, struct bundle *bundle)
 {
-	struct slot *slot = &bundles->slots[bundles->ahead ? bundles->taken++ % SLOTS : 0];
+	pthread_mutex_lock(&bundles->lock);
+	bundles->taken += TAKE(bundles->is_taking, true);
+	pthread_cond_signal(&bundles->has_room);
 
-	if (bundles->ahead) {
-		sem_post(&bundles->emptied);
-		TEMP_FAILURE_RETRY(sem_wait(&bundles->filled));
-	} else {
-		fill(bundles, slot);
+	struct slot **place = &bundles->slots[bundles->taken % bundles->slot_count];
+
+	while (bundles->read == bundles->taken || !(*place)->is_ready) {
+		if (!fill_next(bundles))
+			pthread_cond_wait(&bundles->has_bundle, &bundles->lock);
 	}
+	pthread_mutex_unlock(&bundles->lock);
+
+	struct slot *slot = *place;
+
 	*bundle = (struct bundle){ { slot->packets, slot->packets + slot->size },
-				   { slot->steps, 8 * slot->step_bytes } };
+				   { (u8 *)slot->steps.at, 8 * pb_size(slot->steps) } };
 	return slot->result;
 }
 
 void bundle_reader_free(struct bundle_reader *bundles)
 {
-	if (bundles->ahead) {
-		__atomic_store_n(&bundles->stopping, true, __ATOMIC_RELAXED);
-		sem_post(&bundles->emptied);
-		pthread_join(bundles->thread, NULL);
+	pthread_mutex_lock(&bundles->lock);
+	bundles->has_ended = true;
+	pthread_cond_broadcast(&bundles->has_room);
+	pthread_mutex_unlock(&bundles->lock);
+	while (bundles->thread_count)
+		pthread_join(bundles->threads[--bundles->thread_count], NULL);
+	for (size_t i = 0; i < bundles->slot_count && bundles->slots[i]; i++) {
+		libdeflate_free_decompressor(bundles->slots[i]->inflater);
+		free(bundles->slots[i]);
 	}
-	libdeflate_free_decompressor(bundles->inflater);
 	free(bundles);
 }

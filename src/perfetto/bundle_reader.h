@@ -20,11 +20,12 @@ struct bundle {
  */
 int bundle_read_header(int fd, struct trace_header *header);
 
-/* Starts after the header. `ahead` inflates on another thread, and needs a complete file. */
+/* Starts after the header. `ahead` inflates on other threads, and needs a complete file. */
 struct bundle_reader *bundle_reader_new(int fd, bool ahead);
 /*
  * Returns how many bytes of the file it read, or 0 at the end; -EPIPE if the file is cut and
- * -EBADMSG if it is damaged. The bundle is valid until the next call.
+ * -EBADMSG if it is damaged. The bundle is valid until the next call. With `ahead`, there
+ * must be none after those.
  */
 int bundle_reader_next(struct bundle_reader *bundles, struct bundle *bundle);
 void bundle_reader_free(struct bundle_reader *bundles);

@@ -2,8 +2,6 @@
  * This reads what perfetto.c writes, and no other Perfetto trace. So it can take a track's uuid to
  * be twice its sequence, and an iid to mean the same in every sequence. But the file isn't trusted:
  * whatever it holds, the sink gets rising times, paired slices and clean, bounded text.
- *
- * Nearly every packet is a bare begin or end, which is matched by its bytes.
  */
 #include "perfetto/reader.h"
 
@@ -13,7 +11,7 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "perfetto/annotations.h"
-#include "perfetto/perfetto_fields.h"
+#include "perfetto/bare_event.h"
 #include "perfetto/samples.h"
 #include "perfetto/step_numbers.h"
 #include "trace/slice_builder.h"
@@ -21,10 +19,10 @@
 #define MOST_SYMBOLS (1 << 25)
 #define PAGE_SYMBOLS 4096
 #define LATEST_TIME (1ULL << 62)
-#define TAG(field, wire) ((field) << 3 | (wire))
 
 struct source_track {
 	u64 sequence;
+	struct packet_head head;
 	struct track *track;
 	struct track_info info;
 	u64 clock; /* of its sequence */
@@ -131,7 +129,8 @@ static bool take_descriptor(struct trace_reader *reader, struct pb_span descript
 	struct source_track *track = known ? known : must_allocate(sizeof(*track));
 
 	if (!known) {
-		*track = (struct source_track){ uuid / 2, .info = track_info_of(reader, descriptor),
+		*track = (struct source_track){ uuid / 2, packet_head_of(uuid / 2),
+						.info = track_info_of(reader, descriptor),
 						.listed = &reader->listed };
 		HASH_ADD(hh, reader->tracks, sequence, sizeof(track->sequence), track);
 	}
@@ -203,14 +202,6 @@ static const struct symbol *symbol_of(struct trace_reader *reader, struct pb_spa
 		symbol = symbols_caller(reader->symbols, symbol);
 	return (*page)[iid % PAGE_SYMBOLS] = symbol;
 }
-
-/* A packet's field about steps. */
-struct step_field {
-	u32 id; /* 0 if it has none */
-	u64 value;
-};
-
-#define NO_STEP_FIELD ((struct step_field){ 0 })
 
 /* `time` is that of the packet's event, or of the cut. Returns false if the field is wrong. */
 static bool take_step(struct sink *sink, struct source_track *track, enum step_act act,
@@ -378,74 +369,84 @@ static bool take_packet(struct trace_reader *reader, struct pb_span packet)
 	return time < LATEST_TIME && take_event(reader, track, time, event.span, packet);
 }
 
-/* Reads up to five bytes, relying on BUNDLE_SLACK. A longer varint fails the next comparison. */
-INLINE u64 quick_varint(const u8 **at)
+/* Gathers as many of the track's packets from `at` on as make a run. Returns the next. */
+static __attribute__((noinline)) const u8 *find_run(const struct trace_reader *reader,
+						    struct source_track *track, const u8 *at,
+						    const u8 *limit, struct call_run *restrict run)
 {
-	u64 value = 0;
+	const struct packet_head head = track->head;
+	u64 clock = track->clock, time = track->time;
+	u32 count = 0, open = 0, most_open = SLICE_BUILDER_MAX_DEPTH - track->depth;
 
-	for (u32 shift = 0; shift < 35; shift += 7) {
-		value |= (u64)(**at & 0x7f) << shift;
-		if (__builtin_expect(*(*at)++ < 0x80, 1))
-			return value;
+	for (struct bare_event event;
+	     count < RUN_EDGES && bare_event_parse(at, limit, head, false, &event);
+	     at = event.next) {
+		const struct symbol *symbol = NULL;
+
+		if (event.iid) {
+			symbol = known_symbol(reader, event.iid);
+			if (!symbol || !has_steps(symbol) || open == most_open)
+				break;
+			run->open[open++] = count;
+		} else if (open) {
+			open--;
+		} else {
+			break;
+		}
+		run->edges[count++] =
+			(struct call_edge){ sink_advance(&time, clock += event.delta), symbol };
 	}
-	--*at;
-	return 0;
+	run->count = count;
+	run->open_count = open;
+	track->clock = clock;
+	track->time = time;
+	return at;
 }
 
-/* The fast path. Returns the next packet, or NULL if this one needs take_packet(). */
-INLINE const u8 *take_bare_event(struct trace_reader *reader, const u8 *at, const u8 *limit)
+/* Returns `at` if no run starts there. */
+static const u8 *take_run(struct trace_reader *reader, struct source_track *track, const u8 *at,
+			  const u8 *limit)
 {
-	static const u8 middle[] = { TAG(PACKET_SEQUENCE_FLAGS, WIRE_VARINT), SEQUENCE_NEEDS_STATE,
-				     TAG(PACKET_TRACK_EVENT, WIRE_BYTES) };
-	static const u8 bare_end[] = { 2, TAG(EVENT_TYPE, WIRE_VARINT), TYPE_END };
-	static const u8 bare_begin[] = { TAG(EVENT_TYPE, WIRE_VARINT), TYPE_BEGIN,
-					 TAG(EVENT_CATEGORY_IID, WIRE_VARINT) };
-	const u8 *next = at + 2 + at[1];
+	struct call_run run;
 
-	if (at[0] != TAG(TRACE_PACKET, WIRE_BYTES) || at[1] > 0x7f || next > limit ||
-	    at[2] != TAG(PACKET_SEQUENCE, WIRE_VARINT))
-		return NULL;
-	at += 3;
+	/* The bound on the clock leaves room for the deltas of a whole run. */
+	if (track->info.kind != TRACK_OF_THREAD || track->in_loss ||
+	    track->clock >= LATEST_TIME / 2)
+		return at;
+	at = find_run(reader, track, at, limit, &run);
+	if (track->depth + run.open_count > track->capacity)
+		GROW(track->open, track->capacity, track->depth + run.open_count);
+	for (u32 i = 0; i < run.open_count; i++)
+		track->open[track->depth++] = run.edges[run.open[i]].symbol;
+	if (run.count)
+		reader->sink->run(reader->sink, track->track, &run);
+	return at;
+}
 
-	u64 sequence = quick_varint(&at);
+/* The fast path. Returns the next packet, or `at` if that one needs take_packet(). */
+INLINE const u8 *take_bare_events(struct trace_reader *reader, const u8 *at, const u8 *limit)
+{
 	struct source_track *track = reader->latest;
+	struct bare_event event;
 
-	if (__builtin_expect(!track || track->sequence != sequence, 0))
-		track = find_track(reader, sequence);
+	if (__builtin_expect(!track || track->sequence != packet_sequence(at), 0))
+		track = find_track(reader, packet_sequence(at));
 	if (!track || track->info.kind == TRACK_OF_COUNTER ||
-	    memcmp(at, middle, sizeof(middle)) != 0)
-		return NULL;
-	at += sizeof(middle);
+	    !bare_event_parse(at, limit, track->head, true, &event) ||
+	    track->clock + event.delta >= LATEST_TIME)
+		return at;
 
-	const u8 *time = at + 1 + *at;
-	struct step_field field = NO_STEP_FIELD;
+	const u8 *next = event.iid && !event.field.id ? take_run(reader, track, at, limit) : at;
+	u64 time = track->clock + event.delta;
 
-	if (time >= next)
-		return NULL;
-	if (*time > 0x7f) {
-		if (quick_varint(&time) != TAG(PACKET_STEP, WIRE_VARINT))
-			return NULL;
-		field = (struct step_field){ PACKET_STEP, quick_varint(&time) };
-	}
-	if (*time++ != TAG(PACKET_TIMESTAMP, WIRE_VARINT))
-		return NULL;
-
-	u64 now = track->clock + quick_varint(&time);
-
-	if (time != next || now >= LATEST_TIME)
-		return NULL;
-	if (!memcmp(at, bare_end, sizeof(bare_end)))
-		return end(reader->sink, track, track->clock = now, CUT_NONE, NO_ARGUMENTS, field) ?
-			       next :
-			       NULL;
-	if (memcmp(at + 1, bare_begin, sizeof(bare_begin)) != 0 ||
-	    at[5] != TAG(EVENT_NAME_IID, WIRE_VARINT))
-		return NULL;
-	at += 6;
-	return begin(reader->sink, track, track->clock = now,
-		     known_symbol(reader, quick_varint(&at)), field) ?
-		       next :
-		       NULL;
+	if (next != at)
+		return next;
+	if (event.iid ? !begin(reader->sink, track, time, known_symbol(reader, event.iid),
+			       event.field) :
+			!end(reader->sink, track, time, CUT_NONE, NO_ARGUMENTS, event.field))
+		return at;
+	track->clock = time;
+	return event.next;
 }
 
 int reader_take(struct trace_reader *reader, struct bundle bundle)
@@ -455,9 +456,9 @@ int reader_take(struct trace_reader *reader, struct bundle bundle)
 
 	reader->listed = bundle.steps;
 	while (packets.at < packets.end) {
-		const u8 *next = take_bare_event(reader, packets.at, packets.end);
+		const u8 *next = take_bare_events(reader, packets.at, packets.end);
 
-		if (next)
+		if (next != packets.at)
 			packets.at = next;
 		else if (!pb_next(&packets, &packet) || !take_packet(reader, packet.span))
 			return -EBADMSG;

@@ -72,11 +72,19 @@ INLINE void switch_to(struct profile *profile, struct track *track)
 	count_active(profile->current = track, 1);
 }
 
-__attribute__((noinline)) static void
-grow_and_classify(struct profile *profile, struct track *track, const struct symbol *symbol)
+INLINE void make_room(struct track *track, size_t frames)
 {
-	GROW(track->frames, track->capacity, track->depth + 2);
-	rows_info(profile, symbol);
+	if (__builtin_expect(track->depth + frames + 1 > track->capacity, 0))
+		GROW(track->frames, track->capacity, track->depth + frames + 1);
+}
+
+INLINE const struct symbol_info *info_of(struct profile *profile, const struct symbol *symbol)
+{
+	bool is_known =
+		symbol->index < profile->info_capacity && profile->infos[symbol->index].kind;
+
+	return __builtin_expect(is_known, 1) ? &profile->infos[symbol->index] :
+					       rows_info(profile, symbol);
 }
 
 /* The innermost call and its callers, for a call that may be among the slowest. */
@@ -136,14 +144,10 @@ static void begin(struct sink *sink, struct track *track, u64 time, const struct
 {
 	struct profile *profile = (struct profile *)sink;
 
-	if (__builtin_expect(symbol->index >= profile->info_capacity ||
-				     !profile->infos[symbol->index].kind ||
-				     track->depth + 2 > track->capacity,
-			     0))
-		grow_and_classify(profile, track, symbol);
+	make_room(track, 1);
 	switch_to(profile, track);
 
-	const struct symbol_info *info = &profile->infos[symbol->index];
+	const struct symbol_info *info = info_of(profile, symbol);
 	struct frame *frame = &track->frames[++track->depth];
 	/* Another tool's asynchronous slices aren't on a thread. */
 	enum frame_kind kind = track->tid ? info->kind : FRAME_LABEL;
@@ -311,6 +315,34 @@ static void step(struct sink *sink, struct track *track, struct step step)
 	finish_call((struct profile *)sink, track, call, MAX(step.time, call->suspended));
 }
 
+INLINE void add_to_node(struct tree_node *node, const struct times *times)
+{
+	if (!node)
+		return;
+	node->calls++;
+	node->total += times->total;
+	node->cpu += times->cpu;
+}
+
+/* For a call that has ended, and had one step. */
+INLINE void add_call(struct profile *profile, const struct track *track, const struct frame *frame,
+		     struct times times, enum cut cut)
+{
+	struct row *row = frame->row;
+
+	histogram_add(&row->durations, times.total);
+	if (__builtin_expect(times.total > profile->slow_threshold, 0) &&
+	    profile->infos[frame->symbol->index].may_be_slowest) {
+		struct slow_call call = { frame->start, times.total, times.cpu, 0,
+					  track->pid,	track->tid,  cut };
+
+		copy_stack(track, frame - track->frames, &call);
+		keep_slow(profile, track, call);
+	}
+	discount_recursion(&times, row);
+	times_add(&row->times, &times);
+}
+
 static void end(struct sink *sink, struct track *track, u64 time, enum cut cut,
 		struct arguments arguments)
 {
@@ -340,26 +372,55 @@ static void end(struct sink *sink, struct track *track, u64 time, enum cut cut,
 		end_step(profile, track, frame, times, cut);
 		return;
 	}
-	if (node) {
-		node->calls++;
-		node->total += times.total;
-		node->cpu += times.cpu;
-	}
-	if (frame->kind >= FRAME_CALLER && frame->symbol->category != CATEGORY_GAP)
-		return;
-	if (frame->kind == FRAME_CALL) {
-		histogram_add(&frame->row->durations, times.total);
-		if (times.total > profile->slow_threshold &&
-		    profile->infos[frame->symbol->index].may_be_slowest) {
-			struct slow_call call = { frame->start, times.total, times.cpu, 0,
-						  track->pid,	track->tid,  cut };
+	add_to_node(node, &times);
+	if (frame->kind == FRAME_CALL)
+		add_call(profile, track, frame, times, cut);
+	else if (frame->kind == FRAME_WAIT || frame->symbol->category == CATEGORY_GAP)
+		times_add(&frame->row->times, &times);
+}
 
-			copy_stack(track, track->depth + 1, &call);
-			keep_slow(profile, track, call);
-		}
-		discount_recursion(&times, frame->row);
+/* What begin() and end() do, less all that a run can't have. */
+static void run(struct sink *sink, struct track *track, const struct call_run *run)
+{
+	struct profile *profile = (struct profile *)sink;
+	const bool has_tree = profile->options.tree;
+
+	if (profile->options.by == BY_LINE || profile->options.on_slice || track->row ||
+	    track->lacks_waits || !track->tid) {
+		sink_run_singly(sink, track, run);
+		return;
 	}
-	times_add(&frame->row->times, &times);
+	make_room(track, call_run_calls(run));
+	switch_to(profile, track);
+
+	struct frame *frame = &track->frames[track->depth];
+
+	for (const struct call_edge *edge = run->edges; edge < run->edges + run->count; edge++) {
+		const struct symbol *symbol = edge->symbol;
+
+		if (symbol) {
+			struct row *row = info_of(profile, symbol)->row;
+			u32 node = has_tree ? tree_child(&profile->tree, frame->node, symbol) : 0;
+
+			*++frame =
+				(struct frame){ row, symbol, edge->time, .node = node, FRAME_CALL };
+			row->active++;
+			continue;
+		}
+
+		u64 total = edge->time - frame->start, self = total - frame->callees;
+		struct times times = { 1, 1, total, total, self, self };
+
+		if (has_tree)
+			add_to_node(node_at(profile, frame->node), &times);
+		add_call(profile, track, frame, times, CUT_NONE);
+		(--frame)->callees += total;
+		profile->last = MAX(profile->last, edge->time);
+	}
+	track->depth = frame - track->frames;
+	track->time = run->edges[run->count - 1].time;
+	profile->first = MIN(profile->first, run->edges->time);
+	sink->totals.calls += call_run_calls(run);
 }
 
 static void visit_stack(const struct track *track, u64 now, profile_visit_fn *add, void *context)
@@ -544,7 +605,7 @@ struct profile *profile_new(const struct destination *to, const struct profile_o
 
 	*profile = (struct profile){
 		.printer = { { open_track, describe_track, close_track, begin, end, lost, mark,
-			       count, .step = step, .sample = sample },
+			       count, .step = step, .sample = sample, .run = run },
 			     .on_finish = print_result,
 			     .on_destroy = clear },
 		.options = *options,

@@ -2,6 +2,9 @@
 
 Runs the cases of `make test` on a Debian suite's kernel, in QEMU. That takes hours, so it goes on
 from where it was stopped: FOLDER/SUITE.log has the output, and what has passed there is left out.
+
+What fails gets a second run, on a clock that counts the guest's instructions. That is five times
+slower, but to the guest it is a steady machine of 1 GHz, which misses no tick.
 """
 
 import os
@@ -16,10 +19,22 @@ ROOT = Path(__file__).resolve().parents[2]
 RIG = Path(os.environ["RIG"])
 PYTEST = [sys.executable, "-B", "-m", "pytest"]
 PASSED = re.compile(r"^(tests/e2e/.*::.*) PASSED", re.MULTILINE)
+FAILED = re.compile(r"^(tests/e2e/.*::.*) (?:FAILED|ERROR)", re.MULTILINE)
 # On several threads, the emulator can miss a kernel's patching of its own code, and crash it.
-QEMU = """qemu-system-x86_64 -cpu max,-avx,-avx2 -accel tcg,thread=single -m 6G -smp 2 -nographic -nic none -no-reboot
+MACHINE = """-cpu max,-avx,-avx2 -accel tcg,thread=single -m 6G -smp 2 -nographic -nic none -no-reboot
     -device nvme,serial=1 -device nvme-ns,drive=root -device nvme-ns,drive=checkout"""
+COUNTING = ["-icount", "shift=0,sleep=off"]
 BOOT = "root=/dev/nvme0n1 rootwait rw init=/init console=ttyS0 panic=-1 quiet mitigations=off"
+
+
+def emulator():
+    """Debian 12's hangs when it counts instructions on two CPUs."""
+    root = RIG / "guest-qemu/usr"
+    libraries = root / "lib/x86_64-linux-gnu"
+    loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
+    firmware = ["-L", root / "share/qemu", "-L", root / "share/seabios"]
+    modules = ["env", f"QEMU_MODULE_DIR={libraries}/qemu"]
+    return [*modules, *loader, root / "bin/qemu-system-x86_64", *firmware, *MACHINE.split()]
 
 
 def cases_left(log, arguments):
@@ -37,29 +52,35 @@ def make_checkout(folder, cases):
         (checkout / path.parent).mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / path, checkout / path)
     (checkout / "cases").write_text("\n".join(cases))
-    # A run for each file, so that the reasons for failures come as it goes.
     (checkout / "run").write_text(
         f"""export RIG={RIG} COLUMNS=200
-        for file in $(cut -d: -f1 cases | uniq); do
-            grep "^$file" cases >some
-            {" ".join(PYTEST)} -v --tb=short --rootdir=. --no-header @some
-        done"""
+        PYTHONPATH=tests/vm {" ".join(PYTEST)} -p failures_at_once -v --tb=short --no-summary \\
+            -o console_output_style=times --rootdir=. @cases"""
     )
     subprocess.run(
         ["mke2fs", "-q", "-t", "ext4", "-d", checkout, folder / "disk", "500M"], check=True
     )
 
 
-def main(suite, folder, *arguments):
-    log, guest = Path(folder, f"{suite}.log"), RIG / "guest-suite"
-    arguments = arguments or ["tests/e2e"]
-    log.parent.mkdir(parents=True, exist_ok=True)
+def run(suite, log, cases, clock):
+    guest = RIG / "guest-suite"
     with tempfile.TemporaryDirectory() as work, log.open("a") as output:
-        make_checkout(Path(work), cases_left(log, arguments))
-        words = [*QEMU.split(), "-kernel", guest / f"{suite}.vmlinuz", "-append", BOOT]
+        make_checkout(Path(work), cases)
+        words = [*emulator(), *clock, "-kernel", guest / f"{suite}.vmlinuz", "-append", BOOT]
         for name, disk in ("root", guest / "disk"), ("checkout", f"{work}/disk"):
             words += ["-drive", f"file={disk},format=raw,if=none,id={name},snapshot=on"]
         subprocess.run(words, stdin=subprocess.DEVNULL, stdout=output, check=True)
+
+
+def main(suite, folder, *arguments):
+    log, arguments = Path(folder, f"{suite}.log"), arguments or ["tests/e2e"]
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.touch()
+    for clock in [], COUNTING:
+        failed = set(FAILED.findall(log.read_text(errors="replace")))
+        cases = [case for case in cases_left(log, arguments) if (case in failed) == bool(clock)]
+        if cases:
+            run(suite, log, cases, clock)
     left = cases_left(log, arguments)
     print(*left, f"{suite}: {len(left)} cases haven't passed; see {log}", sep="\n")
     return bool(left)
