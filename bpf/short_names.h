@@ -1,6 +1,9 @@
 /*
  * name_frame() for nearly every call before 3.11, in four reads of the process in place of ten.
  * Reads are most of what a hit costs beyond the trap.
+ *
+ * They can't fault a page in, which leaves that case to name_frame(). For one that can, a hardened
+ * kernel looks the scratch up under a lock that all CPUs share.
  */
 #pragma once
 
@@ -27,7 +30,7 @@ INLINE bool read_short_str(const struct layout *layout, struct scratch *scratch,
 {
 	u64 *words = words_of(scratch);
 
-	if (read_user(words, STR_WORDS * sizeof(u64), str))
+	if (bpf_probe_read_user(words, STR_WORDS * sizeof(u64), (void *)str))
 		return false;
 
 	u64 length = word_at(words, layout->str_length);
@@ -54,8 +57,8 @@ __noinline int name_frame_quickly(const struct site *site, struct scratch *scrat
 	struct function *function = &scratch->found.function;
 	u64 *code = words_of(scratch);
 
-	if (read_user(code, CODE_WORDS * sizeof(u64),
-		      frame_code((struct reader){ layout }, scratch->frame)))
+	if (bpf_probe_read_user(code, CODE_WORDS * sizeof(u64),
+				(void *)frame_code((struct reader){ layout }, scratch->frame)))
 		return false;
 
 	u64 file = word_at(code, layout->code_file), name = word_at(code, layout->code_name);

@@ -131,6 +131,7 @@ static void diary_open(struct diary *diary)
 	*diary = (struct diary){ { open_track, describe_track, close_track, begin, end, lost, mark,
 				   count, .step = step, .sample = sample } };
 	diary->out = open_memstream(&diary->text, &diary->size);
+	sink_complete(&diary->sink);
 }
 
 static void diary_close(struct diary *diary)
