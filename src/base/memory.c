@@ -6,6 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* Before glibc 2.41, calloc() goes round the thread's cache of small blocks, at twice the cost. */
+#define LARGEST_CACHED_BYTES 1024
+
 void *must_have(void *pointer)
 {
 	if (!pointer) {
@@ -17,7 +20,13 @@ void *must_have(void *pointer)
 
 void *must_allocate(size_t size)
 {
-	return must_have(calloc(1, size));
+	if (size > LARGEST_CACHED_BYTES)
+		return must_have(calloc(1, size));
+
+	void *block = must_have(malloc(size));
+
+	explicit_bzero(block, size); /* the compiler would turn a memset() back into calloc() */
+	return block;
 }
 
 char *must_copy(const char *string)

@@ -36,6 +36,13 @@ static int decode(const u8 *bytes, size_t available, u32 *c)
 char *utf8_clean_within(const void *bytes, size_t size, size_t most)
 {
 	const u8 *in = bytes, *end = in + size;
+	size_t ascii = 0;
+
+	while (ascii < size && in[ascii] < 0x80)
+		ascii++;
+	if (ascii == size)
+		return must_have(strndup(size ? bytes : "", MIN(size, most)));
+
 	AUTO_FREE char *clean = must_allocate(MIN(size * 3, most) + 1);
 	char *out = clean;
 

@@ -28,7 +28,7 @@ static void assemble_note(struct decoder *decoder, struct thread *thread, u32 ev
 {
 	struct payload *payload = &thread->payload;
 	size_t length = event >> NOTE_LENGTH_SHIFT, words = TAKE(payload->count, 0);
-	u8 bytes[TEXT_SIZE + sizeof(u64)] = { 0 };
+	u8 bytes[TEXT_SIZE + sizeof(u64)];
 
 	/* The count is wrong if the note's first words were in a batch that was lost. */
 	if (length >= TEXT_SIZE || words != PAYLOAD_WORDS(length))
@@ -45,7 +45,8 @@ void notes_take_word(struct decoder *decoder, struct thread *thread, u64 word, u
 
 	if (WORD_SORT(word) == WORD_PAYLOAD) {
 		payload->count %= PAYLOAD_WORDS(TEXT_SIZE) + 1;
-		GROW(payload->words, payload->capacity, payload->count + 1);
+		if (payload->count == payload->capacity)
+			GROW(payload->words, payload->capacity, payload->count + 1);
 		payload->words[payload->count++] = payload_bytes(word);
 		return;
 	}
