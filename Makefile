@@ -177,7 +177,7 @@ suite-guest: rig all $(BUILD)/unit/layout_of $(PURE_WHEEL)
 	$(SUDO) tools/make-suite-guest $(RIG) $(RIG)/guest-suite
 
 test-vm-suite-%: suite-guest
-	$(SUDO) env RIG=$(RIG) $(RIG)/venv/bin/python -B tests/vm/run_suite.py $* $(BUILD)/suite $(CASES)
+	$(SUDO) env RIG=$(RIG) PYTHONPATH=tests/e2e $(RIG)/venv/bin/python -B tests/vm/run_suite.py $* $(BUILD)/suite $(CASES)
 
 screenshot: rig demo
 	@tools/install-packages screenshot

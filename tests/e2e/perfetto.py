@@ -55,7 +55,7 @@ def _processor(release):
     )
 
 
-def _read(release, path, *statements):
+def ask_reader(release, path, *statements):
     processor = _processor(release)
     print(json.dumps([os.path.abspath(path), *statements]), file=processor.stdin, flush=True)
     lines = [processor.stdout.readline() for _ in statements]
@@ -68,9 +68,9 @@ def _read(release, path, *statements):
 def query(path, *statements, unended=False):
     """Checks that the trace is sound, and returns the rows of each statement."""
     checks = FAULTS.replace("dur <= 0", "dur = 0") if unended else FAULTS
-    too_deep, faults, *results = _read("perfetto", path, TOO_DEEP_FOR_V47, checks, *statements)
+    too_deep, faults, *results = ask_reader("perfetto", path, TOO_DEEP_FOR_V47, checks, *statements)
     if too_deep:
-        faults, *results = _read("reader", path, checks, *statements)
+        faults, *results = ask_reader("reader", path, checks, *statements)
     assert faults == []
     return results
 

@@ -10,10 +10,14 @@ slower, but to the guest it is a steady machine of 1 GHz, which misses no tick.
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import host_reader
+from perfetto import ask_reader
 
 ROOT = Path(__file__).resolve().parents[2]
 RIG = Path(os.environ["RIG"])
@@ -22,7 +26,8 @@ PASSED = re.compile(r"^(tests/e2e/.*::.*) PASSED", re.MULTILINE)
 FAILED = re.compile(r"^(tests/e2e/.*::.*) (?:FAILED|ERROR)", re.MULTILINE)
 # On several threads, the emulator can miss a kernel's patching of its own code, and crash it.
 MACHINE = """-cpu max,-avx,-avx2 -accel tcg,thread=single -m 6G -smp 2 -nographic -nic none -no-reboot
-    -device nvme,serial=1 -device nvme-ns,drive=root -device nvme-ns,drive=checkout"""
+    -device nvme,serial=1 -device nvme-ns,drive=root -device nvme-ns,drive=checkout
+    -device virtio-serial -device virtserialport,chardev=reader"""
 COUNTING = ["-icount", "shift=0,sleep=off"]
 BOOT = "root=/dev/nvme0n1 rootwait rw init=/init console=ttyS0 panic=-1 quiet mitigations=off"
 
@@ -51,9 +56,11 @@ def make_checkout(folder, cases):
         path = (ROOT / made).relative_to(ROOT)
         (checkout / path.parent).mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / path, checkout / path)
+    shutil.copy(host_reader.__file__, checkout / "tools/trace-sql")
     (checkout / "cases").write_text("\n".join(cases))
     (checkout / "run").write_text(
         f"""export RIG={RIG} COLUMNS=200
+        modprobe -a virtio_pci virtio_console
         PYTHONPATH=tests/vm {" ".join(PYTEST)} -p failures_at_once -v --tb=short --no-summary \\
             -o console_output_style=times --rootdir=. @cases"""
     )
@@ -69,7 +76,17 @@ def run(suite, log, cases, clock):
         words = [*emulator(), *clock, "-kernel", guest / f"{suite}.vmlinuz", "-append", BOOT]
         for name, disk in ("root", guest / "disk"), ("checkout", f"{work}/disk"):
             words += ["-drive", f"file={disk},format=raw,if=none,id={name},snapshot=on"]
-        subprocess.run(words, stdin=subprocess.DEVNULL, stdout=output, check=True)
+        ours, theirs = socket.socketpair()
+        words += ["-chardev", f"socket,id=reader,fd={theirs.fileno()}"]
+        with (
+            ours,
+            theirs,
+            subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=output, pass_fds=[theirs.fileno()]
+            ),
+        ):
+            theirs.close()
+            host_reader.serve(ours, ask_reader)
 
 
 def main(suite, folder, *arguments):
