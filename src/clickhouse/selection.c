@@ -14,7 +14,6 @@ struct selector {
 	struct clickhouse *server;
 	const struct fleet_filter *filter;
 	struct rule_choice rules;
-	u64 latest[MOST_CHOSEN_RULES]; /* when each rule's last trace began */
 };
 
 static char *regex_of(const char *glob)
@@ -122,13 +121,10 @@ static void take_rule(void *context, json_object *row)
 
 	if (!rule)
 		return;
-
-	u64 *latest = &selector->latest[rule - selector->rules.rules];
-
 	rule->amounts.samples += clickhouse_number_at(row, "_samples");
 	rule->amounts.calls += clickhouse_number_at(row, "_calls");
 	rule->amounts.requests += clickhouse_number_at(row, "_requests");
-	*latest = MAX(*latest, MIN(clickhouse_number_at(row, "_latest"), LATEST_SECOND));
+	rule->latest = MAX(rule->latest, MIN(clickhouse_number_at(row, "_latest"), LATEST_SECOND));
 }
 
 static void take_overlap(void *context, json_object *row)
@@ -169,8 +165,8 @@ static int choose_rules(struct selector *selector, const struct selection *all,
 			"SELECT rule, sum(samples) AS _samples, sum(calls) AS _calls, sum(requests) AS _requests, toUInt32(max(started)) AS _latest"
 			" FROM %s.chunks%s WHERE %s GROUP BY rule",
 			selector->server->database, all->tiers[i].suffix, all->tiers[i].rows);
-	for (size_t i = 0; i < selector->rules.count; i++)
-		near = MIN(near, selector->latest[i]);
+	FOR_EACH_RULE(rule, &selector->rules)
+		near = MIN(near, rule->latest);
 	if (result >= 0 && rule_choice_decide(&selector->rules, summed))
 		result = find_overlaps(selector,
 				       MAX(filter->since + NEARBY_SECONDS, near) - NEARBY_SECONDS,

@@ -150,8 +150,7 @@ static int list_programs(struct programs *programs, const struct later_program *
 {
 	struct bpf_program *each;
 
-	bpf_object__for_each_program(each, programs->object)
-	{
+	bpf_object__for_each_program(each, programs->object) {
 		struct program program = { each, section_of(each) };
 
 		if (!program.section || programs->count == MOST_PROGRAMS)
@@ -176,8 +175,7 @@ static int list_maps(struct programs *programs)
 {
 	struct bpf_map *each;
 
-	bpf_object__for_each_map(each, programs->object)
-	{
+	bpf_object__for_each_map(each, programs->object) {
 		if (programs->map_count == ARRAY_SIZE(programs->maps))
 			return -ENOEXEC;
 		programs->maps[programs->map_count++] = (struct new_map){ each, -1 };

@@ -2,39 +2,50 @@
 
 #include <string.h>
 
+#include "base/cleanup.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "requests/record.h"
 
-static size_t index_of(const struct rule_choice *choice, const char *name)
+static struct recorded_rule *known_rule(const struct rule_choice *choice, const char *name)
 {
-	size_t i = 0;
+	struct recorded_rule *rule;
 
-	while (i < choice->count && strcmp(choice->rules[i].name, name) != 0)
-		i++;
-	return i;
+	HASH_FIND_STR(choice->rules, name, rule);
+	return rule;
 }
 
 struct recorded_rule *rule_choice_find(struct rule_choice *choice, const char *name)
 {
-	size_t index = index_of(choice, name);
+	struct recorded_rule *rule = known_rule(choice, name);
 
-	if (!*name || index == ARRAY_SIZE(choice->rules))
-		return NULL;
-	if (index == choice->count)
-		choice->rules[choice->count++].name = must_copy(name);
-	return &choice->rules[index];
+	if (rule || !*name)
+		return rule;
+	rule = must_allocate(sizeof(*rule));
+	rule->name = must_copy(name);
+	HASH_ADD_KEYPTR(hh, choice->rules, rule->name, strlen(name), rule);
+	choice->count++;
+	return rule;
+}
+
+static void add_overlap(struct recorded_rule *rule, struct recorded_rule *other)
+{
+	GROW(rule->overlaps, rule->overlap_capacity, rule->overlap_count + 1);
+	rule->overlaps[rule->overlap_count++] = other;
 }
 
 void rule_choice_add_overlap(struct rule_choice *choice, const char *name, const char *other)
 {
 	struct recorded_rule *a = rule_choice_find(choice, name),
 			     *b = rule_choice_find(choice, other);
+	bool is_new = a && b && a != b;
 
-	if (a && b && a != b) {
-		a->overlaps |= 1ULL << (b - choice->rules);
-		b->overlaps |= 1ULL << (a - choice->rules);
-	}
+	for (size_t i = 0; is_new && i < a->overlap_count; i++)
+		is_new = a->overlaps[i] != b;
+	if (!is_new)
+		return;
+	add_overlap(a, b);
+	add_overlap(b, a);
 }
 
 /* 0 if it has nothing that could count twice. */
@@ -51,18 +62,17 @@ static double weight_of(const struct rule_amounts *has, enum figure_kind figure,
 }
 
 /* Those within a tenth of the most go by name, or chance would choose between equal rules. */
-static size_t find_best(const struct rule_choice *choice, const double *weights)
+static struct recorded_rule *find_best(const struct rule_choice *choice)
 {
-	size_t best = choice->count;
+	struct recorded_rule *best = NULL;
 	double most = 0;
 
-	for (size_t i = 0; i < choice->count; i++)
-		most = MAX(most, weights[i]);
-	for (size_t i = 0; i < choice->count && most > 0; i++) {
-		if (weights[i] >= most * 0.9 &&
-		    (best == choice->count ||
-		     strcmp(choice->rules[i].name, choice->rules[best].name) < 0))
-			best = i;
+	FOR_EACH_RULE(rule, choice)
+		most = MAX(most, rule->weight);
+	FOR_EACH_RULE(rule, choice) {
+		if (most > 0 && rule->weight >= most * 0.9 &&
+		    (!best || strcmp(rule->name, best->name) < 0))
+			best = rule;
 	}
 	return best;
 }
@@ -71,20 +81,17 @@ static size_t find_best(const struct rule_choice *choice, const double *weights)
 static size_t decide(struct rule_choice *choice, enum figure_kind figure,
 		     enum preference preference)
 {
-	double weights[ARRAY_SIZE(choice->rules)];
 	size_t counted = 0;
 
-	for (size_t i = 0; i < choice->count; i++) {
-		weights[i] = weight_of(&choice->rules[i].amounts, figure, preference);
-		choice->rules[i].replaced_by[figure] = 0;
+	FOR_EACH_RULE(rule, choice) {
+		rule->weight = weight_of(&rule->amounts, figure, preference);
+		rule->replaced_by[figure] = NULL;
 	}
-	for (size_t best; (best = find_best(choice, weights)) < choice->count; counted++) {
-		weights[best] = 0;
-		for (size_t i = 0; i < choice->count; i++) {
-			if (weights[i] > 0 && choice->rules[best].overlaps >> i & 1) {
-				weights[i] = 0;
-				choice->rules[i].replaced_by[figure] = best + 1;
-			}
+	for (struct recorded_rule *best; (best = find_best(choice)); counted++) {
+		best->weight = 0;
+		for (size_t i = 0; i < best->overlap_count; i++) {
+			if (TAKE(best->overlaps[i]->weight, 0) > 0)
+				best->overlaps[i]->replaced_by[figure] = best;
 		}
 	}
 	return counted;
@@ -104,13 +111,12 @@ void rule_choice_announce(const struct rule_choice *choice)
 {
 	static const char *const names[] = { "calls and samples", "requests", "allocations" };
 
-	for (const struct recorded_rule *rule = choice->rules; rule < choice->rules + choice->count;
-	     rule++) {
+	FOR_EACH_RULE(rule, choice) {
 		for (enum figure_kind figure = 0; figure < FIGURES; figure++) {
 			if (rule->replaced_by[figure])
 				say("left out the %s of the rule %s, since %s has the same processes. For those, give --label rule=%s",
-				    names[figure], rule->name,
-				    choice->rules[rule->replaced_by[figure] - 1].name, rule->name);
+				    names[figure], rule->name, rule->replaced_by[figure]->name,
+				    rule->name);
 		}
 	}
 }
@@ -118,15 +124,23 @@ void rule_choice_announce(const struct rule_choice *choice)
 bool rule_choice_leaves_out(const struct rule_choice *choice, const char *name,
 			    enum figure_kind figure)
 {
-	size_t index = index_of(choice, name);
+	const struct recorded_rule *rule = known_rule(choice, name);
 
-	return index < choice->count && choice->rules[index].replaced_by[figure];
+	return rule && rule->replaced_by[figure];
 }
 
 void rule_choice_clear(struct rule_choice *choice)
 {
-	while (choice->count)
-		free(choice->rules[--choice->count].name);
+	struct recorded_rule *next = choice->rules;
+
+	HASH_CLEAR(hh, choice->rules);
+	choice->count = 0;
+	while (next) {
+		AUTO_FREE struct recorded_rule *rule = TAKE(next, next->hh.next);
+
+		free(rule->name);
+		free(rule->overlaps);
+	}
 }
 
 enum figure_kind figure_of_track(const struct track_info *track)

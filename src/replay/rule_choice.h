@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "trace/tracks.h"
+#include <uthash.h>
 
-#define MOST_CHOSEN_RULES 64 /* any more all count */
+#include "trace/tracks.h"
 
 enum figure_kind {
 	FIGURE_TIME, /* calls and samples */
@@ -28,19 +28,26 @@ struct rule_amounts {
 	u64 samples, calls, requests, allocations;
 };
 
+struct recorded_rule {
+	char *name;
+	struct rule_amounts amounts;
+	u64 latest;			 /* when its last trace began, if the caller knows */
+	struct recorded_rule **overlaps; /* those that had one of its processes at the same time */
+	size_t overlap_count, overlap_capacity;
+	const struct recorded_rule *replaced_by[FIGURES]; /* NULL if this one counts */
+	double weight;					  /* while one is being chosen */
+	UT_hash_handle hh;
+};
+
 struct rule_choice {
-	struct recorded_rule {
-		char *name;
-		struct rule_amounts amounts;
-		/* A bit for each rule that had one of its processes at the same time. */
-		u64 overlaps;
-		/* One more than a rule's index, or 0 if this one counts. */
-		size_t replaced_by[FIGURES];
-	} rules[MOST_CHOSEN_RULES];
+	struct recorded_rule *rules;
 	size_t count;
 };
 
-/* Adds it if it is new. NULL if the name is empty, or there is no room. */
+#define FOR_EACH_RULE(rule, choice) \
+	for (struct recorded_rule *rule = (choice)->rules; rule; (rule) = (rule)->hh.next)
+
+/* Adds it if it is new. NULL if the name is empty. */
 struct recorded_rule *rule_choice_find(struct rule_choice *choice, const char *name);
 void rule_choice_add_overlap(struct rule_choice *choice, const char *name, const char *other);
 /* Returns whether more overlaps could change the outcome. */
