@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 PARSERS = {
-    "batches": "src/decode/(?!kinds/sampled_tasks|initial_stacks)|src/trace/slice_builder",
+    "batches": "src/decode/|src/trace/slice_builder",
     "config": "src/config/ini|src/service/(rule|daemon_config)",
     "control": "src/service/(requests|narrowing)",
     "elf": "src/elf/(elf_file|usdt|cold_part)|src/cpython/(interpreter|offsets)",

@@ -22,6 +22,7 @@ $(FUZZERS:%=$(BUILD)/fuzz_%): $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BU
 		$(filter-out $(BUILD)/src/cli/%,$(OBJECTS))
 	$(CC) $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
+$(BUILD)/fuzz_batches: $(BUILD)/tests/fuzz/scripted_host.o
 $(BUILD)/fuzz_process: LDFLAGS += -Wl,--wrap=pread
 
 process-seeds: $(BUILD)/fuzz_process

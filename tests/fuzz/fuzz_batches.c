@@ -1,115 +1,14 @@
 /*
  * All that a process can send the decoder, in any order: its batches, calls, functions, notes,
- * requests, samples and allocations, and its shared buffers. The input fills in what BPF passes on
- * unchecked. BPF itself is tried by tests/e2e/test_distrust.py, and is left out here for speed.
+ * requests, samples and allocations, its shared buffers and its stacks. The input fills in what BPF
+ * passes on unchecked. BPF itself is tried by tests/e2e/test_distrust.py, and is left out here for
+ * speed.
  */
 #include "attach/sources.h"
-#include "decode/decoder.h"
 #include "decode/kinds/table.h"
 #include "fuzz.h"
+#include "scripted_host.h"
 #include "trace/file_rotation.h"
-
-#define FIRST_PID 10
-
-static u64 now;
-static struct batch unsent;
-/* The shared buffers of two processes, up to the end of their first slot. A handle is an index. */
-static u8 buffers[2][offsetof(struct shared_buffers, slots[1])];
-
-static u64 read_clock(void)
-{
-	return now;
-}
-
-static bool is_followed(struct decoder_host *host, u32 pid, u64 program)
-{
-	return true;
-}
-
-static void visit_threads(struct decoder_host *host, thread_visitor visit, struct decoder *with)
-{
-}
-
-static int filter_unsent(struct decoder_host *host, bool last)
-{
-	return (int)unsent.header.count;
-}
-
-static bool ask_helper(struct decoder_host *host, enum helper_request what, u32 pid, u32 sleep)
-{
-	return true;
-}
-
-static int open_memory(pid_t pid, bool writable)
-{
-	return -ESRCH;
-}
-
-static int open_buffers(pid_t pid, const struct batch_header *header)
-{
-	return pid - FIRST_PID;
-}
-
-static int read_buffers(int handle, u64 offset, void *bytes, size_t size)
-{
-	if (handle < 0 || offset + size > sizeof(*buffers))
-		return -EFAULT;
-	memcpy(bytes, buffers[handle] + offset, size);
-	return 0;
-}
-
-static int write_buffers(int handle, u64 offset, const void *bytes, size_t size)
-{
-	REQUIRE(handle >= 0 && offset + size <= offsetof(struct shared_buffers, hook));
-	return 0;
-}
-
-static void close_handle(int *handle)
-{
-	*handle = -1;
-}
-
-static char *no_labels(pid_t pid)
-{
-	return must_copy("");
-}
-
-static void for_process(struct decoder_host *host, u32 pid)
-{
-}
-
-static bool no_call_filter(struct decoder_host *host, u32 tid, struct call_filter *filter)
-{
-	return false;
-}
-
-static void forget_code(struct decoder_host *host, u64 id)
-{
-}
-
-/* With no memory to read, the decoder gets no further with stacks than read_word(). */
-static struct decoder_host host = {
-	.now = read_clock,
-	.is_followed = is_followed,
-	.visit_threads = visit_threads,
-	.filter_unsent = filter_unsent,
-	.unsent = &unsent,
-	.ask_helper = ask_helper,
-	.open_memory = open_memory,
-	.open_buffers = open_buffers,
-	.read = read_buffers,
-	.write = write_buffers,
-	.close = close_handle,
-	.read_word = read_word,
-	.labels = no_labels,
-	.thread_name = no_labels,
-	.register_threads = for_process,
-	.read_call_filter = no_call_filter,
-	.forget_code = forget_code,
-	.place = stacks_place,
-	.describe = stacks_describe,
-	.read_lines = stacks_read_lines,
-};
 
 union any_record {
 	struct record record;
@@ -173,9 +72,9 @@ static size_t make_sample(struct sample_record *out, struct bytes *rest)
 		out->allocation.request = bytes_number(rest, 1);
 		out->state = out->kept = 0;
 	} else {
-		u64 lasted = MIN(bytes_number(rest, 1) << 22, now - 1);
+		u64 lasted = MIN(bytes_number(rest, 1) << 22, world.now - 1);
 
-		out->wait = (struct wait){ lasted ? now - lasted : 0,
+		out->wait = (struct wait){ lasted ? world.now - lasted : 0,
 					   .what = bytes_number(rest, 1) % FOR_COUNT };
 		out->state = bytes_number(rest, 1) % (STACK_SKIPPED + 1);
 		out->kept = bytes_number(rest, 1);
@@ -225,8 +124,14 @@ static size_t complete(union any_record *out, struct bytes *rest)
 		break;
 	case RECORD_ATTACH_REPORT:
 		out->report = (struct attach_report_record){
-			*record, sources[record->value % ARRAY_SIZE(sources)],
-			.image.layout.minor = 15 - (record->value >> 8) % 8, .version = "3.13.0"
+			*record,
+			sources[record->value % ARRAY_SIZE(sources)],
+			.midway = record->value >> 16 & 1,
+			.hands_over = record->value >> 17 & 1,
+			.image.layout = { .minor = 15 - (record->value >> 8) % 8,
+					  .runtime_interpreters = 8,
+					  .interp_eval_frame = 8 },
+			.version = "3.13.0"
 		};
 		break;
 	case RECORD_SAMPLE:
@@ -248,10 +153,28 @@ static size_t complete(union any_record *out, struct bytes *rest)
 
 static void fill_buffer(u8 *shared, struct bytes *rest)
 {
+	static const size_t offsets[] = { offsetof(struct shared_buffers, slots),
+					  offsetof(struct shared_buffers, slots[0].call_filter),
+					  offsetof(struct shared_buffers, slots[0].unhooked),
+					  offsetof(struct shared_buffers, hook) };
 	size_t size = bytes_number(rest, 1);
-	size_t offset = bytes_number(rest, 1) % 2 ? offsetof(struct slot, call_filter) : 0;
+	size_t offset = offsets[bytes_number(rest, 1) % ARRAY_SIZE(offsets)];
 
-	bytes_take(rest, shared + offsetof(struct shared_buffers, slots) + offset, size);
+	bytes_take(rest, shared + offset, MIN(size, sizeof(*world.buffers) - offset));
+}
+
+/* All that a capture does at a tick. */
+static void run_timers(struct decoder *decoder, bool dumps)
+{
+	decoder_drained(decoder, world.now);
+	decoder_sample(decoder);
+	if (dumps)
+		decoder_prepare_dump(decoder);
+	decoder_check_stacks(decoder);
+	decoder_settle(decoder);
+	REQUIRE(decoder_count_traced(decoder) <= 2);
+	decoder_has_targets(decoder);
+	decoder_is_waking(decoder);
 }
 
 static void step(struct decoder *decoder, struct bytes *rest)
@@ -270,15 +193,19 @@ static void step(struct decoder *decoder, struct bytes *rest)
 	u8 which = bytes_number(rest, 1) % (ARRAY_SIZE(types) + 2), who = bytes_number(rest, 1);
 	u32 pid = FIRST_PID + (who & 1);
 
-	now += 1ULL << (who >> 3);
-	if (which > ARRAY_SIZE(types)) {
-		fill_buffer(buffers[who & 1], rest);
+	world.now += 1ULL << (who >> 3);
+	if (which > ARRAY_SIZE(types) && who & 2) {
+		bytes_take(rest, &world.processes, sizeof(world.processes));
+	} else if (which > ARRAY_SIZE(types)) {
+		fill_buffer(world.buffers[who & 1], rest);
+	} else if (which == ARRAY_SIZE(types) && who & 2) {
+		run_timers(decoder, who & 4);
 	} else if (which == ARRAY_SIZE(types)) {
-		decoder_drained(decoder, now);
+		decoder_drained(decoder, world.now);
 		decoder_settle(decoder);
 	} else {
 		memset(&out, 0, sizeof(struct task_record));
-		out.record = (struct record){ now, pid, pid + (who & 6), types[which],
+		out.record = (struct record){ world.now, pid, pid + (who & 6), types[which],
 					      bytes_number(rest, 4) };
 		decoder_take(decoder, &out.record, complete(&out, rest));
 	}
@@ -290,17 +217,21 @@ static int open_part(void *format, struct sink **file)
 	return 0;
 }
 
-static void choose_filter(struct filter_builder *filter, u8 choices)
+static void choose_filter(struct filter_builder *filter, u8 choices, u8 more)
 {
 	struct error error;
 
 	filter_init(filter);
-	filter->filter.events = ((1U << EVENT_KINDS) - 1) & ~KIND_NATIVE;
+	filter->filter.events = ((1U << EVENT_KINDS) - 1) & ~KIND_NATIVE &
+				~(more & 4 ? KINDS_OF_SCHEDULER : 0) &
+				~(more & 8 ? KIND_REQUESTS : 0);
 	filter->filter.memory_rate = LEAST_MEMORY_RATE;
 	if (choices & 32) {
 		filter_add_rule(filter, RULE_START, "starts", &error);
 		filter_add_rule(filter, RULE_STOP, "stops", &error);
 	}
+	if (more & 16)
+		filter_add_rule(filter, RULE_TRIGGER, "func==outer && duration>1ms", &error);
 	if (choices & 1)
 		filter_add(filter, "duration>1us", &error);
 	if (choices & 2)
@@ -320,17 +251,21 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	static struct filter_builder filter;
 	static const struct ticks ticks = { .history[0].rate = 1ULL << 32 };
 
-	now = NS_PER_S;
-	memset(buffers, 0, sizeof(buffers));
-	choose_filter(&filter, choices);
+	memset(&world, 0, sizeof(world));
+	world.now = NS_PER_S;
+	choose_filter(&filter, choices, more);
 
 	struct decoder *decoder = decoder_new(&(struct decoder_options){
-		&host, event_decoders, source_traits_of, &ticks, &filter, &symbols, sink, &outcome,
+		&scripted_host, event_decoders, source_traits_of, &ticks, &filter, &symbols, sink,
+		&outcome,
 		.settings = { .start_stopped = choices & 16,
+			      .embed_source = more & 32,
+			      .resident_trigger = 100 << 20,
 			      .max_overhead = choices & 8 ? 0.05 : 0,
 			      .rate = DEFAULT_RATE,
 			      .slow = more & 1 ? NS_PER_MS : 0,
-			      .request_bytes = more & 2 ? 4096 : 1 << 20 } });
+			      .request_bytes = more & 2 ? 4096 : 1 << 20 },
+		sources_hand_over(more & 64 ? PROBES_PASSIVE : PROBES_AUTO) });
 
 	while (rest.size)
 		step(decoder, &rest);

@@ -172,6 +172,46 @@ def records():
     ])  # fmt: skip
 
 
+def live_records(report):
+    """A process that is entered as it runs, makes too many calls, waits and awaits."""
+
+    def looks_like(depth, tasks):
+        return bytes(
+            [
+                31,
+                162,
+                9,
+                depth,
+                2,
+                0,
+                255,
+                *range(8),
+                *tasks,
+                25,
+                0,
+                140,
+                0,
+                depth,
+                50 * depth,
+                1,
+                16,
+            ]
+        )
+
+    tick = bytes([30, 226])
+    words = [1, 0, 2, 0] * 50
+    batch = struct.pack("5Q4IQ", 1, 0, 10**9, 1, 1, 0, 0, 1, len(words), 1 << 12)
+    return b"".join([
+        looks_like(3, [3, 4, 0, 0]), record(11, report | 1 << 16), tick,
+        looks_like(4, [3, 1, 5, 0]), tick, record(14, 0),
+        *(record(1, id, b"\1\0\1\1\1\1x.py%smain" % name) for id, name in ((1, b"leaf"), (2, b"twig"))),
+        record(0, len(words), batch + struct.pack("200Q", *words)),
+        *[record(16, 0xFFFF)] * 40, record(17, 1), tick,
+        *(bytes([31, 0, 24, place]) + struct.pack("3Q", 1, 9, 3) for place in (2, 3)), tick,
+        record(11, 1 | 1 << 17), looks_like(1, [0, 1, 2, 0]), tick, tick,
+    ])  # fmt: skip
+
+
 def store_rows():
     """As fuzz_store_replies.c reads them."""
     durations = {"_max_ns": 9, "_buckets": [[5, 9], ["7", 1]], "_exact_ns": [5, 9]}
@@ -227,10 +267,17 @@ def seeds():
         "machine_code": [bytes([machine]) + code for machine, code in enumerate(GUARDS)],
         "elf": [
             executable(),
+            executable("-fvisibility=hidden"),
             *(executable(f"-DVERSION=0x30{minor:x}00f0") for minor in (11, 13, 15)),
         ],
         "batches": [
             *(bytes([choices, 0]) + records() for choices in (0, 1, 6, 72, 144)),
+            *(
+                bytes([8, more]) + live_records(source | age << 8)
+                for more in (8, 24, 52, 112)
+                for source in range(3)
+                for age in (0, 4)
+            ),
             *(
                 bytes([0, more])
                 + record(11, source)
