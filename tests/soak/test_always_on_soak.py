@@ -76,10 +76,13 @@ class Soak:
     def fill_the_disk(self):
         filler, start = self.host.spool / ".filler", time.monotonic()
         errors = self.host.rule("requests")["write_errors"]
-        subprocess.run([*self.host.inside, "cp", "/dev/zero", filler], capture_output=True)
-        self.serve(20)
+        fill = [*self.host.inside, "sh", "-c", 'cat /dev/zero >>"$0"', filler]
+        # The daemon makes room by deleting traces, and a file's last page may have some left.
+        while time.monotonic() < start + 20 or self.host.rule("requests")["write_errors"] == errors:
+            assert time.monotonic() < start + 120
+            subprocess.run(fill, capture_output=True)
+            self.serve(1)
         run([*self.host.inside, "rm", filler])
-        assert self.host.rule("requests")["write_errors"] > errors
         self.wait_until_recording()
         self.outages.append((start - UNWRITTEN_SECONDS, time.monotonic()))
 
