@@ -45,7 +45,7 @@ SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(wildcard src/base/*.c src/filter/*.c src/trace/*.c src/flight/*.c src/perfetto/*.c) \
 	$(filter src/elf/% src/requests/%,$(SOURCES)) src/cpython/interpreter.c src/cpython/offsets.c \
-	src/cpython/lines.c src/replay/rule_choice.c src/unwind/native_stack.c src/unwind/demangle.c)
+	src/cpython/lines.c src/kernel/ring.c src/replay/rule_choice.c src/unwind/native_stack.c src/unwind/demangle.c)
 # Linking these without libbpf or src/proc shows that the decoder reaches those only through its host.
 DECODE_UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/unit/%.o,$(filter src/decode/%,$(SOURCES)) \
 	src/kernel/syscalls.c $(wildcard tests/unit/decode_*.c))

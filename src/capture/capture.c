@@ -58,12 +58,12 @@ static void on_record(void *context, const void *record, size_t size)
 static bool drain(struct capture *capture)
 {
 	u64 time = now_ns();
+	struct ring_progress progress = ring_read(&capture->ring, DRAIN_BYTES, on_record, capture);
 
-	capture->drained = ring_read(&capture->ring, DRAIN_BYTES, on_record, capture);
-	if (capture->drained >= DRAIN_BYTES)
-		return true;
-	decoder_drained(capture->decoder, time);
-	return false;
+	capture->drained = progress.bytes;
+	if (progress.is_empty)
+		decoder_drained(capture->decoder, time);
+	return progress.bytes >= DRAIN_BYTES;
 }
 
 /* Takes at least what is in the ring now. */

@@ -42,7 +42,8 @@ void ring_close(struct ring *ring)
 		munmap((void *)ring->produced, mapped_bytes(ring));
 }
 
-size_t ring_read(const struct ring *ring, size_t most, ring_record_fn *take, void *context)
+struct ring_progress ring_read(const struct ring *ring, size_t most, ring_record_fn *take,
+			       void *context)
 {
 	const u8 *records = (const u8 *)ring->produced + getpagesize();
 	u64 start = *ring->consumed, at = start, stored = start, end = start;
@@ -63,5 +64,5 @@ size_t ring_read(const struct ring *ring, size_t most, ring_record_fn *take, voi
 	}
 	if (at != stored)
 		__atomic_store_n(ring->consumed, at, __ATOMIC_RELEASE);
-	return at - start;
+	return (struct ring_progress){ at - start, at == end && at - start < most };
 }

@@ -16,5 +16,14 @@ typedef void ring_record_fn(void *context, const void *record, size_t size);
 
 int ring_open(struct ring *ring, int map, size_t size);
 void ring_close(struct ring *ring);
-/* Stops at a record that is still being written, or past `most` bytes. Returns how many it took. */
-size_t ring_read(const struct ring *ring, size_t most, ring_record_fn *take, void *context);
+
+struct ring_progress {
+	size_t bytes;
+	/* It took all there was. A writer that is preempted holds back all records after its own.
+	 */
+	bool is_empty;
+};
+
+/* Stops at a record that is still being written, or past `most` bytes. */
+struct ring_progress ring_read(const struct ring *ring, size_t most, ring_record_fn *take,
+			       void *context);
