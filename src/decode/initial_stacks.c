@@ -270,6 +270,18 @@ static void renew_trigger(const struct scan *scan, bool moved)
 				       process->pid, sleeps);
 }
 
+/* Else the start of a wait would count as CPU time of a call that had returned. */
+static void draw_waiting_threads(struct decoder *decoder, struct process *process)
+{
+	threads_find_waits(decoder);
+	for (struct thread *thread = process->threads; thread; thread = thread->next) {
+		if (!thread->outside.snapshot_time || !thread->waits_since)
+			continue;
+		thread->outside.snapshot_time = thread->waits_since;
+		initial_stacks_draw(decoder, thread, decoder->settled);
+	}
+}
+
 static void scan_process(struct decoder *decoder, struct process *process, bool only_if_moved)
 {
 	CLEANUP(scan_end) struct scan scan = scan_begin(decoder, process);
@@ -288,6 +300,8 @@ static void scan_process(struct decoder *decoder, struct process *process, bool 
 	for (size_t i = 0; i < found.count; i++)
 		take_snapshot(&scan, &found.entries[i]);
 	free(found.entries);
+	if (only_if_moved && moved)
+		draw_waiting_threads(decoder, process);
 }
 
 static bool has_unreported_returns(const struct process *process)

@@ -43,6 +43,8 @@ struct thread *thread_find_own(const struct process *process, u32 own_tid);
 struct thread *thread_add(struct decoder *decoder, struct process *process, u32 tid,
 			  const char *name);
 void thread_set_name(struct thread *thread, const char *name);
+/* After stacks have been read: one that is waiting has been so since its `waits_since`. */
+void threads_find_waits(struct decoder *decoder);
 void thread_set_own_tid(struct thread *thread, u32 own_tid);
 void thread_set_python_name(struct process *process, u32 own_tid, const char *name);
 /* Marks its track if the kernel or a script has stopped its waits. */

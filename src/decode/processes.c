@@ -286,3 +286,18 @@ void thread_remove(struct decoder *decoder, struct thread *thread, u64 time)
 	free((char *)thread->info.name);
 	free(thread);
 }
+
+static void note_wait(struct decoder *decoder, const struct thread_state *state)
+{
+	struct thread *thread = thread_find(decoder, state->tid);
+
+	if (thread && state->wait.start <= decoder->settled)
+		thread->waits_since = state->wait.start;
+}
+
+void threads_find_waits(struct decoder *decoder)
+{
+	for (struct thread *thread = decoder->threads; thread; thread = thread->hh.next)
+		thread->waits_since = 0;
+	decoder->host->visit_threads(decoder->host, note_wait, decoder);
+}

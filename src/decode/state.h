@@ -165,6 +165,7 @@ struct thread {
 	struct track_info info;
 	u32 own_tid; /* as its own namespace sees it */
 	bool has_python_name;
+	u64 waits_since; /* as of threads_find_waits(); 0 if it ran after all that has settled */
 	struct process *process;
 	struct thread *next, *prev;
 	struct stream stream;

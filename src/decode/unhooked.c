@@ -58,7 +58,8 @@ static void check_thread(struct decoder *decoder, struct thread *thread, struct 
 		    !process_is_current(decoder, thread->process))
 			return;
 		pending_calls_draw(decoder, thread, decoder->settled);
-		end_calls(thread, alive, decoder->settled);
+		threads_find_waits(decoder);
+		end_calls(thread, alive, thread->waits_since ?: decoder->settled);
 	}
 	thread->outside.checked_top = seen;
 }

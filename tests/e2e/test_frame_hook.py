@@ -4,7 +4,7 @@ import os
 import time
 
 import pytest
-from attaching import ask
+from attaching import answer, ask, attach, target
 from harness import run, trace, trace_command, tree, write
 from perfetto import outline, outlines
 from rig import PROGRAMS, sources, with_libraries
@@ -238,6 +238,26 @@ def test_a_call_from_before_the_attach_ends_though_no_call_follows(source, calls
     assert outline(slices) == f"main [cut start]\n  work [cut start]\n{inner}  slow\nslow\n"
     work, later = slices[1], slices[-2]
     assert later.ts - (work.ts + work.dur) > 0.5e9
+
+
+@sources("conda-3.11-bridge", "conda-3.13-bridge")
+@pytest.mark.parametrize("calls", [True, False], ids=["heard", "unheard"])
+def test_a_call_from_before_the_attach_ends_where_a_wait_begins(source, calls):
+    program = f"""
+        import os, time
+        def leaf(): pass
+        def main(): os.write(1, b"ready\\n"); os.read(0, 1); {calls} and leaf()
+        main()
+        time.sleep(1)
+        os._exit(0)
+        """
+    with target([source.python.path, write("sleeps.py", program)]) as process:
+        answer(process)
+        with attach("--pid", process.pid, "--probes=bridge", "--filter=origin==user") as capture:
+            print(file=process.stdin, flush=True)
+            slices = capture.wait().parts[0]
+    (sleep,) = (found for found in slices if found.category == "idle" and "sleep" in found.name)
+    assert sleep.depth == 1 and sleep.dur > 0.99e9
 
 
 @sources("conda-3.9-bridge", "conda-3.11-bridge", "conda-3.13-bridge")
