@@ -143,6 +143,41 @@ static int refuse_useless_flags(const struct options *options, struct error *err
 	return 0;
 }
 
+static bool asks_for_bridge(const struct options *options, const struct setting *setting)
+{
+	const char *name = setting->option->name;
+
+	if (!setting_is_on(setting))
+		return false;
+	if (!strcmp(name, "events"))
+		return options->filter.filter.events & (KIND_MEMORY | KIND_REQUESTS);
+	return !strcmp(name, "slow") ||
+	       (options->filter.names_a_request && strstr(setting->value, "request"));
+}
+
+/* Only the command line may have the bridge loaded into processes that nobody named. */
+static int refuse_bridge_by_file(const struct options *options, struct error *error)
+{
+	const struct setting *by_file = NULL;
+
+	for (size_t i = 0; i < options->settings.count; i++) {
+		const struct setting *setting = &options->settings.entries[i];
+
+		if (!asks_for_bridge(options, setting))
+			continue;
+		if (!setting->origin)
+			return 0;
+		by_file = setting;
+	}
+	if (!by_file || (options->top && options->style.requests))
+		return 0;
+	error_write(
+		error,
+		"%s would load the bridge into every Python that is selected. Add --probes auto to allow that, or --no-config",
+		by_file->option->name);
+	return setting_locate_error(by_file, error);
+}
+
 static int finish_capture(struct options *options, struct error *error)
 {
 	struct settings *settings = &options->settings;
@@ -159,8 +194,11 @@ static int finish_capture(struct options *options, struct error *error)
 			options->command ? "" : ", or attach with --pid");
 	/* By default nothing is loaded into a process that nobody named. */
 	if (options->selection.scope == SCOPE_WIDE &&
-	    !setting_is_on(settings_find(settings, "probes")))
+	    !setting_is_on(settings_find(settings, "probes"))) {
 		options->probes = PROBES_PASSIVE;
+		if (refuse_bridge_by_file(options, error) < 0)
+			return -EINVAL;
+	}
 	if (options->top)
 		options->limits.max_bytes = 0;
 	if (options_complete(options, error) < 0)
@@ -235,6 +273,12 @@ static const char *find_reader_fault(const struct options *options)
 	return NULL;
 }
 
+static bool gives_timeline(const struct options *options)
+{
+	return !(options->places & IN_REPLAYS) ||
+	       (options->output && !(options->format && options->format->profile));
+}
+
 /* A timeline shows each rule's recording, and one request is in only one of them. */
 static struct summed summed_by(const struct options *options)
 {
@@ -243,8 +287,7 @@ static struct summed summed_by(const struct options *options)
 	const struct report_style *style = &options->style;
 	u32 time = 1 << FIGURE_TIME, requests = 1 << FIGURE_REQUESTS, memory = 1 << FIGURE_MEMORY;
 
-	if ((options->output && !profile) || options->replay.request ||
-	    !(options->places & IN_REPLAYS))
+	if (gives_timeline(options) || options->replay.request)
 		return (struct summed){ 0 };
 	if (style->memory)
 		return (struct summed){ memory };
@@ -272,6 +315,7 @@ static int finish_reader(struct options *options, struct error *error)
 		options->filter.filter.events = KIND_IMPORT;
 	options->replay.filter = options->filter;
 	options->replay.summed = summed_by(options);
+	options->replay.keeps_pids = !gives_timeline(options);
 	options->replay.filtered = options->filtered || options->style.memory ||
 				   options->style.imports ||
 				   settings_find(&options->settings, "events");

@@ -12,7 +12,7 @@ static void play(const struct exported_trace *trace, struct input *input, struct
 void exported_trace_play(const struct exported_trace *trace, u64 since, struct sink *sink,
 			 void (*between)(void *context), void *context)
 {
-	CLEANUP(sink_destroy) struct sink *merge = merge_new(sink, false, false);
+	CLEANUP(sink_destroy) struct sink *merge = merge_new(sink, (struct merge_options){ 0 });
 	struct input *input = trace->trace - !!trace->earlier;
 
 	while (input > trace->trace - trace->earlier && input->header.boottime > since)

@@ -58,7 +58,7 @@ struct track {
 
 struct merge {
 	struct sink sink, *next;
-	bool name_hosts, aligned;
+	struct merge_options options;
 	const struct input *input;
 	struct process *processes, *by_pid;
 	struct output_track *outputs;
@@ -77,7 +77,7 @@ static struct process *find_recorded(const struct merge *merge, struct process *
 
 	for (; candidate && input_is_foreign(input); candidate = candidate->older) {
 		if (!candidate->ours ||
-		    !(merge->aligned ||
+		    !(merge->options.aligned ||
 		      (candidate->first <= (u64)(input->chrome->last + input->shift) &&
 		       candidate->last >= (u64)(input->chrome->first + input->shift))))
 			continue;
@@ -104,6 +104,11 @@ static void add_process(struct merge *merge, struct process *process)
 	HASH_ADD(hh, merge->processes, key, sizeof(process->key), process);
 	if ((process->same = find_recorded(merge, older)))
 		return;
+	if (older && merge->options.keeps_pids) {
+		process->info = process_info_new(HASH_COUNT(merge->processes), pid);
+		process->older = TAKE(older->older, process);
+		return;
+	}
 	/* An input that was merged before may have any of these numbers. */
 	while (newest_with(merge, pid) && pid < PID_STEP * (PID_STEPS - 1))
 		pid += PID_STEP;
@@ -138,7 +143,7 @@ static struct process *process_of(struct merge *merge, const struct process_info
 		return process->same;
 	}
 
-	const char *host = merge->name_hosts ? input->header.host : "";
+	const char *host = merge->options.names_hosts ? input->header.host : "";
 
 	free((char *)TAKE(process->info->name,
 			  must_format("%s%s%s", host, *host ? ": " : "", info->name)));
@@ -385,15 +390,14 @@ static void destroy(struct sink *sink)
 	free(merge);
 }
 
-struct sink *merge_new(struct sink *next, bool name_hosts, bool aligned)
+struct sink *merge_new(struct sink *next, struct merge_options options)
 {
 	struct merge *merge = must_allocate(sizeof(*merge));
 
 	*merge = (struct merge){ { open_track, describe_track, close_track, begin, end, lost, mark,
 				   count, .destroy = destroy, .step = step, .sample = sample },
 				 next,
-				 name_hosts,
-				 aligned };
+				 options };
 	return sink_complete(&merge->sink);
 }
 

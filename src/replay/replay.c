@@ -223,9 +223,12 @@ static void play_all(const struct replay *replay, struct sink *sink)
 {
 	struct inputs *inputs = replay->inputs;
 	CLEANUP(sink_destroy)
-	struct sink *merge = inputs->count > 1 ?
-				     merge_new(sink, replay->many_hosts, replay->options->align) :
-				     NULL;
+	struct sink *merge =
+		inputs->count > 1 ?
+			merge_new(sink, (struct merge_options){ replay->many_hosts,
+								replay->options->align,
+								replay->options->keeps_pids }) :
+			NULL;
 
 	begin_meter(inputs);
 	for (size_t i = 0; i < inputs->count; i++) {

@@ -15,6 +15,7 @@ struct replay_options {
 	bool find_sources, only_memory;
 	const char *request; /* a trace id or a span id; or NULL */
 	struct summed summed;
+	bool keeps_pids; /* as for a merge */
 	bool align;
 	const char *mark; /* to align by; NULL for their starts */
 };

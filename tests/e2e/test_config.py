@@ -107,6 +107,18 @@ def test_a_file_cannot_have_the_bridge_loaded_into_a_whole_cgroup():
         assert bridge_mappings(program.pid) == 0
 
 
+@pytest.mark.parametrize("line", ["events = memory", "slow = 1ms", "filter = request==GET*"])
+def test_nor_can_a_file_imply_that(line):
+    write(NAME, line)
+    with own_cgroup() as cgroup, answering(COMMAND[0], joining(cgroup)) as program:
+        words = command_line([], "--cgroup", cgroup, "-d", "0.1")[:-1]
+        said = run(words, status=2).stderr
+        assert f"{NAME}:1: {line.split()[0]} would load the bridge into every Python" in said
+        assert bridge_mappings(program.pid) == 0
+        result = run([*words, "--probes=auto"])
+        assert [process["probes"] for process in result.summary["processes"]] == ["bridge"]
+
+
 def test_a_setting_can_be_cancelled():
     write(Path(os.environ["HOME"], NAME), "include = a()\nstart-stopped = yes")
     write(NAME, f"include =\nfilter = {OWN_CODE}")

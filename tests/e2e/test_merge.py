@@ -72,6 +72,7 @@ def test_hosts_with_equal_pids_stay_apart_on_one_clock():
     alpha, beta = query(merge("runs"), PROCESSES)[0]
     assert (alpha["name"], beta["name"]) == ("alpha: python x.py", "beta: python x.py")
     assert beta["pid"] == alpha["pid"] + 10_000_000
+    assert [row["pid"] for row in report("--by=process", "runs")["rows"]] == [alpha["pid"]] * 2
     assert outlines(calls_of(read_slices("all.pftrace"))) == {"step\nstep\n": 2}
     early, late = marks("all.pftrace")
     assert late - early == pytest.approx(second - first + 3600e9, abs=20e6)
