@@ -41,11 +41,16 @@ int host_check_privileges(struct error *error)
 {
 	if (privileges_held(PRIVILEGE(CAP_SYS_ADMIN) | PRIVILEGE(CAP_SYS_PTRACE)))
 		return 0;
-	return error_set(
-		error, -EPERM, "%s",
-		geteuid() ?
-			"tracing needs root. Run this with sudo" :
+	if (!geteuid())
+		return error_set(
+			error, -EPERM,
 			"root lacks CAP_SYS_ADMIN or CAP_SYS_PTRACE here, as in most containers. Run on the host, or start the container with --privileged, or with --cap-add SYS_ADMIN --cap-add SYS_PTRACE");
+
+	/* sudo's PATH has no virtual environment. */
+	AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
+
+	return error_set(error, -EPERM, "tracing needs root. Run this with sudo %s",
+			 self ?: "bpftrace-py");
 }
 
 /* Tries ptrace on a child of our own. */

@@ -29,7 +29,7 @@
 	  "%s were lost because the recorder fell behind. Lower --rate, or raise --ring-size", \
 	  SAMPLES(outcome->kernel.lost_samples)) \
 	X(unreadable_samples, outcome->unreadable_samples > outcome->samples / 100, \
-	  "%s have frames that couldn't be read, which are shown as <unreadable>. Check for swapping, and for native code without unwinding tables", \
+	  "%s had frames that couldn't be read, which are shown as <unreadable>. Check for swapping, and for native code without unwinding tables", \
 	  SAMPLES(outcome->unreadable_samples)) \
 	X(deep_samples, outcome->deep_samples, \
 	  "%s had over %d Python frames, and have the innermost under <outer frames>. Record calls, with --probes bridge, to see the rest", \

@@ -269,6 +269,9 @@ void summary_print(const struct summary *summary)
 	else if (!outcome->calls && !outcome->samples && !outcome->limit &&
 		 (options->filter.filter.events & KIND_PYTHON || !outcome_traced(outcome)))
 		explain_empty(options, outcome);
+	if (options->filter.filter.events & KIND_MEMORY && !outcome->allocations &&
+	    outcome_traced(outcome) && outcome->ever_recorded && !outcome->write_error)
+		say("warning: no allocation was sampled. Record for longer, or lower --memory-rate");
 	if (options->quiet)
 		return;
 

@@ -43,8 +43,9 @@ static void warn_of_overhead(const struct outcome *outcome)
 		say("warning: so were %zu more, which --summary lists",
 		    outcome->muted_count - MOST_MUTED_LINES);
 	if (outcome->pauses)
-		say("warning: keeping within --max-overhead took %s, which the trace marks. A --filter, or --probes bridge, may leave room for more",
-		    units_count(outcome->pauses, "pause", "pauses").text);
+		say("warning: keeping within --max-overhead took %s, which the trace marks. A --filter%s may leave room for more",
+		    units_count(outcome->pauses, "pause", "pauses").text,
+		    outcome->kernel.native_hits ? ", or --probes bridge," : "");
 }
 
 const char *summary_limit_name(const struct outcome *outcome)

@@ -10,11 +10,16 @@ from reading import PYTHON
 from rig import PROGRAMS, RIG, TRACER, WHEEL
 
 
-def in_notebook(*cells, prefix=()):
+def with_ipython():
     zipfile.ZipFile(WHEEL).extractall("site-packages")
-    env = {
+    return {
         **os.environ,
         "PATH": f"{TRACER.parent}:{os.environ['PATH']}",
         "PYTHONPATH": f"{RIG}/jupyter/site-packages:{Path('site-packages').resolve()}",
     }
-    return json.loads(run([*prefix, PYTHON, PROGRAMS / "run_cells.py", *cells], env=env).stdout)
+
+
+def in_notebook(*cells, prefix=()):
+    return json.loads(
+        run([*prefix, PYTHON, PROGRAMS / "run_cells.py", *cells], env=with_ipython()).stdout
+    )

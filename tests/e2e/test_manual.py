@@ -60,7 +60,7 @@ SERVER = """
 VARYING = [
     (r"^bpftrace-py: to view it.*\n|; waits: .*", ""),
     (r"[\d,]+ samples", "N samples"),
-    (r"^ +\d+(?= .* /\S+\.py:\d+ )|/\S+/(?=\w+\.py:\d)|(?<=^and )\d+(?= more)", ""),
+    (r"^ +[\d,]+(?= .* /\S+\.py:\d+ )|/\S+/(?=\w+\.py:\d)|(?<=^and )\d+(?= more)", ""),
     (r"\S+-\d{8}-\d{6}(-\d)?", "NAME"),
     (r"\b(3\.\d+)\.\d+( \(/.*?\))?", r"\1"),
     (r"\b(pid|thread|process) (?!123[45]\b)\d+", r"\1 N"),

@@ -101,6 +101,11 @@ def test_only_what_is_allocated_during_a_capture_counts(source, serve):
     assert ask(server, "kept.clear()") == "done"
 
 
+def test_a_capture_with_no_allocation_says_so(serve):
+    with attach("--pid", serve(PYTHON).pid, "--events=memory") as capture:
+        assert "warning: no allocation was sampled" in capture.stop().stderr
+
+
 def hooks_of(server):
     """Python's own allocators."""
     ask(server, "top = (ctypes.c_void_p * 5)(); get = ctypes.pythonapi.PyMem_GetAllocator")

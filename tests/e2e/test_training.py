@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 from attaching import attach
-from harness import trace_command, write
-from notebooks import in_notebook
+from harness import run, trace_command, write
+from notebooks import in_notebook, with_ipython
 from perfetto import query
 from reading import PYTHON, report, tool
 from requesting import fetch, serving
@@ -157,6 +157,16 @@ def test_the_cell_magic():
     assert failed["output"].count("division by zero") == 1
     assert refused["status"] == "error" and "--no-such-option" in refused["output"]
     assert after["status"] == "ok" and after["output"].endswith("}\n12")
+
+
+def test_the_cell_magic_in_plain_ipython():
+    program = """
+        from IPython.core.interactiveshell import InteractiveShell
+        for cell in "%load_ext bpftrace_py", "def f(): pass", "%%bpftrace -- --json\\nf(); f()":
+            InteractiveShell.instance().run_cell(cell, store_history=True)
+        """
+    rows = json.loads(run([PYTHON, write("shell.py", program)], env=with_ipython()).stdout)["rows"]
+    assert [row["calls"] for row in rows if row["name"] == "f" and "calls" in row] == [2]
 
 
 @pytest.mark.parametrize("probes", ["bridge", "sample"])

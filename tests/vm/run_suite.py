@@ -25,7 +25,7 @@ PYTEST = [sys.executable, "-B", "-m", "pytest"]
 PASSED = re.compile(r"^(tests/e2e/.*::.*) PASSED", re.MULTILINE)
 FAILED = re.compile(r"^(tests/e2e/.*::.*) (?:FAILED|ERROR)", re.MULTILINE)
 # On several threads, the emulator can miss a kernel's patching of its own code, and crash it.
-MACHINE = """-cpu max,-avx,-avx2 -accel tcg,thread=single -m 6G -smp 2 -nographic -nic none -no-reboot
+MACHINE = """-cpu max -accel tcg,thread=single -m 6G -smp 2 -nographic -nic none -no-reboot
     -device nvme,serial=1 -device nvme-ns,drive=root -device nvme-ns,drive=checkout
     -device virtio-serial -device virtserialport,chardev=reader"""
 COUNTING = ["-icount", "shift=0,sleep=off"]

@@ -18,7 +18,11 @@ from . import recording
 # A kernel's PATH often lacks its own environment, where the wheel puts the tracer.
 _TRACER = shutil.which("bpftrace-py", path=sysconfig.get_path("scripts")) or "bpftrace-py"
 _OUTPUT = "cell.pftrace"
-_USUAL_OPTIONS = ["--filter=origin==user, file!=<*>", "--events=+samples"]
+# Of the files that are made up, only plain IPython's cells are the user's.
+_USUAL_OPTIONS = [
+    "--filter=origin==user, (file!=<*> or file==<ipython-input-*)",
+    "--events=+samples",
+]
 _READY = "ready to record"
 
 
