@@ -68,10 +68,10 @@ static char *chunks_in(const struct selector *selector, const char *range, enum 
 		clickhouse_print_text(out, filter->labels.entries[i]);
 		fputc(')', out);
 	}
-	for (size_t i = 0; i < selector->rules.count && figure < FIGURES; i++) {
-		if (selector->rules.rules[i].replaced_by[figure]) {
+	FOR_EACH_RULE(rule, &selector->rules) {
+		if (figure < FIGURES && rule->replaced_by[figure]) {
 			fputs(" AND rule != ", out);
-			clickhouse_print_text(out, selector->rules.rules[i].name);
+			clickhouse_print_text(out, rule->name);
 		}
 	}
 	fclose(out);

@@ -2,6 +2,10 @@
 
 import os
 import threading
+import warnings
+
+# fork() warns of a thread that has been joined but has yet to exit.
+warnings.simplefilter("ignore", DeprecationWarning)
 
 
 def leaf():
