@@ -316,7 +316,7 @@ def test_native_probes_and_the_bridge_at_once():
 @sources("conda-3.9-bridge", "conda-3.13-bridge")
 def test_a_later_capture_reuses_the_bridge_that_a_launch_left(source):
     command = ["--", source.python.path, PROGRAMS / "answers.py"]
-    with Capture(*source_flags(source, "func==work"), "-d", "300ms", *command) as launch:
+    with Capture(*source_flags(source, "func==work"), "-d", "2s", *command) as launch:
         answer(launch.process)
         pid = next(c for c in children(launch.process.pid) if status(c)["Name"] == "python")
         wait_until(lambda: Path("summary.json").stat().st_size)

@@ -261,7 +261,8 @@ def test_a_busy_thread_in_c(python):
             [thread] = dump(process.pid, "--native")[0]["threads"]
             return thread["frames"][0]["name"] == "engine::spin" and thread
 
-        thread = wait_until(thread_if_spinning)
+        wait_until(thread_if_spinning)
+        thread = wait_until(thread_if_spinning)  # the first dump may have begun before it spun
     names = [frame["name"] for frame in thread["frames"]]
     assert names[:3] + names[-2:] == ["engine::spin", "hidden_helper", "spins", "main", "<module>"]
     assert (thread["state"], thread["holds_gil"]) == ("running", not python.name.endswith("t"))

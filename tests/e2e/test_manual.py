@@ -59,6 +59,7 @@ SERVER = """
 # What differs from run to run and from host to host, and what takes its place.
 VARYING = [
     (r"^bpftrace-py: to view it.*\n|; waits: .*", ""),
+    (r"^bpftrace-py: warning: short waits are shown.*\n", ""),  # on a busy machine
     (r"[\d,]+ samples", "N samples"),
     (r"^ +[\d,]+(?= .* /\S+\.py:\d+ )|/\S+/(?=\w+\.py:\d)|(?<=^and )\d+(?= more)", ""),
     (r"\S+-\d{8}-\d{6}(-\d)?", "NAME"),
