@@ -25,17 +25,16 @@ static const struct section {
 	const char *name;
 	enum bpf_prog_type type;
 	u32 flags;
-	/* For a program that attaches to a kernel type: that is named by this and the section's
-	 * end. */
 	enum bpf_attach_type attach_type;
-	const char *target_prefix;
+	/* The kernel type that a program attaches to is named by this and its section's end. */
 	u32 target_kind;
+	const char *target_prefix;
 } sections[] = {
 	{ "raw_tp+", BPF_PROG_TYPE_RAW_TRACEPOINT },
 	{ "perf_event+", BPF_PROG_TYPE_PERF_EVENT },
 	{ "uprobe.s+", BPF_PROG_TYPE_KPROBE, BPF_F_SLEEPABLE },
-	{ "tp_btf+", BPF_PROG_TYPE_TRACING, 0, BPF_TRACE_RAW_TP, "btf_trace_", BTF_KIND_TYPEDEF },
-	{ "iter+", BPF_PROG_TYPE_TRACING, 0, BPF_TRACE_ITER, "bpf_iter_", BTF_KIND_FUNC },
+	{ "tp_btf+", BPF_PROG_TYPE_TRACING, 0, BPF_TRACE_RAW_TP, BTF_KIND_TYPEDEF, "btf_trace_" },
+	{ "iter+", BPF_PROG_TYPE_TRACING, 0, BPF_TRACE_ITER, BTF_KIND_FUNC, "bpf_iter_" },
 };
 
 struct program {
@@ -229,12 +228,17 @@ static int create_map(const struct bpf_map *map, u32 entries)
 static void prepare(void *context, size_t index)
 {
 	struct programs *programs = context;
-	struct new_map *new = index ? &programs->maps[index - 1] : NULL;
 
-	if (new && !bpf_map__is_internal(new->map))
+	if (!index) {
+		if (programs->types >= 0)
+			programs->types_result = read_kernel_types(programs);
+		return;
+	}
+
+	struct new_map *new = &programs->maps[index - 1];
+
+	if (!bpf_map__is_internal(new->map))
 		new->fd = create_map(new->map, bpf_map__max_entries(new->map));
-	else if (!new && programs->types >= 0)
-		programs->types_result = read_kernel_types(programs);
 }
 
 /* Moves a new descriptor, or passes on the failure to get one. */

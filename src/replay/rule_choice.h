@@ -45,7 +45,7 @@ struct rule_choice {
 };
 
 #define FOR_EACH_RULE(rule, choice) \
-	for (struct recorded_rule *rule = (choice)->rules; rule; (rule) = (rule)->hh.next)
+	for (struct recorded_rule * (rule) = (choice)->rules; (rule); (rule) = (rule)->hh.next)
 
 /* Adds it if it is new. NULL if the name is empty. */
 struct recorded_rule *rule_choice_find(struct rule_choice *choice, const char *name);
