@@ -32,7 +32,9 @@ FLOOD = """
     def dive(levels): levels > 1 and dive(levels - 1)
     def after(): leaf()
     def flood():
-        for _ in range(300): pair()  # so that this call is not in a batch that is lost
+        # Both keep this call from being lost, whether events are sent singly or in batches.
+        entered.wait()
+        for _ in range(300): pair()
         together.wait()
         together.wait()
         for _ in range(int(sys.argv[1])): pair()
@@ -40,7 +42,7 @@ FLOOD = """
         together.wait()
         together.wait()
         after()
-    together = threading.Barrier({threads} + 1)
+    entered, together = threading.Barrier({threads}), threading.Barrier({threads} + 1)
     for _ in range({threads}): threading.Thread(target=flood).start()
     together.wait()
     print(input(), flush=True)
