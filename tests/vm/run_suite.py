@@ -25,8 +25,9 @@ PYTEST = [sys.executable, "-B", "-m", "pytest"]
 PASSED = re.compile(r"^(tests/e2e/.*::.*) PASSED", re.MULTILINE)
 FAILED = re.compile(r"^(tests/e2e/.*::.*) (?:FAILED|ERROR)", re.MULTILINE)
 # On several threads, the emulator can miss a kernel's patching of its own code, and crash it.
+# Only the root is NVMe, which is built in: Linux 6.12 numbers two such disks in any order.
 MACHINE = """-cpu max -accel tcg,thread=single -m 6G -smp 2 -nographic -nic none -no-reboot
-    -device nvme,serial=1 -device nvme-ns,drive=root -device nvme-ns,drive=checkout
+    -device nvme,serial=1,drive=root -device virtio-blk,drive=checkout
     -device virtio-serial -device virtserialport,chardev=reader"""
 COUNTING = ["-icount", "shift=0,sleep=off"]
 BOOT = "root=/dev/nvme0n1 rootwait rw init=/init console=ttyS0 panic=-1 quiet mitigations=off"
@@ -60,7 +61,6 @@ def make_checkout(folder, cases):
     (checkout / "cases").write_text("\n".join(cases))
     (checkout / "run").write_text(
         f"""export RIG={RIG} COLUMNS=200
-        modprobe -a virtio_pci virtio_console
         PYTHONPATH=tests/vm {" ".join(PYTEST)} -p failures_at_once -v --tb=short --no-summary \\
             -o console_output_style=times --rootdir=. @cases"""
     )

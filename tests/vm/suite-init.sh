@@ -12,8 +12,8 @@ ln -s /proc/self/fd /dev/fd
 ln -s /proc/self/fd/0 /dev/stdin
 ln -s /proc/self/fd/1 /dev/stdout
 ln -s /proc/self/fd/2 /dev/stderr
-mount /dev/nvme0n2 /checkout
-modprobe -a fuse overlay
+modprobe -a fuse overlay virtio_pci virtio_blk virtio_console
+mount /dev/vda /checkout
 ip link set lo up
 hostname localhost
 cd /checkout && setsid -w bash ./run </dev/null 2>&1 | cat
