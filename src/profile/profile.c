@@ -2,9 +2,6 @@
  * Python calls, C calls, collections, imports and other tools' slices each count for a row. A wait
  * is time off the CPU for the call that encloses it. Tasks' steps only label part of their caller,
  * so all the time inside them passes on to it.
- *
- * A call that suspends is counted when its last step ends. Each step's time is taken from whichever
- * call it ran in.
  */
 #include "profile/profile.h"
 
@@ -15,30 +12,7 @@
 #include "base/memory.h"
 #include "profile/rows.h"
 #include "profile/samples.h"
-
-/* A call that has more than one step. */
-struct whole_call {
-	struct slow_call figures; /* its `duration` is how long it has run */
-	u64 suspended;		  /* when its last step ended */
-	struct row *row;
-	u32 node;
-	bool outermost; /* of its row, at its first step */
-};
-
-struct track {
-	struct frame *frames; /* the first stands for the thread */
-	size_t depth, capacity;
-	u64 time;
-	struct row *row; /* of its thread or process */
-	struct track_info info;
-	u32 pid, tid;
-	bool lacks_waits, is_resident_size;
-	struct memory_process *memory;
-	struct step step;
-	struct whole_call **suspended; /* by slot */
-	size_t slot_capacity;
-	struct track *next, *prev;
-};
+#include "profile/track.h"
 
 struct row *profile_row(const struct profile *profile, const struct symbol *symbol)
 {
@@ -87,58 +61,6 @@ INLINE const struct symbol_info *info_of(struct profile *profile, const struct s
 					       rows_info(profile, symbol);
 }
 
-/* The innermost call and its callers, for a call that may be among the slowest. */
-static void copy_stack(const struct track *track, size_t depth, struct slow_call *call)
-{
-	call->stack = must_allocate(depth * sizeof(void *));
-	for (size_t i = depth; i; i--) {
-		if (track->frames[i].kind == FRAME_CALL || track->frames[i].kind == FRAME_CALLER)
-			call->stack[call->depth++] = track->frames[i].symbol;
-	}
-}
-
-static struct whole_call *whole_call_new(struct profile *profile, const struct track *track,
-					 const struct frame *frame, u64 start)
-{
-	struct whole_call *call = must_allocate(sizeof(*call));
-
-	*call = (struct whole_call){ { start, .pid = track->pid, track->tid },
-				     .row = frame->row,
-				     frame->node,
-				     frame->row->active == 1 };
-	if (profile->options.slowest && profile->infos[frame->symbol->index].may_be_slowest)
-		copy_stack(track, frame - track->frames, &call->figures);
-	profile->has_steps = true;
-	return call;
-}
-
-__attribute__((noinline)) static void resume(struct profile *profile, struct track *track,
-					     struct frame *frame)
-{
-	struct step step = TAKE(track->step, NO_STEP);
-
-	if (step.act == STEP_JOINS) {
-		frame->whole = whole_call_new(profile, track, frame, MIN(step.time, frame->start));
-		frame->whole->figures.cut = CUT_START;
-		profile->first = MIN(profile->first, step.time);
-	} else {
-		frame->whole = TAKE_POINTER(track->suspended[step.slot]);
-		frame->node = frame->whole->node;
-		profile->printer.sink.totals.calls--;
-	}
-}
-
-INLINE struct tree_node *node_at(const struct profile *profile, u32 index)
-{
-	return profile->options.tree && index != TREE_NO_NODE ? &profile->tree.nodes[index] : NULL;
-}
-
-/* Time on the CPU is what the waits leave, and other tools record none. */
-INLINE bool is_cpu_unknown(const struct track *track, const struct symbol *symbol)
-{
-	return track->lacks_waits || symbol->category == CATEGORY_FOREIGN;
-}
-
 static void begin(struct sink *sink, struct track *track, u64 time, const struct symbol *symbol,
 		  enum cut cut)
 {
@@ -162,7 +84,7 @@ static void begin(struct sink *sink, struct track *track, u64 time, const struct
 	profile->first = MIN(profile->first, time);
 	sink->totals.calls += symbol_is_call(symbol);
 	if (__builtin_expect(track->step.act, 0))
-		resume(profile, track, frame);
+		whole_calls_resume(profile, track, frame);
 	if (__builtin_expect(is_cpu_unknown(track, symbol), 0) && kind == FRAME_CALL) {
 		struct tree_node *node = node_at(profile, frame->node);
 
@@ -191,130 +113,6 @@ INLINE struct times charge_caller(const struct frame *frame, struct frame *calle
 			       self,  self - own_waits };
 }
 
-/* A recursive call adds no total time, because the outermost call includes it. */
-INLINE void discount_recursion(struct times *times, struct row *row)
-{
-	if (--row->active)
-		times->outermost_calls = times->total = times->cpu = 0;
-}
-
-/* Takes over the call's stack. */
-__attribute__((noinline)) static void keep_slow(struct profile *profile, const struct track *track,
-						struct slow_call call)
-{
-	size_t most = profile->options.slowest, at = MIN(profile->slow_count, most - 1);
-
-	if (is_cpu_unknown(track, call.stack[0]))
-		call.cpu = UNKNOWN_TIME;
-	free(profile->slowest[at].stack);
-	profile->slow_count = at + 1;
-	for (; at && profile->slowest[at - 1].duration < call.duration; at--)
-		profile->slowest[at] = profile->slowest[at - 1];
-	profile->slowest[at] = call;
-	profile->slow_threshold = profile->slowest[most - 1].duration;
-}
-
-/* What a call adds to its row besides its steps' times, if it ends at `time` and has run so long.
- */
-static struct times rest_of_call(const struct track *track, const struct whole_call *call, u64 time,
-				 u64 running)
-{
-	u64 total = MAX(time - MIN(time, call->figures.start), running);
-
-	/* A thread or a process doesn't await. */
-	if (track->row || !call->outermost)
-		return (struct times){ 1, call->outermost };
-	return (struct times){ 1, 1, total, .await = total - running };
-}
-
-/* What one step adds to its row. */
-static struct times part_of_call(const struct track *track, struct times step)
-{
-	step.calls = step.outermost_calls = 0;
-	step.total = track->row ? step.total : 0;
-	return step;
-}
-
-static void finish_call(struct profile *profile, const struct track *track, struct whole_call *call,
-			u64 time)
-{
-	struct slow_call figures = call->figures;
-	struct times rest = rest_of_call(track, call, time, figures.duration);
-	struct tree_node *node = node_at(profile, call->node);
-
-	figures.await = time - MIN(time, figures.start + figures.duration);
-	figures.duration += figures.await;
-	times_add(&call->row->times, &rest);
-	histogram_add(&call->row->durations, figures.duration);
-	if (node) {
-		node->calls++;
-		node->total += figures.await;
-		node->await += figures.await;
-	}
-	if (figures.stack && figures.duration > profile->slow_threshold)
-		keep_slow(profile, track, figures);
-	else
-		free(figures.stack);
-	profile->last = MAX(profile->last, time);
-	free(call);
-}
-
-/* A step runs under other callers than the first did if an exception is thrown in, for one. */
-static void add_step_to_tree(struct profile *profile, const struct frame *frame,
-			     const struct times *times)
-{
-	struct tree_node *node = node_at(profile, frame->node);
-	struct tree_node *ran_in = node_at(profile, frame[-1].node);
-
-	if (!node)
-		return;
-	node->total += times->total;
-	node->cpu += times->cpu;
-	node_at(profile, node->parent)->moved += times->total;
-	node_at(profile, node->parent)->moved_cpu += times->cpu;
-	if (ran_in) {
-		ran_in->moved -= times->total;
-		ran_in->moved_cpu -= times->cpu;
-	}
-}
-
-__attribute__((noinline)) static void end_step(struct profile *profile, struct track *track,
-					       struct frame *frame, struct times times,
-					       enum cut cut)
-{
-	struct step step = TAKE(track->step, NO_STEP);
-	struct whole_call *call =
-		frame->whole ? frame->whole : whole_call_new(profile, track, frame, frame->start);
-
-	call->figures.duration += times.total;
-	call->figures.cpu += times.cpu;
-	call->figures.cut |= cut;
-	call->suspended = track->time;
-	add_step_to_tree(profile, frame, &times);
-	discount_recursion(&times, frame->row);
-	times = part_of_call(track, times);
-	times_add(&frame->row->times, &times);
-	if (step.act)
-		GROW(track->suspended, track->slot_capacity, step.slot + 1)[step.slot] = call;
-	else
-		finish_call(profile, track, call, track->time);
-}
-
-static void step(struct sink *sink, struct track *track, struct step step)
-{
-	if (((struct profile *)sink)->options.by == BY_LINE) /* no call has a row */
-		return;
-	if (step.act != STEP_CUT) {
-		track->step = step;
-		return;
-	}
-
-	struct whole_call *call = TAKE_POINTER(track->suspended[step.slot]);
-
-	call->figures.cut |= CUT_END;
-	finish_call((struct profile *)sink, track, call, MAX(step.time, call->suspended));
-}
-
 INLINE void add_to_node(struct tree_node *node, const struct times *times)
 {
 	if (!node)
@@ -336,8 +134,8 @@ INLINE void add_call(struct profile *profile, const struct track *track, const s
 		struct slow_call call = { frame->start, times.total, times.cpu, 0,
 					  track->pid,	track->tid,  cut };
 
-		copy_stack(track, frame - track->frames, &call);
-		keep_slow(profile, track, call);
+		slowest_copy_stack(track, frame - track->frames, &call);
+		slowest_keep(profile, track, call);
 	}
 	discount_recursion(&times, row);
 	times_add(&row->times, &times);
@@ -369,7 +167,7 @@ static void end(struct sink *sink, struct track *track, u64 time, enum cut cut,
 	track->time = time;
 	profile->last = MAX(profile->last, time);
 	if (__builtin_expect(track->step.act || frame->whole, 0)) {
-		end_step(profile, track, frame, times, cut);
+		whole_calls_end_step(profile, track, frame, times, cut);
 		return;
 	}
 	add_to_node(node, &times);
@@ -435,13 +233,8 @@ static void visit_stack(const struct track *track, u64 now, profile_visit_fn *ad
 
 		if (frame.kind == FRAME_CALL)
 			discount_recursion(&times, frame.row);
-		if (frame.whole) {
-			struct times rest = rest_of_call(track, frame.whole, now,
-							 frame.whole->figures.duration + running);
-
-			times = part_of_call(track, times);
-			times_add(&times, &rest);
-		}
+		if (frame.whole)
+			times = whole_calls_so_far(track, frame.whole, times, running, now);
 		if (frame.kind == FRAME_CALL)
 			add(context, frame.row, &times);
 		frame = caller;
@@ -453,17 +246,7 @@ void profile_visit_open(struct profile *profile, u64 now, profile_visit_fn *add,
 	switch_to(profile, NULL);
 	for (const struct track *track = profile->tracks; track; track = track->next) {
 		visit_stack(track, MAX(now, track->time), add, context);
-		for (size_t slot = 0; slot < track->slot_capacity; slot++) {
-			const struct whole_call *call = track->suspended[slot];
-
-			if (!call)
-				continue;
-
-			struct times rest = rest_of_call(track, call, MAX(now, track->time),
-							 call->figures.duration);
-
-			add(context, call->row, &rest);
-		}
+		whole_calls_visit_suspended(track, MAX(now, track->time), add, context);
 	}
 }
 
@@ -605,7 +388,7 @@ struct profile *profile_new(const struct destination *to, const struct profile_o
 
 	*profile = (struct profile){
 		.printer = { { open_track, describe_track, close_track, begin, end, lost, mark,
-			       count, .step = step, .sample = sample, .run = run },
+			       count, .step = whole_calls_take_step, .sample = sample, .run = run },
 			     .on_finish = print_result,
 			     .on_destroy = clear },
 		.options = *options,
