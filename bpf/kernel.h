@@ -124,9 +124,14 @@ struct sighand_struct {
 	struct k_sigaction action[64];
 };
 
+struct list_head {
+	struct list_head *next;
+};
+
 struct signal_struct {
 	struct sigpending shared_pending;
 	atomic_t live;
+	struct list_head thread_head;
 };
 
 struct thread_info {
@@ -135,10 +140,6 @@ struct thread_info {
 
 struct sched_entity {
 	u64 sum_exec_runtime;
-};
-
-struct list_head {
-	struct list_head *next;
 };
 
 struct task_struct {
@@ -157,7 +158,7 @@ struct task_struct {
 	int pid;
 	int tgid;
 	struct task_struct *parent; /* its tracer, if it has one */
-	struct list_head children;
+	struct list_head children, thread_node;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
 	struct signal_struct *signal;

@@ -118,6 +118,39 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
 	return 0;
 }
 
+struct thread_search {
+	struct list_head *head, *node;
+	bool found;
+};
+
+static long unended_thread_step(u32 index, void *context)
+{
+	struct thread_search *search = context;
+	struct list_head *node = search->node;
+
+	search->node = node = BPF_CORE_READ(node, next);
+	if (!node || node == search->head)
+		return STEP_DONE;
+
+	struct task_struct *task =
+		(void *)node - bpf_core_field_offset(struct task_struct, thread_node);
+	const struct thread_state *thread = entry_of(&threads, BPF_CORE_READ(task, pid));
+
+	search->found = thread && thread->announced;
+	return search->found ? STEP_DONE : STEP_AGAIN;
+}
+
+/* A thread stops counting as live some time before it comes here, with events still to send. */
+INLINE bool has_unended_thread(struct task_struct *task)
+{
+	struct list_head *head = (void *)BPF_CORE_READ(task, signal) +
+				 bpf_core_field_offset(struct signal_struct, thread_head);
+	struct thread_search search = { head, head };
+
+	repeat(MOST_TIDS, unended_thread_step, &search);
+	return search.found;
+}
+
 SEC("raw_tp/sched_process_exit")
 int on_exit(struct bpf_raw_tracepoint_args *ctx)
 {
@@ -130,7 +163,7 @@ int on_exit(struct bpf_raw_tracepoint_args *ctx)
 	u32 pid = visible_pid(task);
 	struct process_state *process = bpf_map_lookup_elem(&processes, &pid);
 
-	if (!process)
+	if (!process || has_unended_thread(task))
 		return 0;
 
 	struct record out = { bpf_ktime_get_boot_ns(), pid, pid, RECORD_EXIT };

@@ -29,6 +29,7 @@ u64 tracer_namespace, tracer_root;
 u32 tracer_level;
 u32 last_function_id;
 u64 matched_rules;
+u64 memory_barrier; /* BPF has none but an exchange */
 
 #define MAP(name, kind, key_type, value_type, entries) \
 	struct {                                       \

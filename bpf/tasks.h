@@ -145,6 +145,8 @@ INLINE void thread_end(u32 key)
 	if (thread->announced || kinds & KINDS_OF_SCHEDULER || sample_period)
 		ring_send_or_count(&out, sizeof(out), SEND_QUIETLY);
 	bpf_map_delete_elem(&threads, &key);
+	/* So that of two threads that end together, at least one sees that the other has. */
+	__sync_lock_test_and_set(&memory_barrier, 0);
 }
 
 /* The recorder runs this once, to save its pid namespace and root folder. */

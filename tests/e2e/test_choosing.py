@@ -87,6 +87,31 @@ def test_a_long_call_that_never_returns_is_kept(source, how, ending):
     assert outlines(slices) == {"main [cut end]\n": 1, "stuck [cut end]\n": 1}
 
 
+@three_sources
+def test_a_thread_that_is_still_ending_as_its_process_does(source):
+    """Older kernels release a thread's robust mutexes before they tell BPF of its end."""
+    body = """
+        import ctypes
+        libc, robust, mutex = ctypes.CDLL(None), (ctypes.c_long * 8)(), (ctypes.c_long * 8)()
+        libc.pthread_mutexattr_setrobust(robust, 1)
+        libc.pthread_mutex_init(mutex, robust)
+        def ends():
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+            libc.pthread_mutex_lock(mutex)
+            locked.set()
+            time.sleep(0.16)
+            libc.pthread_exit(None)
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        locked = threading.Event()
+        threading.Thread(target=ends).start()
+        locked.wait()
+        libc.pthread_mutex_lock(mutex)
+        os._exit(0)
+    """
+    result = play(source, "launch", body, "-f", LONG)
+    assert [s.function for s in result.slices] == ["ends"]
+
+
 @either_way
 def test_a_long_open_call_is_in_the_file_before_it_ends(source, how):
     body = "def inner(): wait()\ndef main(): inner()\nmain()"
