@@ -53,7 +53,11 @@ JOBS = {
         "--events=+gil,+audit",
     ),
 }
-
+# The emulator's CPUs take turns of up to 100 ms, which now and then outlasts the hold at exec.
+LAUNCH = """
+mkdir -p {folder}; cd {folder}
+for try in 1 2 3 4; do {tracer} 2>stderr; echo $? >status; grep -qs late_execs summary.json || break; done
+"""
 
 # Each way of waiting, and whether input ends it, or else a signal.
 WAITS = {"read": True, "epoll_wait_for_a_time": True, "nanosleep": False, "compute": False}
@@ -144,7 +148,7 @@ def job_lines(guest, sources):
             command = [python, f"/programs/{script}", *arguments]
             words = command_line(command, "--probes", probes, "-f", *flags, tracer="/bpftrace-py")
             folder = f"/out/{version}-{probes}-{job}"
-            yield f"mkdir -p {folder}; cd {folder}; {shlex.join(words)} 2>stderr; echo $? >status"
+            yield LAUNCH.format(folder=folder, tracer=shlex.join(words))
         words = command_line([], "--probes", probes, "-f", OWN_CODE, tracer="/bpftrace-py")
         for way, by_input in WAITS.items():
             folder = f"/out/{version}-{probes}-{way}"
@@ -158,7 +162,7 @@ def server_lines(guest, sources):
     flags = "--slow=1s", "--events=+memory,+native", "--filter=origin==user"
     words = command_line([python_in(guest, version), "-Sc", SERVES], *flags, tracer="/bpftrace-py")
     folder = f"/out/{version}-{probes}-server"
-    yield f"mkdir -p {folder}; cd {folder}; {shlex.join(words)} 2>stderr; echo $? >status"
+    yield LAUNCH.format(folder=folder, tracer=shlex.join(words))
 
 
 def run_guest(arch, suite, root, folder, arguments):
@@ -307,6 +311,7 @@ def test_the_oldest_kernel_takes_the_programs():
         result = result_of(boot("amd64", "bookworm", (("3.9", "auto"),)), "3.9", "auto", job)
         assert result.status == 0, result.stderr
         assert "warning: there are no idle" not in result.stderr
+        assert result.summary["processes"], result.stderr
         assert (len(result.slices), result.summary["processes"][0]["probes"]) == (7, probes)
 
 
