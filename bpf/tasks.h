@@ -83,7 +83,8 @@ __noinline int thread_add(u64 address, const struct process_state *process)
 
 	thread_set_bit(key, true);
 
-	long result = bpf_map_update_elem(&threads, &key, &fresh, BPF_NOEXIST);
+	/* Before Linux 6.4, a map's errors aren't sign-extended to a long. */
+	int result = (int)bpf_map_update_elem(&threads, &key, &fresh, BPF_NOEXIST);
 
 	/* An update that interrupts another can find the map busy. The next event tries again. */
 	if (result && result != -EEXIST && result != -EBUSY)

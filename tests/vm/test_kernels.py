@@ -165,6 +165,13 @@ def server_lines(guest, sources):
     yield LAUNCH.format(folder=folder, tracer=shlex.join(words))
 
 
+def oldest_lines(guest, sources):
+    yield from job_lines(guest, sources)
+    command = [python_in(guest, "3.9"), "/programs/fib.py", "25"]
+    words = command_line(command, "--probes=passive", tracer="/bpftrace-py")
+    yield LAUNCH.format(folder="/out/3.9-passive-fib", tracer=shlex.join(words))
+
+
 def run_guest(arch, suite, root, folder, arguments):
     """Until it powers off. Then copies its /out into the folder."""
     disk = Path(folder, "disk")
@@ -307,12 +314,16 @@ def test_requests_and_memory(arch, suite):
 
 def test_the_oldest_kernel_takes_the_programs():
     """Quick enough for CI. Its verifier is stricter than the host's, about the stack above all."""
+    work = boot("amd64", "bookworm", (("3.9", "auto"),), oldest_lines)
     for job, probes in ("depth", "native"), ("duration", "bridge"):
-        result = result_of(boot("amd64", "bookworm", (("3.9", "auto"),)), "3.9", "auto", job)
+        result = result_of(work, "3.9", "auto", job)
         assert result.status == 0, result.stderr
         assert "warning: there are no idle" not in result.stderr
         assert result.summary["processes"], result.stderr
         assert (len(result.slices), result.summary["processes"][0]["probes"]) == (7, probes)
+    # A hand-over adds threads that BPF has already, which this kernel reports in its own way.
+    summary = result_of(work, "3.9", "passive", "fib").summary
+    assert (summary["processes"][0]["probes"], summary["lost_records"]) == ("sample", 0)
 
 
 def check_all(arch, suite):
