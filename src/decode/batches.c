@@ -144,7 +144,7 @@ void batches_take(struct decoder *decoder, struct thread *thread, const struct r
 	take_events(decoder, thread, batch, record->value, record->time);
 	stream_move(stream, header->stream, header->first + header->count);
 	if (header->flags & BATCH_SETTLES)
-		initial_stacks_end_unconfirmed(thread, record->time);
+		initial_stacks_end_list(decoder, thread, record->time);
 }
 
 /* Copies a thread's buffer as it changes. False if it went on to another batch meanwhile. */

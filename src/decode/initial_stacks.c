@@ -73,6 +73,26 @@ void initial_stacks_draw(struct decoder *decoder, struct thread *thread, u64 tim
 					    snapshot->symbols[i], CUT_START);
 	}
 	initial_stacks_end_unconfirmed(thread, taken_at);
+	thread->outside.drawn_time = taken_at;
+}
+
+static bool reports_returns_since(const struct process *process, u64 time)
+{
+	if (!process->source->starts_late)
+		return time >= process->since;
+	return process->hooked && time > process->hooked && !process_uses_frame_hook(process);
+}
+
+/*
+ * A list leaves out the call that its thread is entering. If a snapshot has one more, and no return
+ * since can have gone unreported, it is that call, and its entry will confirm it. With a duration,
+ * though, that entry may never be sent.
+ */
+void initial_stacks_end_list(const struct decoder *decoder, struct thread *thread, u64 time)
+{
+	if (!reports_returns_since(thread->process, TAKE(thread->outside.drawn_time, 0)) ||
+	    thread->unconfirmed != 1 || decoder->filter->min_duration)
+		initial_stacks_end_unconfirmed(thread, time);
 }
 
 /* A snapshot from after `time` is dropped: it may hold the call whose entry is about to come. */

@@ -118,6 +118,7 @@ void initial_stacks_expect_list(struct thread *thread);
 /* Whether an entry is of the next unconfirmed call. If not, all unconfirmed calls end. */
 bool initial_stacks_confirm(struct thread *thread, const struct symbol *symbol, u64 time);
 void initial_stacks_end_unconfirmed(struct thread *thread, u64 time);
+void initial_stacks_end_list(const struct decoder *decoder, struct thread *thread, u64 time);
 /* False if calls from before `time` are yet to be drawn. */
 bool initial_stacks_is_drawn(const struct decoder *decoder, const struct thread *thread, u64 time);
 /* Cuts the thread's open calls, and forgets all that we knew of its stack. */

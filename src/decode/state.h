@@ -151,6 +151,7 @@ struct outside_view {
 	size_t frames;
 	struct calls snapshot;
 	u64 snapshot_time; /* 0 once the trace has the snapshot */
+	u64 drawn_time;	   /* that of the last one that it has */
 
 	/* For unhooked.c. */
 	u64 checked_top;

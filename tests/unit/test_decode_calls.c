@@ -193,6 +193,48 @@ static void test_returns_before_the_bridge_starts_are_seen_from_outside(void **s
 	expect("10/t10: ^a(@0 ^b(@0 @5 )c(@10 @10 )@10 )\n");
 }
 
+static void enter_b_after_a_snapshot(bool hooked_first)
+{
+	START();
+	rig.tasks[10].stack = "a";
+	attach(10, SOURCE_BRIDGE);
+	if (hooked_first)
+		post(RECORD_HOOKED, 10, 0);
+	pass_ms(1);
+	rig.tasks[10].stack = "a b";
+	tick();
+	tick();
+	if (!hooked_first)
+		post(RECORD_HOOKED, 10, 0);
+	restart_stream(10);
+	calls(10, "^a(");
+	calls(10, "b()");
+}
+
+static void test_a_call_that_a_snapshot_finds_being_entered_counts_once(void **state)
+{
+	enter_b_after_a_snapshot(true);
+	expect("10/t10: ^a(^b()$)\n");
+}
+
+static void test_it_does_on_native_probes_too(void **state)
+{
+	START();
+	rig.tasks[10].stack = "a b";
+	attach(10, SOURCE_NATIVE);
+	tick();
+	calls(10, "^a(");
+	post(RECORD_SETTLE, 10, 0);
+	calls(10, "b()");
+	expect("10/t10: ^a(^b()$)\n");
+}
+
+static void test_one_that_returned_before_the_hooks_is_another(void **state)
+{
+	enter_b_after_a_snapshot(false);
+	assert_non_null(strstr(rig_finish(), "10/t10: ^a(^b()b()$)\n"));
+}
+
 static void test_calls_that_the_bridge_never_saw_are_reported(void **state)
 {
 	START();
@@ -282,6 +324,9 @@ int main(void)
 		RIG_TEST(test_an_idle_thread_shows_its_running_calls),
 		RIG_TEST(test_a_thread_s_own_list_corrects_the_snapshot),
 		RIG_TEST(test_returns_before_the_bridge_starts_are_seen_from_outside),
+		RIG_TEST(test_a_call_that_a_snapshot_finds_being_entered_counts_once),
+		RIG_TEST(test_it_does_on_native_probes_too),
+		RIG_TEST(test_one_that_returned_before_the_hooks_is_another),
 		RIG_TEST(test_calls_that_the_bridge_never_saw_are_reported),
 		RIG_TEST(test_a_frame_that_missed_the_hook_ends_though_no_call_follows),
 		RIG_TEST(test_a_lost_frame_hook_wakes_the_bridge_after_a_while),

@@ -20,7 +20,7 @@ static void take_call(struct decoder *decoder, struct thread *thread, const stru
 static void end_list(struct decoder *decoder, struct thread *thread, const struct record *record)
 {
 	initial_stacks_hand_over(decoder, thread, thread->process->hooked);
-	initial_stacks_end_unconfirmed(thread, record->time);
+	initial_stacks_end_list(decoder, thread, record->time);
 }
 
 const struct event_decoder calls_decoder = {
