@@ -41,7 +41,7 @@
 	  "samples don't show how long a call is suspended under %s on a free-threaded build, so a trigger can miss it. Use --probes auto", \
 	  outcome->unsampled_tasks) \
 	X(too_many_awaits, outcome->too_many_awaits, \
-	  "there were too many tasks or greenlets to sample, so a trigger can have missed a slow call. Use --probes auto") \
+	  "tasks or greenlets were too many to sample, or the tracer was held up, so a trigger can have missed a slow call. Use --probes auto") \
 	X(lost_requests, outcome->lost_requests, \
 	  "%s aren't counted, since events were lost or a process had over %d open. Record less with --filter, or raise --ring-size", \
 	  REQUESTS(outcome->lost_requests), MAX_OPEN_REQUESTS) \

@@ -18,7 +18,7 @@ from attaching import (
     target,
     within,
 )
-from harness import trace_command, tree, wait_until, write
+from harness import recorder_of, trace_command, tree, wait_until, write
 from hosts import Host, index_of
 from perfetto import outline, query, read_slices
 from reading import calls_in, report, tool
@@ -340,6 +340,25 @@ def test_too_many_tasks_give_a_warning(stack):
     with attach("--pid", process.pid, *flags) as capture:
         ask(process, "asyncio.run(crowd())")
         assert "--probes auto" in capture.stop().summary["warnings"]["too_many_awaits"]
+
+
+def test_so_does_a_recorder_that_is_held_up_during_a_slow_call(stack):
+    process = serve(stack, PYTHONS["conda-3.13"])
+    script = """
+        import os, signal
+        async def hold_up(recorder):
+            await asyncio.sleep(1)
+            slow = asyncio.create_task(request(1.2))
+            for number in signal.SIGSTOP, signal.SIGCONT:
+                await asyncio.sleep(0.4)
+                os.kill(recorder, number)
+            await slow
+        """
+    ask(process, f"exec({AWAITS + tree(script)!r}, globals())")
+    flags = ["--probes=sample", "--trigger", "func==request && duration>1s"]
+    with attach("--pid", process.pid, *flags) as capture:
+        ask(process, f"asyncio.run(hold_up({recorder_of(capture.process.pid)}))")
+        assert "held up" in capture.stop().summary["warnings"]["too_many_awaits"]
 
 
 GREENLETS = """

@@ -289,6 +289,19 @@ static bool has_run(const struct decoder *decoder, const struct process *process
 	       TAKE(process->sampled_tasks->cpu_time, cpu_time) != cpu_time;
 }
 
+static u64 shortest_duration(const struct decoder *decoder)
+{
+	u64 shortest = ~0ULL;
+
+	for (u32 i = 0; i < FILTER_RULES; i++) {
+		u64 duration = decoder->options.filter->rules[i].limits.min_duration;
+
+		if (decoder->filter->kinds[RULE_TRIGGER] >> i & 1 && duration)
+			shortest = MIN(shortest, duration);
+	}
+	return shortest;
+}
+
 static u64 scan_process(struct decoder *decoder, struct process *process, u64 longest_gap)
 {
 	struct decoder_host *host = decoder->host;
@@ -299,11 +312,16 @@ static u64 scan_process(struct decoder *decoder, struct process *process, u64 lo
 		tasks = process->sampled_tasks = must_allocate(sizeof(*tasks));
 	if (!has_lists(tasks) && now < tasks->lists_expire)
 		return 0;
-	if (now > tasks->scanned + longest_gap)
-		cut_calls(tasks);
 	if (!has_run(decoder, process) && tasks->scanned && !TAKE(tasks->rescan, false)) {
 		tasks->scanned = now;
 		return 1;
+	}
+	if (tasks->scanned && now > tasks->scanned + longest_gap) {
+		/* A slow call may be among those that are cut, or have fitted in the gap. */
+		decoder->outcome->too_many_awaits |=
+			tasks->busy ||
+			(has_lists(tasks) && now > tasks->scanned + shortest_duration(decoder));
+		cut_calls(tasks);
 	}
 	if (!process_is_current(decoder, process))
 		return 0;
@@ -320,19 +338,6 @@ static u64 scan_process(struct decoder *decoder, struct process *process, u64 lo
 
 	host->close(&scan.reader.memory);
 	return cost;
-}
-
-static u64 shortest_duration(const struct decoder *decoder)
-{
-	u64 shortest = ~0ULL;
-
-	for (u32 i = 0; i < FILTER_RULES; i++) {
-		u64 duration = decoder->options.filter->rules[i].limits.min_duration;
-
-		if (decoder->filter->kinds[RULE_TRIGGER] >> i & 1 && duration)
-			shortest = MIN(shortest, duration);
-	}
-	return shortest;
 }
 
 static void reset(struct process *process, u64 time)
