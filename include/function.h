@@ -139,11 +139,10 @@ INLINE u64 bytes_differ(const u8 *bytes, const char *wanted, u32 size)
 	typedef u64 __attribute__((may_alias, aligned(1))) any_word;
 #endif
 	const any_word *words = (const void *)bytes;
+	u32 first = size < 8 ? size : 8, rest = size - first;
 
-	if (size <= 8)
-		return word_differs(words[0], word_of(wanted, size), size);
-	return (words[0] ^ word_of(wanted, 8)) |
-	       word_differs(words[1], word_of(wanted + 8, size - 8), size - 8);
+	return word_differs(words[0], word_of(wanted, first), first) |
+	       (rest ? word_differs(words[1], word_of(wanted + first, rest), rest) : 0);
 }
 
 INLINE bool text_has_bytes(const struct text *text, u32 at, const char *word, u32 size)
