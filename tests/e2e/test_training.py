@@ -182,7 +182,9 @@ def test_cells_are_named_as_in_the_notebook_with_their_source(probes):
         "--",
     ]
     spin = "def spin():\n    end = time.time() + 0.5\n    while time.time() < end: pass  # mine"
-    in_notebook("import time", spin, "spin()", "time.sleep(1)", prefix=tracer)
+    # A cell's number is read from the kernel, so that must outlive a recorder that is late.
+    wait = f"while 'spin' not in subprocess.getoutput('{TRACER} report --limit 0 t.pftrace'): time.sleep(0.2)"
+    in_notebook("import subprocess, time", spin, "spin()", wait, prefix=tracer)
     rows = report("t.pftrace")["rows"]
     assert ("spin", "In[2]", "In[2]") in [(r["name"], r.get("module"), r.get("file")) for r in rows]
     tool("convert", "t.pftrace", "-o", "t.html")
