@@ -26,6 +26,7 @@ def check_help(prefix):
         ("1/bpftrace-py.1", []),
         ("1/bpftrace-py-dump.1", ["dump"]),
         ("1/bpftrace-py-report.1", ["report"]),
+        ("1/bpftrace-py-export.1", ["export"]),
         ("8/bpftrace-py-daemon.8", ["daemon"]),
     ):
         shown = run(
