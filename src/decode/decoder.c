@@ -206,8 +206,7 @@ void decoder_settle(struct decoder *decoder)
 {
 	u64 time = decoder->settled;
 
-	for (struct process *process = decoder->processes; process; process = process->hh.next)
-		unhooked_check(decoder, process);
+	unhooked_check(decoder);
 	CALL_KINDS(decoder, poll, decoder);
 	for (struct process *process = decoder->processes; process; process = process->hh.next) {
 		u64 all = time;

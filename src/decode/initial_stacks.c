@@ -291,25 +291,27 @@ static void renew_trigger(const struct scan *scan, bool moved)
 }
 
 /* Else the start of a wait would count as CPU time of a call that had returned. */
-static void draw_waiting_threads(struct decoder *decoder, struct process *process)
+static void draw_waiting_threads(struct decoder *decoder)
 {
 	threads_find_waits(decoder);
-	for (struct thread *thread = process->threads; thread; thread = thread->next) {
-		if (!thread->outside.snapshot_time || !thread->waits_since)
+	for (struct thread *thread = decoder->threads; thread; thread = thread->hh.next) {
+		if (!thread->process->moved || !thread->outside.snapshot_time ||
+		    !thread->waits_since)
 			continue;
 		thread->outside.snapshot_time = thread->waits_since;
 		initial_stacks_draw(decoder, thread, decoder->settled);
 	}
 }
 
-static void scan_process(struct decoder *decoder, struct process *process, bool only_if_moved)
+/* Returns whether it read the stacks. */
+static bool scan_process(struct decoder *decoder, struct process *process, bool only_if_moved)
 {
 	CLEANUP(scan_end) struct scan scan = scan_begin(decoder, process);
 	struct python_threads found = { 0 };
 
 	/* The record of its exit or exec is still in the ring. */
 	if (!process_is_current(decoder, process) || !read_interpreter(&scan, 0))
-		return;
+		return false;
 
 	bool moved = !only_if_moved || clear_moved_threads(&scan);
 
@@ -320,8 +322,7 @@ static void scan_process(struct decoder *decoder, struct process *process, bool 
 	for (size_t i = 0; i < found.count; i++)
 		take_snapshot(&scan, &found.entries[i]);
 	free(found.entries);
-	if (only_if_moved && moved)
-		draw_waiting_threads(decoder, process);
+	return moved;
 }
 
 static bool has_unreported_returns(const struct process *process)
@@ -357,6 +358,8 @@ bool initial_stacks_count(struct decoder *decoder, struct process *process, u64 
 
 void decoder_check_stacks(struct decoder *decoder)
 {
+	bool any_moved = false;
+
 	for (struct thread *thread = decoder->threads; thread; thread = thread->hh.next) {
 		const struct overhead_limit *limit = &thread->process->limit;
 
@@ -364,6 +367,7 @@ void decoder_check_stacks(struct decoder *decoder)
 				    limit->asleep ? limit->fell_asleep : decoder->settled);
 	}
 	for (struct process *process = decoder->processes; process; process = process->hh.next) {
+		process->moved = false;
 		if (process->limit.asleep) {
 			process->recheck = RECHECK_NONE;
 		} else if (process->recheck == RECHECK_ALL) {
@@ -372,7 +376,10 @@ void decoder_check_stacks(struct decoder *decoder)
 			/* A last scan finds what happened just before the bridge started. */
 			if (!has_unreported_returns(process))
 				process->recheck = RECHECK_NONE;
-			scan_process(decoder, process, true);
+			process->moved = scan_process(decoder, process, true);
+			any_moved |= process->moved;
 		}
 	}
+	if (any_moved)
+		draw_waiting_threads(decoder);
 }

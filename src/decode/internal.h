@@ -43,7 +43,10 @@ struct thread *thread_find_own(const struct process *process, u32 own_tid);
 struct thread *thread_add(struct decoder *decoder, struct process *process, u32 tid,
 			  const char *name);
 void thread_set_name(struct thread *thread, const char *name);
-/* After stacks have been read: one that is waiting has been so since its `waits_since`. */
+/*
+ * After stacks have been read: one that is waiting has been so since its `waits_since`. It walks
+ * all of BPF's threads, so call it once a pass.
+ */
 void threads_find_waits(struct decoder *decoder);
 void thread_set_own_tid(struct thread *thread, u32 own_tid);
 void thread_set_python_name(struct process *process, u32 own_tid, const char *name);
@@ -144,7 +147,7 @@ bool batches_take_unsent(struct decoder *decoder, struct thread *thread, u64 tim
 void pending_calls_draw(struct decoder *decoder, struct thread *thread, u64 time);
 
 /* unhooked.c. Call this regularly, before the waits that are under way are drawn. */
-void unhooked_check(struct decoder *decoder, struct process *process);
+void unhooked_check(struct decoder *decoder);
 
 /* attach_reports.c */
 process_record_fn attach_reports_take, attach_reports_trouble, attach_reports_entry;

@@ -107,6 +107,7 @@ struct process {
 	u64 hook_lost;	  /* since when another tool has had the frame evaluation hook; or 0 */
 	u64 checked_hook; /* the complement of that hook's last value, before the bridge began */
 	bool midway;	  /* threads may have calls open that they have never reported */
+	bool moved;	  /* some stack had, at the last check */
 	bool stack_grew;  /* as seen from outside */
 
 	struct suspended_calls joined; /* for steps.c */
@@ -155,6 +156,8 @@ struct outside_view {
 
 	/* For unhooked.c. */
 	u64 checked_top;
+	bool frame_gone; /* found in this pass, with so many calls still running */
+	u32 calls_left;
 	struct ended_early {
 		u64 time;  /* when we found calls gone; 0 once the thread has caught up */
 		u32 alive; /* the depth that was left */

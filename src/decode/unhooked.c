@@ -33,20 +33,21 @@ static void end_calls(struct thread *thread, u32 alive, u64 time)
 	slice_builder_unwind(&thread->slices, gone, time, CUT_NONE);
 }
 
-static void check_thread(struct decoder *decoder, struct thread *thread, struct reader reader)
+/* Returns whether the frame is gone, and if so leaves the calls to end_gone_calls(). */
+static bool check_thread(struct decoder *decoder, struct thread *thread, struct reader reader)
 {
 	struct unhooked_frames before, after;
 	size_t alive;
 
 	if (!thread->outside.has_events || thread->stale ||
 	    !read_unhooked(decoder, thread, &before) || !before.thread_state)
-		return;
+		return false;
 
 	u64 frame = decoder->host->top_frame(reader, before.thread_state);
 	u64 seen = frame ^ before.innermost;
 
 	if (seen == thread->outside.checked_top)
-		return;
+		return false;
 	for (u32 i = 0; frame && frame != before.innermost && i < MAX_RUNNING_FRAMES; i++)
 		frame = decoder->host->calling_frame(reader, frame);
 	if (!frame) {
@@ -56,12 +57,23 @@ static void check_thread(struct decoder *decoder, struct thread *thread, struct 
 		    thread->stream.behind || !read_unhooked(decoder, thread, &after) ||
 		    after.innermost != before.innermost ||
 		    !process_is_current(decoder, thread->process))
-			return;
+			return false;
 		pending_calls_draw(decoder, thread, decoder->settled);
-		threads_find_waits(decoder);
-		end_calls(thread, alive, thread->waits_since ?: decoder->settled);
+		thread->outside.calls_left = alive;
+		thread->outside.frame_gone = true;
 	}
 	thread->outside.checked_top = seen;
+	return !frame;
+}
+
+static void end_gone_calls(struct decoder *decoder)
+{
+	threads_find_waits(decoder);
+	for (struct thread *thread = decoder->threads; thread; thread = thread->hh.next) {
+		if (TAKE(thread->outside.frame_gone, false))
+			end_calls(thread, thread->outside.calls_left,
+				  thread->waits_since ?: decoder->settled);
+	}
 }
 
 static void check_hook(struct decoder *decoder, struct process *process, struct reader reader)
@@ -79,19 +91,31 @@ static void check_hook(struct decoder *decoder, struct process *process, struct 
 		process->hook_lost = decoder->settled + WAKE_AGAIN_NS;
 }
 
-void unhooked_check(struct decoder *decoder, struct process *process)
+static bool check_process(struct decoder *decoder, struct process *process)
 {
 	struct decoder_host *host = decoder->host;
+	bool any_gone = false;
 
 	if (!process_uses_frame_hook(process) || process->buffers < 0 || process->limit.asleep)
-		return;
+		return false;
 
 	struct reader reader = { &process->layout, host->open_memory((pid_t)process->pid, false) };
 
 	if (host->read_word(reader, process->runtime + process->layout.runtime_interpreters)) {
 		check_hook(decoder, process, reader);
 		for (struct thread *thread = process->threads; thread; thread = thread->next)
-			check_thread(decoder, thread, reader);
+			any_gone |= check_thread(decoder, thread, reader);
 	}
 	host->close(&reader.memory);
+	return any_gone;
+}
+
+void unhooked_check(struct decoder *decoder)
+{
+	bool any_gone = false;
+
+	for (struct process *process = decoder->processes; process; process = process->hh.next)
+		any_gone |= check_process(decoder, process);
+	if (any_gone)
+		end_gone_calls(decoder);
 }

@@ -94,7 +94,7 @@ void flame_print(FILE *out, struct profile *profile)
 
 	fprintf(out,
 		"<svg id=\"flame\" xmlns=\"http://www.w3.org/2000/svg\" width=\"100%%\" height=\"%u\" font-family=\"sans-serif\" font-size=\"12\">\n"
-		"<style>.frame,#search{cursor:pointer}.frame rect{stroke:#fff}.found rect{fill:#e6e}</style>\n"
+		"<style>.frame,#search{cursor:pointer}.frame rect{stroke:#fff}.frame text{pointer-events:none}.found rect{fill:#e6e}</style>\n"
 		"<text id=\"search\" x=\"3\" y=\"18\" fill=\"#05a\">Search</text><text id=\"status\" x=\"60\" y=\"18\">%s. Click to zoom. ",
 		TOP_PIXELS + (print_from(&canvas, TREE_ROOT, 0, 0) + 1) * ROW_PIXELS,
 		is_memory ? "Live bytes, estimated from samples" : "Wall time");

@@ -58,7 +58,7 @@ def frame(page, text):
 def check_flame(page):
     width = frame(page, "all").bounding_box()["width"]
     assert frame(page, "naps (shop)").bounding_box()["width"] < 0.99 * width
-    frame(page, "naps (shop)").click(force=True)  # its own label may cover its middle
+    frame(page, "naps (shop)").click()
     assert frame(page, "naps (shop)").bounding_box()["width"] == pytest.approx(width, abs=2)
     expect(frame(page, "handle (shop)")).to_be_hidden()
     frame(page, "all").click()
@@ -90,7 +90,7 @@ def test_the_flame_graph_and_the_page(page):
     source = page.locator("article:visible pre")
     assert source.inner_text().startswith("    @staticmethod\n    def total(items):\n")
     assert source.inner_text().endswith('return "sum"\n')
-    frame(page, "naps (shop)").click(force=True)  # its own label may cover its middle
+    frame(page, "naps (shop)").click()
     assert source.inner_text() == "def naps():\n    time.sleep(0.2)\n"
 
     for name in "y.svg", "y.html":

@@ -263,6 +263,37 @@ static void test_a_frame_that_missed_the_hook_ends_though_no_call_follows(void *
 	expect("10/t10: ^a(@0 ^b(@0 @5 )c(@10 @10 )@10 )\n");
 }
 
+/* In each of two processes, b returns unseen, and then its thread waits. */
+static void end_b_where_waits_began(bool hooked)
+{
+	START(.minor = 9, .times = true, .kinds = KIND_PYTHON);
+	for (u32 pid = 10; pid <= 20; pid += 10) {
+		rig.tasks[pid].stack = "a b";
+		attach(pid, SOURCE_BRIDGE);
+		if (!hooked)
+			continue;
+		post(RECORD_HOOKED, pid, 0);
+		restart_stream(pid);
+		calls(pid, "^a(^b(");
+		buffers_of(pid)->slots[0].unhooked = (struct unhooked_frames){ pid, strlen("a b") };
+	}
+	tick();
+	for (u32 pid = 10; pid <= 20; pid += 10) {
+		pass_ms(2);
+		rig.tasks[pid].stack = "a";
+		rig.tasks[pid].state = (struct thread_state){ pid, pid, .wait = { rig.now } };
+	}
+	pass_ms(5);
+	tick();
+	expect("10/t10: ^a(@0 ^b(@0 @2 )@9 $)\n20/t20: ^a(@0 ^b(@0 @4 )@9 $)\n");
+}
+
+static void test_calls_that_return_unseen_end_where_each_thread_began_to_wait(void **state)
+{
+	end_b_where_waits_began(false);
+	end_b_where_waits_began(true);
+}
+
 static void test_a_lost_frame_hook_wakes_the_bridge_after_a_while(void **state)
 {
 	START(.minor = 9);
@@ -329,6 +360,7 @@ int main(void)
 		RIG_TEST(test_one_that_returned_before_the_hooks_is_another),
 		RIG_TEST(test_calls_that_the_bridge_never_saw_are_reported),
 		RIG_TEST(test_a_frame_that_missed_the_hook_ends_though_no_call_follows),
+		RIG_TEST(test_calls_that_return_unseen_end_where_each_thread_began_to_wait),
 		RIG_TEST(test_a_lost_frame_hook_wakes_the_bridge_after_a_while),
 		RIG_TEST(test_a_held_back_call_is_drawn_once_it_is_long),
 		RIG_TEST(test_troubles_are_drawn_once_and_explained),
