@@ -193,6 +193,7 @@ enum sleep {
 	SLEEP_STOPPED,	 /* outside a window. It wakes by itself for what might open one */
 	SLEEP_PAUSED,	 /* for --max-overhead */
 	SLEEP_DISPLACED, /* other tools have its hooks. It wakes by itself when they let go */
+	SLEEP_SANDBOXED, /* for good: a new seccomp filter forbids one of its system calls */
 };
 
 /* Audit events with names that begin so are for us. The rest of the name is the message. */
@@ -210,6 +211,7 @@ enum trouble {
 	TROUBLE_DISPLACED,	/* the program took the last of those ids */
 	TROUBLE_AWAITED, /* the recorder finds this one: no thread came back from its system call */
 	TROUBLE_LATE,	 /* and this: one did, and went on before it was stopped */
-	TROUBLE_BYPASSED, /* another tool replaced its frame evaluation hook */
+	TROUBLE_BYPASSED,  /* another tool replaced its frame evaluation hook */
+	TROUBLE_SANDBOXED, /* see SLEEP_SANDBOXED */
 	TROUBLE_COUNT,
 };

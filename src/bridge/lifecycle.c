@@ -20,7 +20,9 @@ static u32 offers_worth_taking(void)
 	FOR_EACH_SESSION(session, sessions_offered()) {
 		u32 only_pid = session->offer->only_pid;
 
-		if (*session->semaphore && (!only_pid || only_pid == own_pid()))
+		if (system_calls_are_forbidden)
+			sandbox_end_session(session);
+		else if (*session->semaphore && (!only_pid || only_pid == own_pid()))
 			ports |= 1U << session->port;
 		else
 			answer(session, OFFER_NONE);
@@ -169,6 +171,10 @@ void lifecycle_start(void)
 			session->send(MESSAGE_HOOKED, 0);
 	}
 	thread_names_send_all();
+	FOR_EACH_SESSION(session, offered) {
+		if (session->offer->has_sandbox_library)
+			sandbox_hook_libraries();
+	}
 }
 
 static void retire(void)

@@ -56,10 +56,8 @@ static void *on_sys_audit(void *module, void *const *arguments, long count)
 /* An audit hook can't be removed, and would slow every audited operation for good. */
 static void wrap_audit(struct method *audit)
 {
-	if (!real_audit && audit && audit->flags == METH_FASTCALL) {
-		real_audit = audit->call;
-		__atomic_store_n(&audit->call, (void *)on_sys_audit, __ATOMIC_RELEASE);
-	}
+	if (audit && audit->flags == METH_FASTCALL)
+		method_wrap(audit, (void **)&real_audit, (void *)on_sys_audit);
 }
 
 static void *on_exec_builtin(void *module, void *argument)
@@ -76,10 +74,8 @@ static void wrap_exec_builtin(void)
 	struct method *method =
 		real_exec_builtin ? NULL : method_of(module_member("_imp", "exec_builtin"));
 
-	if (method && method->flags == METH_O && equal(method->name, "exec_builtin")) {
-		real_exec_builtin = method->call;
-		__atomic_store_n(&method->call, (void *)on_exec_builtin, __ATOMIC_RELEASE);
-	}
+	if (method && method->flags == METH_O && equal(method->name, "exec_builtin"))
+		method_wrap(method, (void **)&real_exec_builtin, (void *)on_exec_builtin);
 }
 
 /* Needs the change lock. */

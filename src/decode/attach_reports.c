@@ -141,6 +141,8 @@ static void add_trouble(struct decoder *decoder, struct process *process, u32 tr
 			"it was never entered: to the end, or until just before it exited, it was in a system call that can't be interrupted safely. The trace has only the calls that were running. Record until that call returns",
 		[TROUBLE_LATE] =
 			"it came back from a system call that can't be interrupted safely, and ran on before it could be entered, so calls may be missing. Attach again",
+		[TROUBLE_SANDBOXED] =
+			"it added a seccomp filter that forbids a system call of the bridge's, so its recording ended there. Use --probes sample, or a Python with native probes",
 		[TROUBLE_MEMORY] =
 			"it had no memory for a thread's buffer, so calls are missing. Raise its limit on address space",
 	};

@@ -345,7 +345,7 @@ void overhead_limit_review(struct decoder *decoder, struct process *process, u64
 		limit->idle_events = 0;
 		order_sleep(decoder, process, 0);
 	}
-	if (!limit->asleep || limit->asleep == SLEEP_DISPLACED || time < limit->next_wake)
+	if (!limit->asleep || limit->asleep >= SLEEP_DISPLACED || time < limit->next_wake)
 		return;
 	earn(decoder, process, time);
 	/* A pause ends even outside a window, since a paused process can't open one itself. */

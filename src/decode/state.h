@@ -26,6 +26,7 @@ enum gap_cause {
 	GAP_DISABLED,
 	GAP_PAUSED,
 	GAP_DISPLACED,
+	GAP_SANDBOXED,
 	GAP_WAKING,
 };
 

@@ -14,6 +14,7 @@ static const char *const gap_names[] = {
 	[GAP_DISABLED] = "python events disabled",
 	[GAP_PAUSED] = "paused by --max-overhead",
 	[GAP_DISPLACED] = "displaced by another tool",
+	[GAP_SANDBOXED] = "forbidden by a seccomp filter",
 	[GAP_WAKING] = "starting",
 };
 
@@ -23,6 +24,8 @@ static enum gap_cause find_gap(const struct process *process)
 		return process->window.open ? GAP_DISABLED : GAP_STOPPED;
 	if (process->limit.asleep == SLEEP_DISPLACED)
 		return GAP_DISPLACED;
+	if (process->limit.asleep == SLEEP_SANDBOXED)
+		return GAP_SANDBOXED;
 	if (process->limit.asleep)
 		return process->limit.asleep == SLEEP_PAUSED ? GAP_PAUSED : GAP_WAKING;
 	return GAP_NONE;
@@ -30,7 +33,7 @@ static enum gap_cause find_gap(const struct process *process)
 
 static bool is_forced(enum gap_cause gap)
 {
-	return gap == GAP_PAUSED || gap == GAP_DISPLACED;
+	return gap == GAP_PAUSED || gap == GAP_DISPLACED || gap == GAP_SANDBOXED;
 }
 
 /* A stop is drawn only once it has ended, or one short window would be lost in a long timeline. */
@@ -161,7 +164,8 @@ void windows_take_asleep(struct decoder *decoder, struct process *process,
 	struct overhead_limit *limit = &process->limit;
 	bool paused = record->value == SLEEP_PAUSED;
 
-	limit->asleep = paused || record->value == SLEEP_DISPLACED ? record->value : SLEEP_STOPPED;
+	limit->asleep =
+		record->value && record->value <= SLEEP_SANDBOXED ? record->value : SLEEP_STOPPED;
 	limit->fell_asleep = record->time;
 	limit->sleeps++;
 	limit->next_wake = limit->orders.sleep = 0;

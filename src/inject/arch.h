@@ -10,8 +10,6 @@
 extern const u8 arch_sigreturn_code[];
 extern const size_t arch_sigreturn_size;
 
-extern const u32 arch_audit_id; /* the AUDIT_ARCH_* that seccomp filters see */
-
 /* The kernel's own error numbers for a call that it means to restart. */
 enum restart_code {
 	ERESTARTSYS = 512,

@@ -2,7 +2,6 @@
 
 #include <elf.h>
 #include <errno.h>
-#include <linux/audit.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/uio.h>
@@ -12,7 +11,6 @@
 
 const u8 arch_sigreturn_code[] = { 0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4 };
 const size_t arch_sigreturn_size = sizeof(arch_sigreturn_code);
-const u32 arch_audit_id = AUDIT_ARCH_AARCH64;
 
 #define SVC 0xd4000001
 #define LINK_REGISTER 30

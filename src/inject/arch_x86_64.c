@@ -3,7 +3,6 @@
 #include <cpuid.h>
 #include <elf.h>
 #include <errno.h>
-#include <linux/audit.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ptrace.h>
@@ -24,7 +23,6 @@
 
 const u8 arch_sigreturn_code[] = { 0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05 };
 const size_t arch_sigreturn_size = sizeof(arch_sigreturn_code);
-const u32 arch_audit_id = AUDIT_ARCH_X86_64;
 
 void arch_read_call(pid_t tid, const struct user_regs_struct *regs, struct interrupted_call *call)
 {

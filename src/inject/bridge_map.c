@@ -3,8 +3,6 @@
 
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -16,11 +14,23 @@
 #define FROM_FILE (MAP_PRIVATE | MAP_FIXED)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
+static bool has_sandbox_library(const struct mappings *mappings)
+{
+	for (size_t i = 0; i < mappings->count; i++) {
+		const char *name = basename(mappings->entries[i].path);
+
+		if (strstr(name, "seccomp") || strstr(name, "prctl"))
+			return true;
+	}
+	return false;
+}
+
 struct mapped_bridge bridge_find(const struct bridge_image *image, int memory,
 				 const struct mappings *mappings)
 {
 	AUTO_FREE char *path = must_format("/memfd:%s (deleted)", image->name);
-	struct mapped_bridge bridge = { image, memory };
+	struct mapped_bridge bridge = { image, memory,
+					.has_sandbox_library = has_sandbox_library(mappings) };
 	struct reader reader = { NULL, memory };
 
 	for (size_t i = 0; i < mappings->count && !bridge.base; i++) {
@@ -144,7 +154,7 @@ int bridge_prepare_setup(const struct program *program, struct bridge_setup *set
 int bridge_check_seccomp(const struct seccomp *seccomp, struct error *error)
 {
 	/* Addresses and descriptors aren't known yet. remote_call() checks again with those. */
-	static const u64 at = 0x7f0000000000, fd = 9, no_fd = -1;
+	static const u64 at = SOME_ADDRESS, fd = SOME_FD, no_fd = -1;
 	const struct {
 		const char *name;
 		long number;
@@ -157,40 +167,19 @@ int bridge_check_seccomp(const struct seccomp *seccomp, struct error *error)
 		{ "mmap", SYS_mmap, { 0, PORT_BYTES, PROT_NONE, ANONYMOUS, no_fd } },
 		{ "mmap with PROT_EXEC", SYS_mmap, { at, BRIDGE_PAGE, CODE, FROM_FILE, fd } },
 		{ "mmap", SYS_mmap, { at, BRIDGE_PAGE, DATA, FROM_FILE, fd } },
-		{ "mmap", SYS_mmap, { 0, BRIDGE_PAGE, DATA, ANONYMOUS, no_fd } },
-		{ "mmap with MAP_SHARED",
-		  SYS_mmap,
-		  { 0, sizeof(struct shared_buffers), DATA,
-		    MAP_SHARED | MAP_NORESERVE | MAP_ANONYMOUS, no_fd } },
-		{ "mremap", SYS_mremap, { at, 0, view_bytes(0), MREMAP_MAYMOVE } },
-		{ "mremap",
-		  SYS_mremap,
-		  { at, 0, view_bytes(0), MREMAP_MAYMOVE | MREMAP_FIXED, at } },
-		{ "madvise", SYS_madvise, { at, BRIDGE_PAGE, MADV_WIPEONFORK } },
-		{ "madvise", SYS_madvise, { at, sizeof(struct shared_buffers), MADV_DONTFORK } },
-		{ "mprotect", SYS_mprotect, { at, BRIDGE_PAGE, DATA } },
-		{ "mprotect", SYS_mprotect, { at, BRIDGE_PAGE, PROT_READ } },
-		{ "madvise", SYS_madvise, { at, BRIDGE_PAGE, MADV_DONTNEED } },
-		{ "munmap", SYS_munmap, { at, BRIDGE_PAGE } },
-		{ "prctl", SYS_prctl, { PR_GET_TSC, at } },
-		{ "prlimit64", SYS_prlimit64, { 0, RLIMIT_STACK, 0, at } },
-		{ "sched_getaffinity", SYS_sched_getaffinity, { 1, 32, at } },
-		{ "getpid", SYS_getpid },
-		{ "gettid", SYS_gettid },
-		{ "sched_yield", SYS_sched_yield },
-		{ "getpeername", SYS_getpeername, { fd, at, at } },
-		{ "getcwd", SYS_getcwd, { at, TEXT_SIZE } },
-		{ "clock_gettime", SYS_clock_gettime, { CLOCK_BOOTTIME, at } },
 	};
+	const char *forbidden = seccomp_find_forbidden(seccomp->filters, seccomp->count);
 
 	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
 		if (!seccomp_allows(seccomp, calls[i].number, calls[i].arguments))
-			return error_set(
-				error, -EPERM,
-				"its seccomp filter forbids %s, which the bridge needs. Allow that, or use a Python with native probes",
-				calls[i].name);
+			forbidden = calls[i].name;
 	}
-	return 0;
+	if (!forbidden)
+		return 0;
+	return error_set(
+		error, -EPERM,
+		"its seccomp filter forbids %s, which the bridge needs. Allow that, or use a Python with native probes",
+		forbidden);
 }
 
 int bridge_explain_unreadable_seccomp(struct error *error)
@@ -307,6 +296,7 @@ int bridge_offer(const struct mapped_bridge *bridge, const struct thread_status 
 		.state = OFFER_NONE,
 		.cycle_counter = image->cycle_counter,
 		.arrival = arrival,
+		.has_sandbox_library = bridge->has_sandbox_library,
 		.only_pid = image->follow_forks ? 0 : leader->own_tid,
 		.capture = image->capture,
 		.since = ticks_at(image, reported),

@@ -1,10 +1,9 @@
 /* Works out what a thread's seccomp filters would do with a system call, before it is made. */
 #pragma once
 
-#include <linux/filter.h>
 #include <sys/types.h>
 
-#include "portable.h"
+#include "seccomp_filter.h"
 
 struct seccomp {
 	struct sock_fprog *filters;

@@ -53,6 +53,16 @@ def kill(*pids):
             os.kill(pid, signal.SIGKILL)
 
 
+def has_ended(pid):
+    try:
+        return (
+            os.listdir(f"/proc/{pid}/task") == [str(pid)]
+            and ") Z " in Path(f"/proc/{pid}/stat").read_text()
+        )
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 def _end(process):
     if process.poll() is None:
         kill(process.pid, *descendants(process.pid))

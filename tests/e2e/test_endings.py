@@ -10,6 +10,7 @@ from attaching import (
     answer,
     answering,
     attach,
+    has_ended,
     kill,
     own_cgroup,
     semaphores,
@@ -80,16 +81,6 @@ def test_a_killed_tracer_leaves_all_but_its_last_second(source, how, victims):
         "repeat": 2,
         "rests": 1,
     }
-
-
-def has_ended(pid):
-    try:
-        return (
-            os.listdir(f"/proc/{pid}/task") == [str(pid)]
-            and ") Z " in Path(f"/proc/{pid}/stat").read_text()
-        )
-    except (FileNotFoundError, ProcessLookupError):
-        return True
 
 
 @each_mechanism

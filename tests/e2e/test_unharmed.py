@@ -2,15 +2,14 @@
 
 import os
 import re
-import time
 from pathlib import Path
 
 import pytest
 from attaching import ask, attach, status, target
-from harness import run, trace, trace_command, write
+from harness import run, trace_command, write
 from perfetto import outline
 from rig import PROGRAMS, RIG, sources
-from scenes import DROWSY, scene
+from scenes import DROWSY
 
 
 @sources(*(f"conda-3.{minor}-bridge" for minor in (11, 13, 14)))
@@ -51,56 +50,6 @@ def test_events_whose_code_is_any_object(source):
     command = [source.python.path, write("x.py", script)]
     result = trace_command(command, "--events=+c", "-f", "module==x")
     assert outline(result.slices) == "<module>\n" + "  fire\n" * 6 + "  leaf\n"
-
-
-NO_COUNTER = {
-    "ctypes": "import ctypes; ctypes.CDLL(None).prctl(26, 2, 0, 0, 0)",
-    "c_int": "import ctypes as c; c.CDLL(None).prctl(c.c_int(26), c.c_ulong(2))",
-    "syscall": "import ctypes as c; c.CDLL(None).syscall(c.c_long(157), 26, 2)",
-    "cffi": "import cffi; f = cffi.FFI(); f.cdef('int prctl(int, long);'); f.dlopen(None).prctl(26, 2)",
-    "python-prctl": "import prctl; prctl.set_tsc(prctl.TSC_SIGSEGV)",
-}
-x86 = pytest.mark.skipif(os.uname().machine != "x86_64", reason="the numbers are x86-64's")
-
-
-@x86
-@sources("system-bridge")
-@pytest.mark.parametrize("way", NO_COUNTER)
-def test_each_way_to_forbid_the_cycle_counter(source, way):
-    """Debian's build reads a clock to print and to exit, and so dies of that even untraced."""
-    script = f"""
-        def step(): pass
-        step()
-        {NO_COUNTER[way]}
-        for _ in range(100): step()
-        import os; os.write(1, b"alive\\n"); os._exit(0)
-        """
-    result = trace(source, write("x.py", script), filter="func==step")
-    assert (result.stdout, outline(result.slices)) == ("alive\n", "step\n" * 101)
-
-
-@x86
-@sources("conda-3.9-bridge", "conda-3.14-bridge")
-@pytest.mark.parametrize("how", ["launch", "attach"])
-def test_times_and_durations_hold_without_the_cycle_counter(source, how):
-    """Such a program can't use Python's clocks, which read the counter too."""
-    imports = f"{NO_COUNTER['ctypes']}\nusleep = ctypes.CDLL(None).usleep\n"
-    body = """
-        def slow(): usleep(200_000)
-        repeat(100); slow(); repeat(100)
-        os._exit(0)
-        """
-    imports = "import os, sys, threading, time\n" + imports
-    with scene(
-        source, how, body, filter="func!=<module>, duration>=150ms", imports=imports
-    ) as running:
-        began = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-        running.go_on()
-        [slow] = running.finish().slices
-        assert running.program.wait() == 0
-    assert (slow.function, slow.cut) == ("slow", None)
-    assert began <= slow.ts <= slow.ts + 200e6 <= slow.ts + slow.dur
-    assert slow.ts + slow.dur <= time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
 def address_space(pid):

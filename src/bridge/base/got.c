@@ -284,6 +284,19 @@ static void change_slot(struct pass *pass, const struct object *object,
 		pass->result.first_slot = slot;
 }
 
+/* Far quicker than going through its relocations. Undefined symbols come before the hashed ones. */
+static bool imports_name(const struct object *object, const char *name)
+{
+	const u32 *table = object->gnu_hash ?: object->hash;
+
+	for (u32 i = 0; table && i < table[1]; i++) {
+		if (!object->symbols[i].st_shndx &&
+		    equal(object->strings + object->symbols[i].st_name, name))
+			return true;
+	}
+	return false;
+}
+
 static int change_object(const struct listed_object *listed, size_t size, struct pass *pass)
 {
 	pass->result.is_stale = listed->unloads != pass->unloads || pass->index == pass->listed;
@@ -296,7 +309,11 @@ static int change_object(const struct listed_object *listed, size_t size, struct
 
 	if (!object.symbols || !object.strings)
 		return 0;
-	if (!pass->restores && has_other_allocator(pass, &object)) {
+	if (pass->imports->role == IMPORT_REQUIRED &&
+	    (holds(&object, api.PyMem_Malloc) || !imports_name(&object, pass->imports->name)))
+		return 0;
+	if (!pass->restores && pass->imports->role == IMPORT_ALLOCATES &&
+	    has_other_allocator(pass, &object)) {
 		pass->result.is_incomplete = true;
 		return 0;
 	}

@@ -12,8 +12,10 @@ struct import {
 		IMPORT_MAPS,	  /* not for malloc() and the interpreter, whose blocks are counted
 				     already */
 		IMPORT_PLAIN,
-		IMPORT_BOUND, /* libraries may each have their own, so only one that is bound is
-				 changed */
+		IMPORT_REQUIRED, /* only for the first: the interpreter, and a library that lacks
+				    it, are left alone */
+		IMPORT_BOUND,	 /* libraries may each have their own, so only one that is bound is
+				    changed */
 	} role;
 };
 

@@ -65,6 +65,15 @@ struct method *method_of(void *function)
 		       NULL;
 }
 
+void method_wrap(struct method *method, void **real, void *ours)
+{
+	void *none = NULL;
+
+	if (method && __atomic_compare_exchange_n(real, &none, method->call, false,
+						  __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+		__atomic_store_n(&method->call, ours, __ATOMIC_RELEASE);
+}
+
 struct method *find_sys_method(const char *name)
 {
 	struct method *method = method_of(api.PySys_GetObject(name));

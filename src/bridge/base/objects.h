@@ -84,6 +84,8 @@ void *object_call(void *function, void *argument);
 /* Borrowed, and only from a module that has been imported. */
 void *module_member(const char *module, const char *name);
 struct method *method_of(void *function);
+/* For good, unless `real` is set already. */
+void method_wrap(struct method *method, void **real, void *ours);
 
 bool object_derives_from(void *object, const char *type);
 /* A list of the type and of all that are laid out as it is, or NULL. */

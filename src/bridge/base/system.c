@@ -2,6 +2,7 @@
 #include "bridge/base/system.h"
 
 #include <asm/unistd.h>
+#include <linux/errno.h>
 #include <linux/mman.h>
 #include <linux/prctl.h>
 #include <linux/resource.h>
@@ -18,7 +19,7 @@ __attribute__((section(".port.data"), used)) u16 bridge_semaphore;
 #define FIRST_ARGUMENT "rdi"
 #define SECOND_ARGUMENT "rsi"
 
-static long system_call(long number, long a, long b, long c, long d, long e)
+static long trap_to_kernel(long number, long a, long b, long c, long d, long e)
 {
 	register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = 0;
 
@@ -33,7 +34,7 @@ static long system_call(long number, long a, long b, long c, long d, long e)
 #define FIRST_ARGUMENT "x0"
 #define SECOND_ARGUMENT "x1"
 
-static long system_call(long number, long a, long b, long c, long d, long e)
+static long trap_to_kernel(long number, long a, long b, long c, long d, long e)
 {
 	register long x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
 	register long x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = 0;
@@ -46,6 +47,15 @@ static long system_call(long number, long a, long b, long c, long d, long e)
 	return x0;
 }
 #endif
+
+bool system_calls_are_forbidden;
+
+static long system_call(long number, long a, long b, long c, long d, long e)
+{
+	return __atomic_load_n(&system_calls_are_forbidden, __ATOMIC_RELAXED) ?
+		       -EPERM :
+		       trap_to_kernel(number, a, b, c, d, e);
+}
 
 /* The USDT probe bpftrace_py:message. A plain nop: some kernels mishandle the longer ones. */
 __attribute__((section(".port.text"), used)) static void send_message(enum message message,
@@ -101,9 +111,12 @@ void yield_cpu(void)
 
 u64 read_kernel_clock(void)
 {
+	static u64 failures;
 	u64 time[2] = { 0 };
 
-	system_call(__NR_clock_gettime, CLOCK_BOOTTIME, (long)time, 0, 0, 0);
+	/* Nothing is recorded by then, but waits must still reach their deadlines. */
+	if (system_call(__NR_clock_gettime, CLOCK_BOOTTIME, (long)time, 0, 0, 0))
+		return __atomic_add_fetch(&failures, 1, __ATOMIC_RELAXED) * 1000000;
 	return time[0] * 1000000000 + time[1];
 }
 

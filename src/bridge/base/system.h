@@ -56,6 +56,9 @@ INLINE u64 thread_pointer(void)
 	return pointer;
 }
 
+/* By a seccomp filter. The functions below then fail without making any. */
+extern bool system_calls_are_forbidden;
+
 enum memory_kind {
 	MEMORY_PRIVATE,
 	MEMORY_WIPED_ON_FORK,

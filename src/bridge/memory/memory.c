@@ -4,7 +4,7 @@
 
 typedef void *(*method_fn)(void *module, void *argument);
 
-static method_fn real_stop, real_exec_dynamic, real_exec_builtin;
+static method_fn real_stop;
 static bool is_on;
 
 /* If tracemalloc began before we did, stopping it takes our hooks out with its own. */
@@ -15,39 +15,6 @@ static void *on_tracemalloc_stop(void *module, void *unused)
 	if (result && is_on)
 		python_allocators_hook();
 	return result;
-}
-
-/* A session that wants only memory sees no call, so no import either. */
-static void *exec_module(method_fn real, void *imp, void *module)
-{
-	KEEP_FRAME_POINTER;
-	memory_catch_up();
-
-	void *result = real(imp, module);
-
-	if (result && is_on)
-		foreign_calls_scan(false);
-	return result;
-}
-
-static void *on_exec_dynamic(void *imp, void *module)
-{
-	return exec_module(real_exec_dynamic, imp, module);
-}
-
-static void *on_exec_builtin(void *imp, void *module)
-{
-	return exec_module(real_exec_builtin, imp, module);
-}
-
-static void wrap_function(const char *module, const char *name, method_fn *real, method_fn ours)
-{
-	struct method *method = *real ? NULL : method_of(module_member(module, name));
-
-	if (method) {
-		*real = method->call;
-		__atomic_store_n(&method->call, (void *)ours, __ATOMIC_RELEASE);
-	}
 }
 
 /* The finest that any session asks for, or 0. A sample has its weight, so suits them all. */
@@ -79,9 +46,8 @@ void memory_adjust(void)
 		c_allocators_unhook();
 	} else if (!canary.has_failed && blocks_start(rate)) {
 		is_on = true;
-		wrap_function("_tracemalloc", "stop", &real_stop, on_tracemalloc_stop);
-		wrap_function("_imp", "exec_dynamic", &real_exec_dynamic, on_exec_dynamic);
-		wrap_function("_imp", "exec_builtin", &real_exec_builtin, on_exec_builtin);
+		method_wrap(method_of(module_member("_tracemalloc", "stop")), (void **)&real_stop,
+			    (void *)on_tracemalloc_stop);
 		c_allocators_hook();
 		python_allocators_hook();
 	}

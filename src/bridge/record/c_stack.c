@@ -26,7 +26,8 @@ static void measure(struct c_stack *stack, u64 here)
 		stack->size = main_stack_limit();
 		stack->size = MIN(stack->size, LARGEST_MAIN_STACK);
 		stack->low = top - stack->size;
-	} else if (!api.pthread_getattr_np(api.pthread_self(), attributes)) {
+	} else if (!system_calls_are_forbidden &&
+		   !api.pthread_getattr_np(api.pthread_self(), attributes)) {
 		api.pthread_attr_getstack(attributes, &stack->low, &stack->size);
 		api.pthread_attr_destroy(attributes);
 	}

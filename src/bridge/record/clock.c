@@ -1,7 +1,7 @@
 /*
  * The time of an event is the cycle counter's. But a thread can forbid itself that with
  * prctl(PR_SET_TSC), and then dies of reading it, in the vDSO too. From then on the whole process
- * asks the kernel. foreign_calls.c sees it coming.
+ * asks the kernel. sandbox.c sees it coming.
  */
 #include "bridge/record/sessions.h"
 

@@ -1,80 +1,118 @@
 /*
- * Sees a program forbid the cycle counter, by each way that Python has of calling prctl(): ctypes,
- * cffi and python-prctl. Asking the kernel after each such call would be slow, and fatal under a
- * seccomp filter that the call has just installed, so we look at the arguments.
+ * The ways by which Python reaches C: extension modules, ctypes and cffi. Each loads libraries,
+ * whose imports may have to be redirected, and the last two also call prctl() with no import.
  *
- * Those modules also load libraries without an import, whose allocators may have to be hooked.
+ * Listing the libraries takes the loader's lock, which a forked child may have been left with. So
+ * sandbox.c does that only just after the program has used the loader itself.
  */
 #include "bridge/record/sessions.h"
 
-#include <asm/unistd.h>
-#include <linux/prctl.h>
+/* More than the objects of ctypes and cffi take, which hold a function's address themselves. */
+#define OBJECT_BYTES 256
 
-typedef void *(*call_fn)(void *callable, void *arguments, void *keywords);
+/* A type's __call__, or a function that is written in C, whatever its flags. */
+typedef void *(*call_fn)(void *, void *, void *, void *);
 
-static call_fn real_ctypes, real_cffi, real_prctl;
+static call_fn real_ctypes, real_cffi, real_exec_dynamic, real_exec_builtin;
 static bool found_ctypes, found_cffi;
 
-/* True for an argument that we can't read. */
-static bool may_be(void *arguments, long index, int value)
+/* For good. Memory outside the object isn't its own, and may be read-only. */
+static void before_call(void *object, void **function)
 {
-	OWNED void *argument = object_item(arguments, index);
-	int overflow;
+	void *hook = sandbox_hook_for(*function);
 
-	if (argument && *type_flags(type_of(argument)) & TYPE_IS_INT)
-		return api.PyLong_AsLongAndOverflow(argument, &overflow) == value;
-	if (argument && object_derives_from(argument, "_ctypes._SimpleCData"))
-		return *(int *)MEMBER(argument, CTYPES_BUFFER) == value;
-	return argument;
-}
-
-static void check_call(void *address, void *arguments)
-{
-	if ((address == (void *)api.prctl && may_be(arguments, 0, PR_SET_TSC)) ||
-	    (address == (void *)api.syscall && may_be(arguments, 0, __NR_prctl) &&
-	     may_be(arguments, 1, PR_SET_TSC)))
-		clock_fall_back();
+	if (hook && (u64)function - (u64)object < OBJECT_BYTES)
+		*function = hook;
 	handlers.hook_new_libraries();
 }
 
 static void *on_ctypes(void *function, void *arguments, void *keywords)
 {
-	check_call(*(void **)MEMBER(function, CTYPES_BUFFER), arguments);
-	return real_ctypes(function, arguments, keywords);
+	before_call(function, MEMBER(function, CTYPES_BUFFER));
+	return real_ctypes(function, arguments, keywords, NULL);
 }
 
 static void *on_cffi(void *function, void *arguments, void *keywords)
 {
-	check_call(MEMBER(function, CFFI_DATA), arguments);
-	return real_cffi(function, arguments, keywords);
+	before_call(function, &MEMBER(function, CFFI_DATA));
+	return real_cffi(function, arguments, keywords, NULL);
 }
 
-static void *on_prctl(void *module, void *arguments, void *keywords)
+static void *after_loading(void *library)
 {
-	check_call((void *)api.prctl, arguments);
-	return real_prctl(module, arguments, keywords);
+	if (library)
+		sandbox_hook_libraries();
+	return library;
 }
+
+#define DEFINE_LOADER(name)                                           \
+	static call_fn real_##name;                                   \
+	static void *on_##name(void *self, void *a, void *b, void *c) \
+	{                                                             \
+		KEEP_FRAME_POINTER;                                   \
+		return after_loading(real_##name(self, a, b, c));     \
+	}
+
+DEFINE_LOADER(ctypes_dlopen)
+DEFINE_LOADER(cffi_load_library)
+DEFINE_LOADER(cffi_dlopen)
+
+/* A session that is asleep, or wants only memory, sees no call, so no import either. */
+static void *exec_module(call_fn real, void *imp, void *module)
+{
+	KEEP_FRAME_POINTER;
+	handlers.hook_new_libraries();
+
+	void *result = real(imp, module, NULL, NULL);
+
+	if (result && active_ports)
+		foreign_calls_scan(false);
+	return result;
+}
+
+static void *on_exec_dynamic(void *imp, void *module)
+{
+	sandbox_hook_libraries();
+	return exec_module(real_exec_dynamic, imp, module);
+}
+
+static void *on_exec_builtin(void *imp, void *module)
+{
+	return exec_module(real_exec_builtin, imp, module);
+}
+
+#define WRAP(method, name) \
+	(real_##name ? (void)0 : method_wrap(method, (void **)&real_##name, (void *)on_##name))
 
 /* Returns whether the module has been imported. */
-static bool wrap_call(const char *module, const char *name, call_fn *real, call_fn ours)
+static bool wrap_call(const char *module, const char *name, call_fn *real, void *ours)
 {
 	void *type = module_member(module, name);
 
 	if (type && *type_flags(type_of(type)) & TYPE_IS_TYPE)
-		type_wrap_slot(type, "__call__", python.type_call, (void **)real, (void *)ours);
+		type_wrap_slot(type, "__call__", python.type_call, (void **)real, ours);
 	return type;
+}
+
+static void wrap_cffi_loaders(void)
+{
+	OWNED void *dlopen = object_attribute(module_member("_cffi_backend", "FFI"), "dlopen");
+
+	WRAP(method_of(module_member("_cffi_backend", "load_library")), cffi_load_library);
+	if (object_is(dlopen, "method_descriptor"))
+		WRAP(MEMBER(dlopen, DESCRIPTOR_METHOD), cffi_dlopen);
 }
 
 void foreign_calls_scan(bool fresh)
 {
-	struct method *method = real_prctl ? NULL : method_of(module_member("_prctl", "prctl"));
-
-	if (fresh || !found_ctypes)
-		found_ctypes = wrap_call("_ctypes", "CFuncPtr", &real_ctypes, on_ctypes);
-	if (fresh || !found_cffi)
-		found_cffi = wrap_call("_cffi_backend", "_CDataBase", &real_cffi, on_cffi);
-	if (method && method->flags == METH_VARARGS && method->call != (void *)on_prctl) {
-		real_prctl = (call_fn)method->call;
-		__atomic_store_n(&method->call, (void *)on_prctl, __ATOMIC_RELEASE);
+	WRAP(method_of(module_member("_imp", "exec_dynamic")), exec_dynamic);
+	WRAP(method_of(module_member("_imp", "exec_builtin")), exec_builtin);
+	if (fresh || !found_ctypes) {
+		found_ctypes = wrap_call("_ctypes", "CFuncPtr", &real_ctypes, (void *)on_ctypes);
+		WRAP(method_of(module_member("_ctypes", "dlopen")), ctypes_dlopen);
+	}
+	if (fresh || !found_cffi) {
+		found_cffi = wrap_call("_cffi_backend", "_CDataBase", &real_cffi, (void *)on_cffi);
+		wrap_cffi_loaders();
 	}
 }

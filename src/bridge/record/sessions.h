@@ -31,7 +31,8 @@ struct process {
 	u32 changes;	     /* that have ended */
 	u32 fork_generation; /* c_stack.c */
 	u32 deep_threads;
-	u32 fast_round; /* see sessions_end_fast_paths() */
+	u32 sandbox_passes; /* that are due; see sandbox_hook_libraries() */
+	u32 fast_round;	    /* see sessions_end_fast_paths() */
 	struct process_session sessions[PORTS];
 	struct thread *threads[CACHED_THREADS]; /* by their thread pointers */
 };
@@ -231,7 +232,16 @@ void clock_check(void);
 /* Gives up the cycle counter for good. */
 void clock_fall_back(void);
 u64 clock_read(void);
-/* In foreign_calls.c: wraps the modules through which a program can forbid the counter. */
+
+/* sandbox.c */
+
+/* Needs the GIL, and gives it up meanwhile. */
+void sandbox_hook_libraries(void);
+/* What to call in place of that function of libc's, or NULL. */
+void *sandbox_hook_for(void *function);
+void sandbox_end_session(struct session *session);
+
+/* In foreign_calls.c: wraps the modules through which a program loads libraries and calls them. */
 void foreign_calls_scan(bool fresh);
 
 INLINE u64 read_ticks(const struct session *session)
