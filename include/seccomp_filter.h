@@ -157,7 +157,7 @@ static inline const char *seccomp_find_forbidden(const struct sock_fprog *filter
 	return #name
 
 	CHECK(mmap, 0, BRIDGE_PAGE, data, MAP_PRIVATE | MAP_ANONYMOUS, no_fd);
-	CHECK(mmap, 0, sizeof(struct shared_buffers), data,
+	CHECK(mmap, 0, sizeof(struct shared_buffers), PROT_NONE,
 	      MAP_SHARED | MAP_NORESERVE | MAP_ANONYMOUS, no_fd);
 	CHECK(mremap, at, 0, view_bytes(0), MREMAP_MAYMOVE);
 	CHECK(mremap, at, 0, view_bytes(0), MREMAP_MAYMOVE | MREMAP_FIXED, at);

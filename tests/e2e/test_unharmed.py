@@ -98,3 +98,21 @@ def test_the_buffers_go_with_the_last_capture(source, flags):
             assert "/dev/zero" not in Path(f"/proc/{process.pid}/maps").read_text()
             # The ports that are unused, and a few pages.
             assert address_space(process.pid) < before + 600e3
+
+
+@sources("conda-3.13-bridge")
+def test_a_process_that_locks_its_memory_gains_only_what_is_used(source):
+    script = """
+        import ctypes, os
+        assert ctypes.CDLL(None).mlockall(3) == 0
+        def leaf(): pass
+        while os.read(0, 100): leaf(); os.write(1, b"done\\n")
+        """
+    with target([source.python.path, write("x.py", script)]) as process:
+        ask(process, "")
+        before = int(status(process.pid)["VmHWM"].split()[0])
+        for _ in range(2):
+            with attach("--pid", process.pid, "--events=+memory", "-f", "func==leaf") as capture:
+                ask(process, "")
+                assert outline(capture.stop().slices) == "leaf\n"
+        assert int(status(process.pid)["VmHWM"].split()[0]) < before + 5000

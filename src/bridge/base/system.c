@@ -91,7 +91,9 @@ bool set_writable(void *page, size_t size, bool writable)
 
 void zero_memory(void *memory, size_t size)
 {
-	system_call(__NR_madvise, (long)memory, (long)size, MADV_DONTNEED, 0, 0);
+	/* The kernel refuses after mlockall(). */
+	if (system_call(__NR_madvise, (long)memory, (long)size, MADV_DONTNEED, 0, 0) == -EINVAL)
+		__builtin_memset(memory, 0, size);
 }
 
 u32 own_pid(void)
@@ -149,21 +151,35 @@ void *map_again(void *shared, size_t size, void *over)
 	return address < 0 ? NULL : (void *)address;
 }
 
-void *map_memory(size_t size, enum memory_kind kind)
+static void *map_with_advice(size_t size, long access, long flags, long advice)
 {
-	long sharing = kind == MEMORY_SHARED ? MAP_SHARED | MAP_NORESERVE : MAP_PRIVATE;
-	long advice = kind == MEMORY_SHARED ? MADV_DONTFORK : MADV_WIPEONFORK;
-	long address = system_call(__NR_mmap, 0, (long)size, PROT_READ | PROT_WRITE,
-				   sharing | MAP_ANONYMOUS, -1);
+	long address = system_call(__NR_mmap, 0, (long)size, access, flags | MAP_ANONYMOUS, -1);
 
 	if (address < 0)
 		return NULL;
-	if (kind != MEMORY_PRIVATE &&
-	    system_call(__NR_madvise, address, (long)size, advice, 0, 0)) {
+	if (advice && system_call(__NR_madvise, address, (long)size, advice, 0, 0)) {
 		unmap_memory((void *)address, size);
 		return NULL;
 	}
 	return (void *)address;
+}
+
+void *map_memory(size_t size, enum memory_kind kind)
+{
+	return map_with_advice(size, PROT_READ | PROT_WRITE, MAP_PRIVATE,
+			       kind == MEMORY_WIPED_ON_FORK ? MADV_WIPEONFORK : 0);
+}
+
+/* After mlockall(), the kernel would fill all of it that can be accessed. */
+void *map_shared(size_t size)
+{
+	void *memory = map_with_advice(size, PROT_NONE, MAP_SHARED | MAP_NORESERVE, MADV_DONTFORK);
+
+	if (memory && !set_writable(memory, BRIDGE_PAGE, true)) {
+		unmap_memory(memory, size);
+		return NULL;
+	}
+	return memory;
 }
 
 /* The compiler may call these for any copy or initialiser. */

@@ -62,11 +62,12 @@ extern bool system_calls_are_forbidden;
 enum memory_kind {
 	MEMORY_PRIVATE,
 	MEMORY_WIPED_ON_FORK,
-	MEMORY_SHARED
 };
 
-/* Returns NULL on failure. Shared memory isn't passed on by fork. */
+/* These return NULL on failure. */
 void *map_memory(size_t size, enum memory_kind kind);
+/* Only for map_again(). It isn't passed on by fork. */
+void *map_shared(size_t size);
 /* Maps the start of shared memory again, in place of our own mapping at `over` unless that is NULL.
  */
 void *map_again(void *shared, size_t size, void *over);

@@ -97,7 +97,7 @@ static void take_slot(struct process_session *local, struct track *track)
  */
 static void replace_views(struct process_session *local)
 {
-	void *whole = map_memory(sizeof(struct shared_buffers), MEMORY_SHARED);
+	void *whole = map_shared(sizeof(struct shared_buffers));
 
 	for (u32 size = 0; size < BUFFER_VIEWS; size++) {
 		struct shared_buffers **view = &local->views.of_size[size];
