@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import subprocess
 import textwrap
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from perfetto import calls_of, outline, read_slices
 from rig import TRACER
 
-TIMEOUT = 120
+TIMEOUT = int(os.environ.get("TEST_TIMEOUT", 120))
 # Leaves out what the interpreter and its site-packages run at start-up.
 OWN_CODE = "origin==user, not file==<*>"
 

@@ -60,7 +60,7 @@ def make_checkout(folder, cases):
     shutil.copy(host_reader.__file__, checkout / "tools/trace-sql")
     (checkout / "cases").write_text("\n".join(cases))
     (checkout / "run").write_text(
-        f"""export RIG={RIG} COLUMNS=200
+        f"""export RIG={RIG} COLUMNS=200 TEST_TIMEOUT=600
         PYTHONPATH=tests/vm {" ".join(PYTEST)} -p failures_at_once -v --tb=short --no-summary \\
             -o console_output_style=times --rootdir=. @cases"""
     )
