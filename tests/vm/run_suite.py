@@ -61,6 +61,7 @@ def make_checkout(folder, cases):
     (checkout / "cases").write_text("\n".join(cases))
     (checkout / "run").write_text(
         f"""export RIG={RIG} COLUMNS=200 TEST_TIMEOUT=600
+        mkdir -p /var/log /var/lib/sudo /var/spool /home /opt /srv /mnt
         PYTHONPATH=tests/vm {" ".join(PYTEST)} -p failures_at_once -v --tb=short --no-summary \\
             -o console_output_style=times --rootdir=. @cases"""
     )
