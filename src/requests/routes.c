@@ -14,11 +14,7 @@ struct route *routes_find(struct route **routes, const char *name)
 {
 	struct route *route;
 
-	HASH_FIND_STR(*routes, name, route);
-	if (!route && HASH_COUNT(*routes) >= MAX_ROUTES) {
-		name = OTHER_ROUTES;
-		HASH_FIND_STR(*routes, name, route);
-	}
+	ROUTES_LOOK_UP(*routes, name, route);
 	if (route)
 		return route;
 	route = must_allocate(sizeof(*route));

@@ -9,6 +9,22 @@
 #define MAX_ROUTES 1000
 #define OTHER_ROUTES "(other routes)"
 
+/*
+ * For any table of routes. If a new one has no room, this changes `name` to OTHER_ROUTES. That
+ * takes no room itself, since it can come before some of the routes that were given a place.
+ */
+#define ROUTES_LOOK_UP(routes, name, route)                      \
+	do {                                                     \
+		HASH_FIND_STR(routes, name, route);              \
+		if ((route) || HASH_COUNT(routes) < MAX_ROUTES)  \
+			break;                                   \
+		HASH_FIND_STR(routes, OTHER_ROUTES, route);      \
+		if ((route) && HASH_COUNT(routes) == MAX_ROUTES) \
+			(route) = NULL;                          \
+		else                                             \
+			(name) = OTHER_ROUTES;                   \
+	} while (0)
+
 /* Sums over some requests. */
 struct request_sums {
 	u64 count, total;

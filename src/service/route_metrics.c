@@ -35,11 +35,7 @@ void route_metrics_add(struct route_metric **routes, const char *name,
 {
 	struct route_metric *route;
 
-	HASH_FIND_STR(*routes, name, route);
-	if (!route && HASH_COUNT(*routes) >= MAX_ROUTES) {
-		name = OTHER_ROUTES;
-		HASH_FIND_STR(*routes, name, route);
-	}
+	ROUTES_LOOK_UP(*routes, name, route);
 	if (!route) {
 		route = must_allocate(sizeof(*route));
 		route->name = must_copy(name);

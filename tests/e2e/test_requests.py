@@ -304,7 +304,8 @@ def test_past_1000_routes_the_rest_count_as_one():
         """
     result = script(text, "--slow=1h")
     counts = Requests(result.trace).counts
-    assert counts.pop("(other routes)") == 200 and list(counts.values()) == [1] * 1000
+    assert Counter(counts.values()) == {1: 1000, 200: 1}, result.stderr
+    assert counts["(other routes)"] == 200
     assert "1,000 routes" in result.stderr
 
 

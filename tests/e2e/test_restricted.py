@@ -3,6 +3,7 @@
 import os
 import resource
 
+import pytest
 from attaching import answering, ask, attach, bridge_mappings, inner_pid, namespace, within
 from harness import command_line, run
 from perfetto import outline
@@ -11,6 +12,9 @@ from rig import PYTHONS, TRACER
 BRIDGED = PYTHONS["conda-3.13"].path
 
 
+@pytest.mark.skipif(
+    not os.path.exists("/proc/sys/vm/memfd_noexec"), reason="that came in Linux 6.3"
+)
 def test_the_bridge_where_memfds_may_not_be_executable():
     with namespace() as first:
         # The setting belongs to the pid namespace.

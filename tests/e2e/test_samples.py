@@ -339,7 +339,7 @@ def test_a_separate_debug_file(debug):
     flags = ["--probes=sample", "--rate=500", "--events=+native"]
     result = trace_command([*user, PYTHON.path, program(LAYERS)], *flags)
     stack, _ = stacks(result.trace).most_common(1)[0]
-    assert stack[-2] == ("hidden_helper" if debug == "beside" else "<no symbol>")
+    assert stack[-2] == ("hidden_helper" if debug == "beside" else "<no symbol>"), result.stderr
 
 
 def test_cython_frames():

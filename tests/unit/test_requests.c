@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "base/memory.h"
 #include "bridge/requests/sql.h"
 #include "requests/routes.h"
 #include "unit.h"
@@ -91,6 +92,18 @@ static void test_ids_are_folded(void **state)
 	}
 }
 
+static void test_the_rest_take_no_route_s_place(void **state)
+{
+	struct route *routes = NULL, *rest = routes_find(&routes, OTHER_ROUTES);
+
+	for (u32 i = 0; i <= MAX_ROUTES; i++) {
+		AUTO_FREE char *name = must_format("GET /%u", i);
+
+		assert_int_equal(routes_find(&routes, name) == rest, i == MAX_ROUTES);
+	}
+	routes_clear(&routes);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -98,6 +111,7 @@ int main(void)
 		cmocka_unit_test(test_wide_characters),
 		cmocka_unit_test(test_traceparent),
 		cmocka_unit_test(test_ids_are_folded),
+		cmocka_unit_test(test_the_rest_take_no_route_s_place),
 	};
 
 	return cmocka_run_group_tests_name("requests", tests, NULL, NULL);

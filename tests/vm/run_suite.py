@@ -22,7 +22,7 @@ from perfetto import ask_reader
 ROOT = Path(__file__).resolve().parents[2]
 RIG = Path(os.environ["RIG"])
 PYTEST = [sys.executable, "-B", "-m", "pytest"]
-PASSED = re.compile(r"^(tests/e2e/.*::.*) PASSED", re.MULTILINE)
+PASSED = re.compile(r"^(tests/e2e/.*::.*) (?:PASSED|SKIPPED)", re.MULTILINE)
 FAILED = re.compile(r"^(tests/e2e/.*::.*) (?:FAILED|ERROR)", re.MULTILINE)
 # On several threads, the emulator can miss a kernel's patching of its own code, and crash it.
 # Only the root is NVMe, which is built in: Linux 6.12 numbers two such disks in any order.
