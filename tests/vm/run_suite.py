@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RIG = Path(os.environ["RIG"])
 PYTEST = [sys.executable, "-B", "-m", "pytest"]
 PASSED = re.compile(r"^(tests/e2e/.*::.*) (?:PASSED|SKIPPED)", re.MULTILINE)
+SKIPPED = re.compile(r"^tests/e2e/.*::.* SKIPPED.*", re.MULTILINE)
 FAILED = re.compile(r"^(tests/e2e/.*::.*) (?:FAILED|ERROR)", re.MULTILINE)
 # On several threads, the emulator can miss a kernel's patching of its own code, and crash it.
 # Only the root is NVMe, which is built in: Linux 6.12 numbers two such disks in any order.
@@ -100,6 +101,7 @@ def main(suite, folder, *arguments):
         if cases:
             run(suite, log, cases, clock)
     left = cases_left(log, arguments)
+    print(*SKIPPED.findall(log.read_text(errors="replace")), sep="\n")
     print(*left, f"{suite}: {len(left)} cases haven't passed; see {log}", sep="\n")
     return bool(left)
 
