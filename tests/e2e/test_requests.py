@@ -385,8 +385,10 @@ def test_any_other_network_wait_names_its_peer(source):
             asyncio.run(serve_async(application, "/awaits"))
         """
     result = script(text, "--slow=200ms", python=source.python, env=with_frameworks(source.python))
-    waits = map(main_wait, Requests(result.trace).kept)
-    assert [(w["kind"], w["peer"]) for w in waits] == [("socket", result.stdout.strip())] * 5
+    waits = [main_wait(request) for request in Requests(result.trace).kept]
+    assert [(w["kind"], w["peer"]) for w in waits] == [("socket", result.stdout.strip())] * 5, (
+        result.stderr
+    )
 
 
 @with_libraries
