@@ -121,7 +121,9 @@ def test_terminal_input_ctrl_z_progress_and_ctrl_c(source):
         shell.type(command_line([source.python.path, script], "-f", OWN_CODE))
         shell.expect("name?")
         screen = shell.expect(" calls, ").splitlines()
-        assert re.fullmatch(r"bpftrace-py: [\d.]+ m?s, 2 calls, \d+ bytes, 0 lost", screen[-1])
+        assert re.fullmatch(
+            r"bpftrace-py: [\d.]+ m?s, 2 calls, [\d.]+ (bytes|kB), 0 lost", screen[-1]
+        )
         shell.type("one")
         shell.expect("name? one\ngot one True True True")
 
