@@ -376,7 +376,7 @@ def test_samples_beside_calls(source):
             end = time.thread_time() + 0.02
             while time.thread_time() < end: sum(range(1000))  # own
             end = time.thread_time() + 0.02
-            while time.thread_time() < end: textwrap.wrap("x" * 9999, 9999)  # rejected
+            while time.thread_time() < end: textwrap.wrap("x" * 999, 999)  # rejected
         for _ in range(10):
             handle()
         """)

@@ -156,7 +156,9 @@ def test_the_cell_magic():
     assert failed["status"] == "error" and "double (In[2])" in failed["output"]
     assert failed["output"].count("division by zero") == 1
     assert refused["status"] == "error" and "--no-such-option" in refused["output"]
-    assert after["status"] == "ok" and after["output"].endswith("}\n12")
+    assert after["status"] == "ok" and re.search(
+        r"}\n(bpftrace-py: warning: .*\n)?12$", after["output"]
+    )
 
 
 def test_the_cell_magic_in_plain_ipython():
