@@ -183,7 +183,7 @@ def test_cells_are_named_as_in_the_notebook_with_their_source(probes):
         "-ot.pftrace",
         "--",
     ]
-    spin = "def spin():\n    end = time.time() + 0.5\n    while time.time() < end: pass  # mine"
+    spin = "def spin():\n    end = time.thread_time() + 0.5\n    while time.thread_time() < end: pass  # mine"
     # A cell's number is read from the kernel, so that must outlive a recorder that is late.
     wait = f"while 'spin' not in subprocess.getoutput('{TRACER} report --limit 0 t.pftrace'): time.sleep(0.2)"
     in_notebook("import subprocess, time", spin, "spin()", wait, prefix=tracer)
