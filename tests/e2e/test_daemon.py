@@ -275,8 +275,9 @@ def test_ctl_attaches_and_detaches(host):
     work(7, native, bridged)
     assert leaves(*host.ctl("stop").stdout.split()) == 14
     assert semaphores(native.python_pid) == (0, 0)
+    earlier = len(host.traces())  # a capture that crossed a minute has left two
     host.ctl("start", "--pid", inner_pid(native.python_pid), "-d", "300ms")
-    wait_until(lambda: len(host.traces()) == 4 and len(host.status()["rules"]) == 2)
+    wait_until(lambda: len(host.traces()) > earlier and len(host.status()["rules"]) == 2)
 
 
 def test_ctl_can_only_narrow_what_a_rule_records(host):
