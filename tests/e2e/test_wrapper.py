@@ -214,7 +214,9 @@ def test_summary():
 def test_costly_native_probes_suggest_the_bridge():
     result = trace_command([PYTHONS["debian-3.9"].path, PROGRAMS / "fib.py", 26], "--probes=native")
     assert "on native probes" in result.stderr
-    assert "--probes bridge costs far less" in result.stderr
+    # Two hits a call, of 500 ns. That is a tenth of the run unless the machine is overloaded.
+    is_costly = result.summary["calls"] * 1000 > result.summary["duration_ns"] / 10
+    assert ("--probes bridge costs far less" in result.stderr) == is_costly
 
 
 def test_header():
