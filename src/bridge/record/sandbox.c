@@ -30,8 +30,7 @@ void sandbox_end_session(struct session *session)
 	session->send(MESSAGE_ASLEEP, SLEEP_SANDBOXED);
 }
 
-/* After the kernel has taken the filter, since only then is it safe to read. NULL is strict mode.
- */
+/* It is safe to read only once the kernel has taken it. NULL is strict mode. */
 static void check_filter(const struct sock_fprog *filter)
 {
 	struct session *session;
@@ -57,7 +56,7 @@ static int on_prctl(int option, long a, long b, long c, long d)
 	return result;
 }
 
-static NOINLINE long call_seccomp(long operation, long flags, long filter)
+static long call_seccomp(long operation, long flags, long filter)
 {
 	long result = REAL(syscall)(__NR_seccomp, operation, flags, filter, 0, 0, 0);
 	/* Otherwise a positive result is a thread that couldn't be given the filter. */
@@ -69,7 +68,6 @@ static NOINLINE long call_seccomp(long operation, long flags, long filter)
 	return result;
 }
 
-/* Any other call ends in a jump, so a clone or a vfork has no frame of ours to return through. */
 static long on_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
 	if ((int)number == __NR_prctl)
