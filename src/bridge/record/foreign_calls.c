@@ -3,7 +3,7 @@
  * whose imports may have to be redirected, and the last two also call prctl() with no import.
  *
  * Listing the libraries takes the loader's lock, which a forked child may have been left with. So
- * sandbox.c does that only just after the program has used the loader itself.
+ * it is done just after the program has used the loader itself, and seldom at an attach.
  */
 #include "bridge/record/sessions.h"
 

@@ -177,13 +177,10 @@ static void *on_start_response(void *self, void *arguments, void *keywords)
 static void watch_start_response(void *function)
 {
 	struct method *method = real_start_response ? NULL : method_of(function);
-	method_fn none = NULL;
 
 	if (method && method->flags == METH_VARARGS &&
-	    (equal(method->name, "uwsgi_spit") || equal(method->name, "start_response")) &&
-	    __atomic_compare_exchange_n(&real_start_response, &none, (method_fn)method->call, false,
-					__ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
-		__atomic_store_n(&method->call, (void *)on_start_response, __ATOMIC_RELEASE);
+	    (equal(method->name, "uwsgi_spit") || equal(method->name, "start_response")))
+		method_wrap(method, (void **)&real_start_response, (void *)on_start_response);
 }
 
 /* Borrowed, from the function. NULL unless it is written in Python. */
