@@ -160,11 +160,10 @@ struct offer {
 	u8 cycle_counter;  /* ticks come from it; else they are nanoseconds of CLOCK_BOOTTIME */
 	u8 arrival;	   /* an enum arrival */
 	u8 wake_requested; /* the tracer wants a session that is asleep to wake */
-	u8 dormant; /* set by the bridge: no call may reach it, so it can't see the tracer go */
-	u8 has_sandbox_library; /* one is loaded already, such as libseccomp */
-	u32 only_pid;		/* if forks aren't wanted; as the process itself sees it */
-	u64 capture;		/* tells the tracer whose port this is */
-	u64 since;	  /* when the process was reported, or `wake_requested` set, in ticks */
+	u8 dormant;   /* set by the bridge: no call may reach it, so it can't see the tracer go */
+	u32 only_pid; /* if forks aren't wanted; as the process itself sees it */
+	u64 capture;  /* tells the tracer whose port this is */
+	u64 since;    /* when the process was reported, or `wake_requested` set, in ticks */
 	u64 clock_shift;  /* what the process's time namespace adds to CLOCK_BOOTTIME */
 	u64 min_duration; /* the filter's, in ticks */
 	struct filter filter;
@@ -198,6 +197,9 @@ struct bridge_setup {
 	u64 complete;	      /* what is above has been written */
 	struct offer offers[PORTS];
 };
+
+/* As pthread_getcpuclockid() gives it. */
+#define THREAD_CPU_CLOCK(tid) ((int)(~(u32)(tid) << 3 | 6))
 
 /* Marks ticks that are nanoseconds after all, from a process that may not read the counter. */
 #define TICKS_IN_NS (1ULL << 62)

@@ -152,13 +152,14 @@ static inline const char *seccomp_find_forbidden(const struct sock_fprog *filter
 	const u64 at = SOME_ADDRESS, data = PROT_READ | PROT_WRITE, no_fd = -1;
 
 /* Not a table, which in the bridge would need relocations. */
-#define CHECK(name, ...)                                                                        \
+#define CHECK_AS(text, name, ...)                                                               \
 	if (!seccomp_filters_allow(filters, count, __NR_##name, (const u64[6]){ __VA_ARGS__ })) \
-	return #name
+	return text
+#define CHECK(name, ...) CHECK_AS(#name, name, __VA_ARGS__)
 
 	CHECK(mmap, 0, BRIDGE_PAGE, data, MAP_PRIVATE | MAP_ANONYMOUS, no_fd);
-	CHECK(mmap, 0, sizeof(struct shared_buffers), PROT_NONE,
-	      MAP_SHARED | MAP_NORESERVE | MAP_ANONYMOUS, no_fd);
+	CHECK_AS("mmap with MAP_SHARED", mmap, 0, sizeof(struct shared_buffers), PROT_NONE,
+		 MAP_SHARED | MAP_NORESERVE | MAP_ANONYMOUS, no_fd);
 	CHECK(mremap, at, 0, view_bytes(0), MREMAP_MAYMOVE);
 	CHECK(mremap, at, 0, view_bytes(0), MREMAP_MAYMOVE | MREMAP_FIXED, at);
 	CHECK(madvise, at, BRIDGE_PAGE, MADV_WIPEONFORK);
@@ -176,6 +177,8 @@ static inline const char *seccomp_find_forbidden(const struct sock_fprog *filter
 	CHECK(getpeername, SOME_FD, at, at);
 	CHECK(getcwd, at, TEXT_SIZE);
 	CHECK(clock_gettime, CLOCK_BOOTTIME, at);
+	CHECK(clock_gettime, THREAD_CPU_CLOCK(1), at);
 #undef CHECK
+#undef CHECK_AS
 	return NULL;
 }

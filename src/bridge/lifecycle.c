@@ -1,5 +1,6 @@
 #include "bridge/lifecycle.h"
 
+#include "bridge/base/loader_locks.h"
 #include "bridge/memory/memory.h"
 #include "bridge/requests/requests.h"
 
@@ -171,10 +172,8 @@ void lifecycle_start(void)
 			session->send(MESSAGE_HOOKED, 0);
 	}
 	thread_names_send_all();
-	FOR_EACH_SESSION(session, offered) {
-		if (session->offer->has_sandbox_library)
-			sandbox_hook_libraries();
-	}
+	if (!loader_is_busy())
+		sandbox_hook_libraries();
 }
 
 static void retire(void)

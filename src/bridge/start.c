@@ -66,7 +66,7 @@ static void *on_exec_builtin(void *module, void *argument)
 		lifecycle_start();
 		sessions_unlock();
 	}
-	return real_exec_builtin(module, argument);
+	return foreign_calls_exec_module(real_exec_builtin, module, argument);
 }
 
 static void wrap_exec_builtin(void)

@@ -60,7 +60,7 @@
 	X(too_many_sites, outcome->too_many_sites, \
 	  "there were too many stacks that allocate, so the later ones count as <other stacks>. Raise --memory-rate") \
 	X(unhooked_allocators, outcome->unhooked_allocators, \
-	  "some libraries' calls of malloc aren't seen, since they have their own, or another tool such as memray has hooked them. Their memory is left unexplained") \
+	  "some libraries' calls of malloc aren't seen, since they have their own, another tool such as memray has hooked them, or a fork left the loader locked. Their memory is left unexplained") \
 	X(displaced_allocators, outcome->displaced_allocators, \
 	  "another tool, such as memray, took the allocators over, and no live memory is shown from then on. Record when it isn't running") \
 	X(no_timers, outcome->no_timers, \

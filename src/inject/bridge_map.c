@@ -14,23 +14,11 @@
 #define FROM_FILE (MAP_PRIVATE | MAP_FIXED)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
-static bool has_sandbox_library(const struct mappings *mappings)
-{
-	for (size_t i = 0; i < mappings->count; i++) {
-		const char *name = basename(mappings->entries[i].path);
-
-		if (strstr(name, "seccomp") || strstr(name, "prctl"))
-			return true;
-	}
-	return false;
-}
-
 struct mapped_bridge bridge_find(const struct bridge_image *image, int memory,
 				 const struct mappings *mappings)
 {
 	AUTO_FREE char *path = must_format("/memfd:%s (deleted)", image->name);
-	struct mapped_bridge bridge = { image, memory,
-					.has_sandbox_library = has_sandbox_library(mappings) };
+	struct mapped_bridge bridge = { image, memory };
 	struct reader reader = { NULL, memory };
 
 	for (size_t i = 0; i < mappings->count && !bridge.base; i++) {
@@ -168,12 +156,13 @@ int bridge_check_seccomp(const struct seccomp *seccomp, struct error *error)
 		{ "mmap with PROT_EXEC", SYS_mmap, { at, BRIDGE_PAGE, CODE, FROM_FILE, fd } },
 		{ "mmap", SYS_mmap, { at, BRIDGE_PAGE, DATA, FROM_FILE, fd } },
 	};
-	const char *forbidden = seccomp_find_forbidden(seccomp->filters, seccomp->count);
+	const char *forbidden = NULL;
 
-	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(calls) && !forbidden; i++) {
 		if (!seccomp_allows(seccomp, calls[i].number, calls[i].arguments))
 			forbidden = calls[i].name;
 	}
+	forbidden = forbidden ?: seccomp_find_forbidden(seccomp->filters, seccomp->count);
 	if (!forbidden)
 		return 0;
 	return error_set(
@@ -296,7 +285,6 @@ int bridge_offer(const struct mapped_bridge *bridge, const struct thread_status 
 		.state = OFFER_NONE,
 		.cycle_counter = image->cycle_counter,
 		.arrival = arrival,
-		.has_sandbox_library = bridge->has_sandbox_library,
 		.only_pid = image->follow_forks ? 0 : leader->own_tid,
 		.capture = image->capture,
 		.since = ticks_at(image, reported),

@@ -14,7 +14,6 @@ struct mapped_bridge {
 	int memory;
 	u64 base; /* 0 until it is mapped */
 	u32 port;
-	bool has_sandbox_library;     /* as in its offer */
 	struct lent_descriptors lent; /* by bridge_map() */
 };
 

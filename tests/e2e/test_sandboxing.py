@@ -22,6 +22,8 @@ NO_COUNTER = {
     "ctypes": "import ctypes; ctypes.CDLL(None).prctl(26, 2, 0, 0, 0)",
     "c_int": "import ctypes as c; c.CDLL(None).prctl(c.c_int(26), c.c_ulong(2))",
     "syscall": "import ctypes as c; c.CDLL(None).syscall(c.c_long(157), 26, 2)",
+    "pointer": "import ctypes as c; p = c.cast(c.CDLL(None).prctl, c.c_void_p); "
+    "c.CFUNCTYPE(c.c_int, c.c_int, c.c_long).from_address(c.addressof(p))(26, 2)",
     "cffi": "import cffi; f = cffi.FFI(); f.cdef('int prctl(int, long);'); f.dlopen(None).prctl(26, 2)",
     "extension": "import confine; confine.call(-1, 26, 2)",
     "python-prctl": "import prctl; prctl.set_tsc(prctl.TSC_SIGSEGV)",
@@ -138,6 +140,34 @@ def test_a_filter_from_a_library_that_was_there_before_the_attach(source, events
         assert running.program.communicate("\n")[0] == "alive\n"
     assert [one.function for one in result.slices] == ["repeat", "leaf", "leaf"]
     assert_ended_by_the_filter(result)
+
+
+@sources("system-bridge", "conda-3.13-bridge", "conda-3.14t-bridge")
+def test_a_filter_from_an_extension_that_was_there_before_the_attach(source):
+    """Nothing in the process is named for seccomp, and it loads nothing more."""
+    build_extension(source, "extension")
+    run(["sh", "-c", "cp /usr/lib/*/libseccomp.so.2 libcopy.so"])
+    imports = ONLY_NEEDED.replace("libseccomp.so.2", "./libcopy.so") + EXPORTED + "import confine\n"
+    body = f"repeat(2)\nassert confine.call(-1, 22, 2, at) == 0{AFTER}"
+    with scene(source, "attach", body, imports=imports) as running:
+        assert running.program.communicate("\n")[0] == "alive\n"
+        result = running.finish()
+    assert [one.function for one in result.slices] == ["repeat", "leaf", "leaf"]
+    assert_ended_by_the_filter(result)
+
+
+@sources("conda-3.13-bridge")
+def test_a_pointer_to_prctl_in_read_only_memory_is_left_as_it_is(source):
+    script = """
+        import ctypes as c, mmap
+        libc, page = c.CDLL(None), mmap.mmap(-1, 4096)
+        slot = c.c_void_p.from_buffer(page)
+        slot.value = address = c.cast(libc.prctl, c.c_void_p).value
+        assert libc.mprotect(c.byref(slot), 4096, mmap.PROT_READ) == 0
+        prctl = c.CFUNCTYPE(c.c_int, c.c_int).from_address(c.addressof(slot))
+        print(prctl(3), slot.value == address, c.addressof(prctl) == c.addressof(slot))
+        """
+    assert trace(source, write("x.py", script)).stdout == "1 True True\n"
 
 
 @sources(*BRIDGES)

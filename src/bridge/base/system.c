@@ -106,6 +106,14 @@ u32 own_tid(void)
 	return system_call(__NR_gettid, 0, 0, 0, 0, 0);
 }
 
+/* Only a thread's own process may read its CPU clock. */
+bool is_own_thread(u32 tid)
+{
+	u64 time[2];
+
+	return tid && !system_call(__NR_clock_gettime, THREAD_CPU_CLOCK(tid), (long)time, 0, 0, 0);
+}
+
 void yield_cpu(void)
 {
 	system_call(__NR_sched_yield, 0, 0, 0, 0, 0);

@@ -77,6 +77,7 @@ bool set_writable(void *page, size_t size, bool writable);
 void zero_memory(void *memory, size_t size);
 u32 own_pid(void);
 u32 own_tid(void);
+bool is_own_thread(u32 tid);
 
 void yield_cpu(void);
 /* CLOCK_BOOTTIME, without the vDSO. */

@@ -1,40 +1,44 @@
 /*
  * The ways by which Python reaches C: extension modules, ctypes and cffi. Each loads libraries,
  * whose imports may have to be redirected, and the last two also call prctl() with no import.
- *
- * Listing the libraries takes the loader's lock, which a forked child may have been left with. So
- * it is done just after the program has used the loader itself, and seldom at an attach.
  */
 #include "bridge/record/sessions.h"
 
-/* More than the objects of ctypes and cffi take, which hold a function's address themselves. */
+/* More than a function object of ctypes takes. Most hold the function's address themselves. */
 #define OBJECT_BYTES 256
 
 /* A type's __call__, or a function that is written in C, whatever its flags. */
 typedef void *(*call_fn)(void *, void *, void *, void *);
 
-static call_fn real_ctypes, real_cffi, real_exec_dynamic, real_exec_builtin;
+static call_fn real_ctypes, real_cffi;
+static void *(*real_exec_dynamic)(void *, void *);
 static bool found_ctypes, found_cffi;
-
-/* For good. Memory outside the object isn't its own, and may be read-only. */
-static void before_call(void *object, void **function)
-{
-	void *hook = sandbox_hook_for(*function);
-
-	if (hook && (u64)function - (u64)object < OBJECT_BYTES)
-		*function = hook;
-	handlers.hook_new_libraries();
-}
 
 static void *on_ctypes(void *function, void *arguments, void *keywords)
 {
-	before_call(function, MEMBER(function, CTYPES_BUFFER));
-	return real_ctypes(function, arguments, keywords, NULL);
+	void **place = MEMBER(function, CTYPES_BUFFER), **hook = sandbox_hook_for(*place);
+
+	handlers.hook_new_libraries();
+	if (hook && (u64)place - (u64)function < OBJECT_BYTES)
+		*place = *hook;
+	if (!hook || *place == *hook)
+		return real_ctypes(function, arguments, keywords, NULL);
+	/* Memory outside the object may be read-only, so the object points elsewhere for now. */
+	MEMBER(function, CTYPES_BUFFER) = hook;
+
+	void *result = real_ctypes(function, arguments, keywords, NULL);
+
+	MEMBER(function, CTYPES_BUFFER) = place;
+	return result;
 }
 
 static void *on_cffi(void *function, void *arguments, void *keywords)
 {
-	before_call(function, &MEMBER(function, CFFI_DATA));
+	void **hook = sandbox_hook_for(MEMBER(function, CFFI_DATA));
+
+	handlers.hook_new_libraries();
+	if (hook)
+		MEMBER(function, CFFI_DATA) = *hook;
 	return real_cffi(function, arguments, keywords, NULL);
 }
 
@@ -58,12 +62,12 @@ DEFINE_LOADER(cffi_load_library)
 DEFINE_LOADER(cffi_dlopen)
 
 /* A session that is asleep, or wants only memory, sees no call, so no import either. */
-static void *exec_module(call_fn real, void *imp, void *module)
+void *foreign_calls_exec_module(void *(*real)(void *, void *), void *imp, void *module)
 {
 	KEEP_FRAME_POINTER;
 	handlers.hook_new_libraries();
 
-	void *result = real(imp, module, NULL, NULL);
+	void *result = real(imp, module);
 
 	if (result && active_ports)
 		foreign_calls_scan(false);
@@ -73,12 +77,7 @@ static void *exec_module(call_fn real, void *imp, void *module)
 static void *on_exec_dynamic(void *imp, void *module)
 {
 	sandbox_hook_libraries();
-	return exec_module(real_exec_dynamic, imp, module);
-}
-
-static void *on_exec_builtin(void *imp, void *module)
-{
-	return exec_module(real_exec_builtin, imp, module);
+	return foreign_calls_exec_module(real_exec_dynamic, imp, module);
 }
 
 #define WRAP(method, name) \
@@ -106,7 +105,6 @@ static void wrap_cffi_loaders(void)
 void foreign_calls_scan(bool fresh)
 {
 	WRAP(method_of(module_member("_imp", "exec_dynamic")), exec_dynamic);
-	WRAP(method_of(module_member("_imp", "exec_builtin")), exec_builtin);
 	if (fresh || !found_ctypes) {
 		found_ctypes = wrap_call("_ctypes", "CFuncPtr", &real_ctypes, (void *)on_ctypes);
 		WRAP(method_of(module_member("_ctypes", "dlopen")), ctypes_dlopen);

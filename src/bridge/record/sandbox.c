@@ -1,7 +1,8 @@
 /*
  * A process can forbid itself the cycle counter, or the bridge's system calls, in mid-capture.
  * Their next use would kill it, and asking the kernel first is a system call too. So we redirect
- * prctl() and syscall() in the few libraries that import the former; foreign_calls.c says when.
+ * prctl() and syscall() in the few libraries that import the former: as a session starts, and
+ * as foreign_calls.c sees more being loaded.
  *
  * The hooks may run without the GIL, or between fork and exec, so they take no lock.
  */
@@ -77,11 +78,19 @@ static long on_syscall(long number, long a, long b, long c, long d, long e, long
 	return REAL(syscall)(number, a, b, c, d, e, f);
 }
 
-void *sandbox_hook_for(void *function)
+/* Not an initialiser, which could need relocations. */
+static void **set_hook(u32 import, void *hook)
+{
+	imports[import].ours = hook;
+	return &imports[import].ours;
+}
+
+void **sandbox_hook_for(void *function)
 {
 	if (function == (void *)REAL(prctl))
-		return (void *)on_prctl;
-	return function == (void *)REAL(syscall) ? (void *)on_syscall : NULL;
+		return set_hook(IMPORT_prctl, (void *)on_prctl);
+	return function == (void *)REAL(syscall) ? set_hook(IMPORT_syscall, (void *)on_syscall) :
+						   NULL;
 }
 
 void sandbox_hook_libraries(void)
@@ -92,8 +101,8 @@ void sandbox_hook_libraries(void)
 	if (!active_ports || system_calls_are_forbidden ||
 	    __atomic_fetch_add(&process->sandbox_passes, 1, __ATOMIC_ACQUIRE))
 		return;
-	imports[IMPORT_prctl].ours = (void *)on_prctl;
-	imports[IMPORT_syscall].ours = (void *)on_syscall;
+	set_hook(IMPORT_prctl, (void *)on_prctl);
+	set_hook(IMPORT_syscall, (void *)on_syscall);
 	do
 		got_redirect(&progress, imports, IMPORTS);
 	while (__atomic_sub_fetch(&process->sandbox_passes, 1, __ATOMIC_RELEASE));

@@ -237,12 +237,14 @@ u64 clock_read(void);
 
 /* Needs the GIL, and gives it up meanwhile. */
 void sandbox_hook_libraries(void);
-/* What to call in place of that function of libc's, or NULL. */
-void *sandbox_hook_for(void *function);
+/* Where the address is of what to call in place of that function of libc's; or NULL. */
+void **sandbox_hook_for(void *function);
 void sandbox_end_session(struct session *session);
 
 /* In foreign_calls.c: wraps the modules through which a program loads libraries and calls them. */
 void foreign_calls_scan(bool fresh);
+/* Calls _imp.exec_builtin() or _imp.exec_dynamic(), which may be setting up such a module. */
+void *foreign_calls_exec_module(void *(*real)(void *, void *), void *imp, void *module);
 
 INLINE u64 read_ticks(const struct session *session)
 {
