@@ -258,7 +258,7 @@ def test_ctl_attaches_and_detaches(host):
     pid = inner_pid(bridged.python_pid)
     sampling = host.ctl("start", "--pid", pid).stdout.strip()
     wait_until(lambda: host.rule(sampling)["samples"])
-    host.ctl("stop", sampling)
+    sampled = host.ctl("stop", sampling).stdout.split()  # two files, if a minute turned
     assert (
         "isn't one of the processes that the rule picks"
         in host.ctl("start", "theirs", "--pid", pid, status=1).message()
@@ -275,9 +275,11 @@ def test_ctl_attaches_and_detaches(host):
     work(7, native, bridged)
     assert leaves(*host.ctl("stop").stdout.split()) == 14
     assert semaphores(native.python_pid) == (0, 0)
-    earlier = len(host.traces())  # a capture that crossed a minute has left two
-    host.ctl("start", "--pid", inner_pid(native.python_pid), "-d", "300ms")
-    wait_until(lambda: len(host.traces()) > earlier and len(host.status()["rules"]) == 2)
+    earlier = set(host.traces())
+    assert len(earlier) == len(sampled) + 2
+    timed = host.ctl("start", "--pid", inner_pid(native.python_pid), "-d", "300ms").stdout.strip()
+    wait_until(lambda: set(host.traces()) > earlier and len(host.status()["rules"]) == 2)
+    assert {index_of(trace)["rule"] for trace in set(host.traces()) - earlier} == {timed}
 
 
 def test_ctl_can_only_narrow_what_a_rule_records(host):

@@ -145,7 +145,7 @@ def test_the_cell_magic():
         "%%bpftrace --filter origin==user,file!=<*> -- --json\nprint('ran')\nx = [double(n) for n in range(7)]",
         "%%bpftrace\ndouble(1)\n1 / 0",
         "%%bpftrace --no-such-option\nx = None",
-        "%%bpftrace -- --json\nx[-1]",
+        "%%bpftrace --events -idle -- --json\nx[-1]",
     )
     assert traced["status"] == "ok" and traced["output"].startswith("ran\n"), traced
     rows = json.loads(traced["output"].removeprefix("ran\n"))["rows"]
@@ -156,9 +156,7 @@ def test_the_cell_magic():
     assert failed["status"] == "error" and "double (In[2])" in failed["output"]
     assert failed["output"].count("division by zero") == 1
     assert refused["status"] == "error" and "--no-such-option" in refused["output"]
-    assert after["status"] == "ok" and re.search(
-        r"}\n(bpftrace-py: warning: .*\n)?12$", after["output"]
-    )
+    assert after["status"] == "ok" and after["output"].endswith("}\n12")
 
 
 def test_the_cell_magic_in_plain_ipython():

@@ -117,13 +117,16 @@ def test_terminal_input_ctrl_z_progress_and_ctrl_c(source):
             tidy()
         """,
     )
+
+    def shows_progress(line):
+        size = os.path.getsize("t.pftrace")
+        written = f"{size} bytes" if size < 1000 else f"{size / 1000:.1f} kB"
+        return re.fullmatch(rf"bpftrace-py: [\d.]+ m?s, 2 calls, {written}, 0 lost", line)
+
     with terminal() as shell:
         shell.type(command_line([source.python.path, script], "-f", OWN_CODE))
         shell.expect("name?")
-        screen = shell.expect(" calls, ").splitlines()
-        assert re.fullmatch(
-            r"bpftrace-py: [\d.]+ m?s, 2 calls, [\d.]+ (bytes|kB), 0 lost", screen[-1]
-        )
+        wait_until(lambda: shows_progress(shell.expect(" calls, ").splitlines()[-1]))
         shell.type("one")
         shell.expect("name? one\ngot one True True True")
 
@@ -212,11 +215,11 @@ def test_summary():
 
 
 def test_costly_native_probes_suggest_the_bridge():
-    result = trace_command([PYTHONS["debian-3.9"].path, PROGRAMS / "fib.py", 26], "--probes=native")
+    """The advice goes by the run's length, so other work mustn't stretch that."""
+    command = [PYTHONS["debian-3.9"].path, PROGRAMS / "fib.py", 26]
+    result = run(["nice", "-n-20", *command_line(command, "--probes=native")])
     assert "on native probes" in result.stderr
-    # Two hits a call, of 500 ns. That is a tenth of the run unless the machine is overloaded.
-    is_costly = result.summary["calls"] * 1000 > result.summary["duration_ns"] / 10
-    assert ("--probes bridge costs far less" in result.stderr) == is_costly
+    assert "--probes bridge costs far less" in result.stderr
 
 
 def test_header():
