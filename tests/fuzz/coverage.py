@@ -9,21 +9,7 @@ import re
 import subprocess
 import sys
 
-PARSERS = {
-    "batches": "src/decode/|src/trace/slice_builder",
-    "config": "src/config/ini|src/service/(rule|daemon_config)",
-    "control": "src/service/(requests|narrowing)",
-    "elf": "src/elf/(elf_file|usdt|cold_part)|src/cpython/(interpreter|offsets)",
-    "filter": "src/filter/expression",
-    "json": r"src/formats/(chrome(_events|_own|_play)?|json_stream)\.",
-    "machine_code": "src/elf/(guards|machine_code)",
-    "options": "src/config/(command_line|options|values)|src/base/parse",
-    "patterns": "src/filter/.*pattern",
-    "process": "src/cpython/(lines|stacks)|src/heap/|src/dump/values",
-    "request_text": r"sql\.h",
-    "store_replies": "src/clickhouse/readers|otlp_reply",
-    "trace": "src/perfetto/(.*reader|step_numbers)",
-}
+from parsers import PARSERS
 
 
 def output_of(*words, **options):

@@ -32,7 +32,8 @@ fuzzing-process: process-seeds
 
 fuzzing-%: $(BUILD)/fuzz_%
 	RIG=$(RIG) $< $(FUZZ_FLAGS) -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=2048 -close_fd_mask=2 \
-		-max_len=$(if $(filter process,$*),65536,16384) -artifact_prefix=$(BUILD)/$*- $(BUILD)/corpus/$* \
+		-max_len=$(if $(filter process,$*),65536,16384) -artifact_prefix=$(BUILD)/$*- \
+		-dict=$(BUILD)/corpus/$*.dict $(BUILD)/corpus/$* \
 		2>$(BUILD)/$*.log || { grep -v "^#[0-9]" $(BUILD)/$*.log | tail -n 60; exit 1; }
 	echo "$*: $$(tail -n 1 $(BUILD)/$*.log)"
 

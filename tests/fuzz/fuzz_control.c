@@ -7,7 +7,8 @@
 #include "service/requests.h"
 
 static const char config[] =
-	"[daemon]\nhost = h\n[rule web]\nunit = web\ntrigger = func==f\n[rule all]\nall = yes\n";
+	"[daemon]\nhost = h\n[rule web]\nunit = web\ntrigger = func==f\n[rule all]\nall = yes\n"
+	"[rule few]\nall = yes\nprobes = auto\nduration = 1h\nfilter = depth<=2\nlabel = a=c\n";
 
 static void call(struct daemon *daemon, const char *request)
 {

@@ -15,8 +15,10 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 		return 0;
 	cold_part_find(file, (struct code_range){ elf_file_symbol(file, EVAL),
 						  elf_file_symbol_size(file, EVAL) });
-	if (interpreter_inspect(file, &python))
-		REQUIRE(python.probe_count <= ARRAY_SIZE(python.probes) &&
-			strlen(python.version) < sizeof(python.version));
+	if (!interpreter_inspect(file, &python))
+		return 0;
+	REQUIRE(python.probe_count <= ARRAY_SIZE(python.probes) &&
+		strlen(python.version) < sizeof(python.version));
+	REQUIRE(interpreter_check_layout(&python, &(struct error){ "" }) < 0 || python.supported);
 	return 0;
 }

@@ -8,10 +8,18 @@
 
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 {
-	static const u32 subcommands[] = { IN_CAPTURE, IN_CAPTURE | IN_TOP,
-					   IN_REPORT,  IN_CONVERT,
-					   IN_MERGE,   IN_VIEW,
-					   IN_DUMP,    IN_EXPORT };
+	static const u32 subcommands[] = { IN_CAPTURE,
+					   IN_CAPTURE | IN_TOP,
+					   IN_REPORT,
+					   IN_CONVERT,
+					   IN_MERGE,
+					   IN_VIEW,
+					   IN_DUMP,
+					   IN_EXPORT,
+					   IN_INSPECT,
+					   IN_DAEMON,
+					   IN_CTL | IN_CTL_START,
+					   IN_METRICS };
 	struct bytes rest = { data, size };
 	u32 places = subcommands[bytes_number(&rest, 1) % ARRAY_SIZE(subcommands)];
 	char *words[MOST_WORDS + 1] = { must_copy("bpftrace-py") };
@@ -19,13 +27,18 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 
 	if (places != IN_CAPTURE)
 		words[count++] = must_copy("subcommand");
-	words[count++] = must_copy(places & IN_CAPTURE ? "--no-config" : "x.pftrace");
+	if (places & IN_CAPTURE)
+		words[count++] = must_copy("--no-config");
+	else if (places & IN_READERS)
+		words[count++] = must_copy("x.pftrace");
 	while (rest.size && count < MOST_WORDS) {
 		const struct option_info *option =
 			&option_table[bytes_number(&rest, 1) % (option_table_end - option_table)];
 		AUTO_FREE char *value = bytes_text(&rest);
 
-		if (option->name && strcmp(option->name, "config") != 0)
+		if (!option->name) /* a heading, which stands for any other word */
+			words[count++] = must_copy(strncmp(value, "--co", 4) ? value : "");
+		else if (strcmp(option->name, "config") != 0)
 			words[count++] =
 				must_format("--%s%s%s", option->name, option->value_name ? "=" : "",
 					    option->value_name ? value : "");

@@ -20,7 +20,8 @@ def address(name):
     function = getattr(ctypes.pythonapi, name)
     function.restype = ctypes.c_void_p
     return function()
-def waits(*values, real=1.5, table={"a": [1, (2,)]}, data=b"x", large=1 << 70, none=None):
+def waits(*values, real=1.5, table={"a": [1, (2,)]}, data=b"x", large=1 << 70, none=None, yes=True, both=1 + 2j):
+    in_cell = lambda: large
     runtime = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
     print(runtime, address("PyInterpreterState_Main"), id(sys.modules), address("PyThreadState_Get"), *map(id, values), flush=True)
     os.read(0, 1)
@@ -31,13 +32,19 @@ def suspended_greenlet():
     sys.modules["gevent"] = greenlet
     (other := greenlet.greenlet(lambda: other.parent.switch())).switch()
     return other
+class Shell:
+    def get(self): pass
+shell = Shell()
+shell.compile = shell
+shell._filename_map, get_ipython = {"/tmp/ipykernel_1/2.py": 3}, shell.get
+exec(compile("def _worker_loop(worker_id): asyncio.run(main())", "/torch/utils/data/_utils/worker.py", "exec"))
 async def main():
     task = Task(outer(), name="a task")
     task.text, task.number, task.members = "t\xe9xt", 7, {1, 2}
     await asyncio.sleep(0)
     waits(task, suspended_greenlet() if sys.argv[1:] else task.get_coro())
 linecache.cache["/tmp/ipykernel_1/2.py"] = 2, None, ["x\\n"], "/tmp/ipykernel_1/2.py"
-asyncio.run(main())
+_worker_loop(7)
 """
 
 fuzzer, folder = sys.argv[1], Path(sys.argv[2])

@@ -1,7 +1,12 @@
-"""usage: seeds.py TRACER FOLDER. Makes the first inputs of each fuzzer, in a folder named after it."""
+"""usage: seeds.py TRACER FOLDER
+
+Makes the first inputs of each fuzzer, in a folder named after it,
+and beside that a dictionary of the words that its parser knows.
+"""
 
 import gzip
 import json
+import re
 import shutil
 import struct
 import subprocess
@@ -9,6 +14,8 @@ import sys
 import tempfile
 import zlib
 from pathlib import Path
+
+from parsers import PARSERS
 
 HERE = Path(__file__).parent
 SAMPLE = HERE.parent / "samples/format-1.pftrace"
@@ -21,6 +28,7 @@ CONFIGS = (
     HERE.parents[1] / "tools/packaging/examples/rules.ini",
 )
 OPTION_VALUES = ["1,2", "5", "1.5MiB", "200ms", "rss>2GB", "a=b", "2026-01-02T03:04:05Z", "x.json"]
+OPTION_VALUES += ["+memory", "sample", "route", "/sys/fs/cgroup/a"]
 # A semaphore's test, its branch, an argument and a call: on x86-64 and on arm64.
 GUARDS = [
     bytes.fromhex("66833df8ff000000 7505 9090909090 4889df e800000000 c3 488b4720 c3"),
@@ -53,6 +61,11 @@ REQUESTS = [
         "command": "start",
         "settings": [["user", "0"], ["filter", FILTERS[1]], ["last", "1m"], ["cgroup", "/a"]],
     },
+    *(
+        {"command": "start", "rule": rule, "settings": [setting]}
+        for rule in ("web", "few")
+        for setting in (["unit", "a"], ["duration", "2h"], ["last", "1h"], ["trigger", "func==g"])
+    ),
     *({"command": command, "rule": "all"} for command in ("stop", "dump", "status", "reload")),
 ]
 REQUEST_TEXTS = [
@@ -84,13 +97,17 @@ def varint(data, at):
 
 
 def inflated(trace):
-    at, packets = 0, b""
+    """As fuzz_trace.c reads it."""
+    at, packets, steps = 0, b"", b""
     while at < len(trace):
         size, at = varint(trace, at + 1)
         if trace[at : at + 2] == b"\x92\x03":
-            packets += zlib.decompress(trace[varint(trace, at + 2)[1] : at + size])
+            deflated, start = varint(trace, at + 2)
+            packets += zlib.decompress(trace[start : start + deflated])
+            if start + deflated < at + size:
+                steps += trace[varint(trace, varint(trace, start + deflated)[1])[1] : at + size]
         at += size
-    return packets
+    return bytes([len(steps)]) + steps + packets
 
 
 def executable(*flags):
@@ -110,10 +127,26 @@ def executable(*flags):
 
 def converted(source, extension):
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            [sys.argv[1], "convert", "-q", source, "-o", f"{folder}/t{extension}"], check=True
-        )
+        words = [sys.argv[1], "convert", "-q", "-o", f"{folder}/t{extension}", f"{folder}/in"]
+        Path(folder, "in").write_bytes(source)
+        subprocess.run(words, check=True)
         return Path(f"{folder}/t{extension}").read_bytes()
+
+
+def excerpts(trace):
+    """Its start and its end as JSON, which cuts some suspended calls, with a loss and a label."""
+    whole = json.loads(converted(trace, ".json"))
+    described = [event for event in whole["traceEvents"] if event["ph"] == "M"][:12]
+    timed = [event for event in whole["traceEvents"] if "ts" in event]
+    last = {"pid": timed[-1]["pid"], "tid": timed[-1]["tid"]}
+    end = max(event["ts"] + event.get("dur", 0) for event in timed)
+    added = [
+        {**last, "ph": "X", "cat": "lost", "name": "", "ts": end + 1, "dur": 1, "args": {"calls": 2}},
+        {**last, "ph": "M", "name": "process_labels", "args": {"labels": "a=b"}},
+        {**last, "ph": "M", "name": "cut_call", "after": end, "at": end + 5, "call": 0},
+    ]  # fmt: skip
+    for events in timed[:12], timed[-12:]:
+        yield json.dumps(whole | {"traceEvents": described + events + added}).encode()
 
 
 def record(which, value, rest=b""):
@@ -239,11 +272,11 @@ def store_rows():
 
 def seeds():
     chrome = json.dumps({"baseTimeNanoseconds": 10**18, "traceEvents": EVENTS}).encode()
-    with tempfile.NamedTemporaryFile(suffix=".json") as file:
-        Path(file.name).write_bytes(chrome)
-        foreign = converted(file.name, ".pftrace")
-    traces = [*map(Path.read_bytes, [SAMPLE, STEPS, SAMPLED, SERVED, LEAKED]), foreign]
+    samples = [*map(Path.read_bytes, [SAMPLE, STEPS, SAMPLED, SERVED, LEAKED])]
+    texts = [chrome, *(text for sample in samples for text in excerpts(sample))]
+    traces = samples + [converted(text, ".pftrace") for text in texts]
     return {
+        "process": [],  # see process_seeds.py
         "filter": [text.encode() + FUNCTION for text in FILTERS],
         "patterns": [
             b"%c%s\0\1poll()" % (kind, text.encode()) + FUNCTION
@@ -260,7 +293,7 @@ def seeds():
         "config": [path.read_bytes() for path in CONFIGS],
         "options": [
             bytes([subcommand, row]) + value.encode()
-            for subcommand in (0, 2)
+            for subcommand in (0, 2, 9)
             for row in range(128)
             for value in OPTION_VALUES[row % 2 :: 2]
         ],
@@ -268,6 +301,8 @@ def seeds():
         "elf": [
             executable(),
             executable("-fvisibility=hidden"),
+            executable("-DPyFrame_GetCode=pypy_main_startup"),
+            executable("-DPyFrame_GetCode=PyModule_Create2TraceRefs", "-DVERSION=0x30b00f0"),
             *(executable(f"-DVERSION=0x30{minor:x}00f0") for minor in (11, 13, 15)),
         ],
         "batches": [
@@ -294,12 +329,10 @@ def seeds():
             *(bytes([choices]) + inflated(trace) for trace in traces for choices in (0, 1, 114)),
         ],
         "json": [
-            b"\0" + chrome,
             b"\x71" + gzip.compress(chrome),
-            b"\2" + converted(SAMPLE, ".json")[:6000],
-            *(bytes([choices]) + converted(STEPS, ".json.gz") for choices in (0, 120)),
-            b"\0" + converted(SAMPLED, ".json.gz"),
-            b"\7" + converted(STEPS, ".json")[:16000],
+            b"\0\xef\xbb\xbf" + json.dumps(EVENTS).encode(),
+            b"\0" + converted(samples[2], ".json.gz"),
+            *(bytes([choices]) + text for text in texts for choices in (0, 120)),
         ],
         "control": [
             b"\n\0".join(json.dumps(request).encode() for request in REQUESTS[start:])
@@ -308,9 +341,23 @@ def seeds():
     }
 
 
+def dictionary(name):
+    # A config file's keys and values, and a caller's, are options.
+    pattern = PARSERS[name] + "|src/config/" * (name in ("options", "config", "control"))
+    sources = [
+        path for path in HERE.parents[1].glob("src/**/*.[ch]") if re.search(pattern, str(path))
+    ]
+    code = re.sub(r"#include.*|'\\?.'", "", "".join(map(Path.read_text, sources)))
+    strings = set(re.findall(r'"((?:[^"\\\n]|\\.)*)"', code)) | {"--"}
+    return "".join(
+        f'"{text}"\n' for text in sorted(strings) if re.fullmatch(r"[!#-\[\]-~]{2,40}", text)
+    )
+
+
 # Inputs that have failed.
 shutil.copytree(HERE / "findings", sys.argv[2], dirs_exist_ok=True)
 for name, inputs in seeds().items():
     Path(sys.argv[2], name).mkdir(parents=True, exist_ok=True)
+    Path(sys.argv[2], f"{name}.dict").write_text(dictionary(name))
     for number, data in enumerate(inputs):
         Path(sys.argv[2], name, f"seed-{number}").write_bytes(data)
