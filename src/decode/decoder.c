@@ -160,6 +160,7 @@ void decoder_free(struct decoder *decoder)
 	sink_destroy(&decoder->duration_filter);
 	sink_destroy(&decoder->join_sink);
 	routes_clear(&decoder->routes);
+	routes_clear(&decoder->unrouted);
 	excerpts_clear(&decoder->excerpts);
 	free(decoder->shared_functions.entries);
 	free(decoder->handlers);

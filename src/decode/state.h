@@ -245,7 +245,8 @@ struct decoder {
 	u64 next_task_scan, task_scan_cost; /* for kinds/sampled_tasks.c */
 	u64 memory_sites, memory_frames;    /* for kinds/memory.c: ever, and now */
 	/* For requests/. */
-	struct route *routes; /* only their names */
+	/* Only their names. The second has paths of requests that may yet be given a route. */
+	struct route *routes, *unrouted;
 	const struct symbol *serving_marks[2];
 	u64 span_seed;
 	bool is_dumping; /* so nothing may wait for a later turn */

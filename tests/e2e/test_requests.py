@@ -309,6 +309,28 @@ def test_past_1000_routes_the_rest_count_as_one():
     assert "1,000 routes" in result.stderr
 
 
+@pytest.mark.parametrize("filter", ["func==none", "func==none, request=='GET /users/{name}'"])
+def test_requests_that_stall_before_they_are_routed_go_by_their_route(filter):
+    text = """
+        import asyncio, itertools
+        from starlette.responses import Response
+        from starlette.routing import Route, Router
+        router = Router([Route("/users/{name}", Response())])
+        async def middleware(scope, receive, send):
+            await asyncio.sleep(2)
+            await router(scope, receive, send)
+        async def main():
+            names = itertools.islice(itertools.product("ghijklmnopqrstuvwxyz", repeat=3), 1200)
+            await asyncio.gather(*(serve_async(middleware, "/users/" + "".join(n)) for n in names))
+        asyncio.run(main())
+        """
+    env = with_frameworks(PYTHONS["conda-3.13"])
+    result = script(text, "--slow=1ms", "--filter", filter, env=env)
+    found = Requests(result.trace)
+    assert (found.counts, len(found.kept)) == ({"GET /users/{name}": 1200}, 1200)
+    assert result.summary["warnings"] == {}
+
+
 def test_hostile_text_is_bounded_and_valid():
     text = r"""
         serve(plain, "/caf\xc3\xa9/\xff\x1b[2J\0x")

@@ -5,8 +5,9 @@ import time
 
 import pytest
 from attaching import attach, descendants, has_ended, kill
-from harness import call_number, run, trace, tree, wait_until, write
+from harness import call_number, run, trace, trace_command, tree, wait_until, write
 from perfetto import outline
+from requesting import with_frameworks
 from rig import PROGRAMS, sources
 from scenes import play, scene
 
@@ -212,6 +213,27 @@ def test_only_the_fork_that_adds_a_filter_stops_being_recorded(source):
     assert len(result.slices) == 3
     assert ["reason" in one for one in result.summary["processes"]] == [False, True]
     assert_ended_by_the_filter(result)
+
+
+@sources("conda-3.11-bridge", "conda-3.13-bridge")
+@pytest.mark.parametrize(("forbidden", "recorded"), [("mount", 6), ("mremap", 3)])
+def test_an_async_server_that_adds_a_filter_serves_every_request(source, forbidden, recorded):
+    script = LIBSECCOMP.format(otherwise=ALLOW, calls=forbidden, action=KILL) + tree(f"""
+        import asyncio, own_servers, uvloop
+        async def application(scope, receive, send):
+            await asyncio.sleep(0.01)
+            print(scope["path"], len(bytes(10**6)))
+        async def main():
+            for batch in "ab":
+                await asyncio.gather(*(own_servers.serve_async(application, "/" + batch) for _ in range(3)))
+                {LOAD}
+        uvloop.run(main())
+        """)
+    flags = "--probes=bridge", "--slow=1ms", "--events=+memory,+async,+c"
+    command = [source.python.path, "-B", write("x.py", script)]
+    result = trace_command(command, *flags, env=with_frameworks(source.python))
+    assert result.stdout == "/a 1000000\n" * 3 + "/b 1000000\n" * 3
+    assert len(result.named("request")) == recorded
 
 
 @sources("conda-3.13-bridge")

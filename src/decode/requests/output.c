@@ -36,9 +36,11 @@ void request_output_name(struct process_requests *state, struct open_request *re
 				record->status == 404 ?
 					must_format("%.*s " NO_ROUTE, (int)method, target) :
 					route_fold(target);
-	const char *counted = routes_find(&decoder->routes, route)->name;
+	bool is_final = request->pattern || request->done;
+	const char *counted =
+		routes_find(is_final ? &decoder->routes : &decoder->unrouted, route)->name;
 
-	decoder->outcome->too_many_routes |= strcmp(counted, route) != 0;
+	decoder->outcome->too_many_routes |= is_final && strcmp(counted, route) != 0;
 	free(TAKE(record->route, must_copy(counted)));
 }
 

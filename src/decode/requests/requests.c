@@ -11,7 +11,7 @@
 
 /* A request that ends this soon after it has become slow is written only once. */
 #define GRACE_NS (500 * NS_PER_MS)
-/* Its route is known by then, which a filter may need. */
+/* Its route is usually known by then, which a filter may need. */
 #define ROUTING_NS (100 * NS_PER_MS)
 /* No thread is waited for longer. */
 #define LONGEST_LAG_NS (5 * NS_PER_S)
@@ -92,18 +92,27 @@ static void take_detail(const struct decoded_note *note)
 	}
 }
 
+static bool passes_filter(struct process_requests *state, struct open_request *request)
+{
+	const struct filter_builder *filter = state->decoder->options.filter;
+
+	if (!filter->names_a_request)
+		return true;
+	request_output_name(state, request);
+	return filter_passes_request(filter, request->record.name, request->record.route);
+}
+
 static void decide(struct process_requests *state, struct open_request *request, u64 time)
 {
-	const struct decoder_options *options = &state->decoder->options;
 	const struct request_record *record = &request->record;
-	bool keeps = record->target && time - MIN(time, record->start) >= options->settings.slow;
+	u64 slow = state->decoder->options.settings.slow;
 
 	if (TAKE(request->decided, true))
 		return;
-	if (keeps && options->filter->names_a_request) {
-		request_output_name(state, request);
-		keeps = filter_passes_request(options->filter, record->name, record->route);
-	}
+
+	bool keeps = record->target && time - MIN(time, record->start) >= slow &&
+		     passes_filter(state, request);
+
 	request->kept =
 		request_filter_decide(state->decoder->request_filter, record->span, keeps) &&
 		record->target;
@@ -191,7 +200,9 @@ static void review(struct process_requests *state, struct open_request *request,
 	}
 	if (!record->target || record->end)
 		return;
-	if (age >= MAX(slow, ROUTING_NS))
+	/* One that is held up before it is routed may yet get a route that passes. */
+	if (!request->decided && age >= MAX(slow, ROUTING_NS) &&
+	    (request->pattern || record->status || passes_filter(state, request)))
 		decide(state, request, time);
 
 	bool is_due = request->kept && !request->lane && age >= slow + GRACE_NS;
