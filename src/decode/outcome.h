@@ -35,7 +35,7 @@ struct outcome {
 	bool timed_out; /* the duration was reached */
 	bool helper_died, kept_privileges;
 	bool no_scheduler; /* the kernel refused what `idle` and `gil` need */
-	bool too_many_tasks, too_many_labels;
+	bool too_many_tasks, too_many_labels, too_many_span_names;
 	bool sources_timed_out;
 	u64 missing_sources, sources_over_limit, skipped_events;
 	u64 late_execs; /* programs that ran before the helper had them */

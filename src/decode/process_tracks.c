@@ -72,6 +72,7 @@ bool process_tracks_begin(struct decoder *decoder, struct process *process, enum
 
 	while (track && (track->counter || track->category != category || track->slices.depth))
 		track = track->next;
+	decoder->outcome->too_many_span_names |= !symbol && !room;
 	if ((!symbol && !room) ||
 	    (!track && !(track = add_track(decoder, process, category, NULL))))
 		return false;

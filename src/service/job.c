@@ -170,7 +170,7 @@ bool job_receive(struct job *job)
 		free(TAKE_POINTER(job->error));
 	} else if (update.kind == UPDATE_NEEDS_RESTART && job->phase != PHASE_ENDING &&
 		   !job->ends_itself) {
-		say("rule %s: starting afresh, since it has seen very many functions or interpreters",
+		say("rule %s: starting afresh, since it has seen very many functions, names or interpreters",
 		    job->rule.name);
 		end_worker(job);
 	} else if (update.kind == UPDATE_ROUTE) {

@@ -319,7 +319,8 @@ static void on_progress(void *context, const struct outcome *outcome)
 		malloc_trim(0); /* or memory from one burst would be kept for good */
 	}
 	if (worker->symbols.count > RESTART_SYMBOLS || outcome->python_count > RESTART_PYTHONS ||
-	    outcome->files_held > RESTART_FILES) {
+	    outcome->files_held > RESTART_FILES || outcome->too_many_labels ||
+	    outcome->too_many_span_names) {
 		send_update(worker, UPDATE_NEEDS_RESTART);
 	} else if (changed || now_ns() >= worker->next_report) {
 		send_update(worker, UPDATE_PROGRESS);

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from attaching import (
+    answer,
     ask,
     bridge_mappings,
     descendants,
@@ -19,7 +20,9 @@ from attaching import (
     joining,
     kill,
     own_cgroup,
+    runs_lines,
     semaphores,
+    target,
 )
 from harness import TIMEOUT, children, run, wait_until, write
 from hosts import Host, index_of
@@ -246,6 +249,39 @@ def test_a_schedule_keeps_to_the_wall_clock(host):
         assert datetime.fromisoformat(index_of(trace)["start"]).timestamp() % 3 < 0.5
         (serve,) = calls_of(read_slices(trace))
         assert (serve.cut, serve.dur) == ("both", pytest.approx(1e9, rel=0.5))
+
+
+NAMED = {
+    "audit": (66_000, "sys.audit(name)"),
+    "span": (66_000, "with span(name): pass"),
+    "function": (201_000, "FunctionType((lambda: 0).__code__.replace(co_qualname=name), {})()"),
+}
+
+
+@pytest.mark.parametrize("kind", NAMED)
+def test_a_rule_that_has_seen_too_many_names_starts_afresh(host, stack, kind):
+    count, statement = NAMED[kind]
+    events = "audit" if kind == "audit" else "python"
+    host.configure(f"{WEB}events = {events}\nmax-overhead = 100\nring-size = 256MB")
+    write(
+        "naming.py",
+        f"import sys\nfrom types import *\nfrom bpftrace_py import span\ndef use(name):\n  {statement}",
+    )
+    words = [*host.inside, BRIDGED, "-B", write("lines.py", runs_lines("naming"))]
+    program = stack.enter_context(
+        target(words, env={**os.environ, "PYTHONPATH": str(ROOT / "src/python")})
+    )
+    answer(program)
+    host.start()
+    host.wait_for_processes("web", 1)
+    first = children(host.pid)
+    ask(program, f"for n in range({count}): use(f'n{{n}}')")
+    wait_until(lambda: children(host.pid) not in ([], first))
+    host.wait_for_processes("web", 1)
+    assert host.log().count("rule web: starting afresh") == 1
+    ask(program, "use('last')")
+    last = "select count(*) as n from slice where name glob 'last*'"
+    assert sum(query(trace, last)[0][0]["n"] for trace in host.ctl("stop").stdout.split()) == 1
 
 
 def test_ctl_attaches_and_detaches(host):

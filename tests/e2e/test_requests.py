@@ -134,7 +134,7 @@ def test_one_request_can_be_converted_alone():
             "query",
             "begin",
         ]
-        assert [s.name for s in slices if s.category == "request"] == ["GET /orders/13"]
+        assert [s.name for s in slices if s.category == "request"] == ["GET /orders/{id}"]
     refusal = tool("report", "--request", "0123456789abcdef", result.trace, status=1)
     assert "has that id" in refusal.message()
 

@@ -96,6 +96,12 @@ static void write_operation(struct process_requests *state, struct open_operatio
 	open->written = operation->end != STILL_OPEN;
 }
 
+/* A slice's name is kept for good, so one for each path would be a leak. */
+static const char *title_of(const struct request_record *record)
+{
+	return strcmp(record->route, OTHER_ROUTES) ? record->route : record->name;
+}
+
 /* Begins its slice if need be, and returns its arguments. */
 static struct arguments write_so_far(struct process_requests *state, struct open_request *request,
 				     u64 time)
@@ -111,8 +117,8 @@ static struct arguments write_so_far(struct process_requests *state, struct open
 
 		lane->busy = true;
 		sink->begin(sink, lane->track, sink_advance(&lane->time, request->record.start),
-			    functions_label(state->decoder, CATEGORY_REQUEST, request->record.name,
-					    "request"),
+			    functions_label(state->decoder, CATEGORY_REQUEST,
+					    title_of(&request->record), "request"),
 			    CUT_NONE);
 		state->decoder->outcome->kept_requests++;
 	}
