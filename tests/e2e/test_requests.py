@@ -331,6 +331,26 @@ def test_requests_that_stall_before_they_are_routed_go_by_their_route(filter):
     assert result.summary["warnings"] == {}
 
 
+def test_what_a_framework_turns_away_before_routing_has_no_route():
+    text = """
+        import asyncio
+        from starlette.responses import Response
+        from starlette.routing import Route, Router
+        router = Router([Route("/private", Response(status_code=403))])
+        async def middleware(scope, receive, send):
+            status = {"/.env": 401, "/wp-admin": 301, "/health": 200}.get(scope["path"])
+            await (Response(status_code=status) if status else router)(scope, receive, send)
+        for path in "/private", "/.env", "/wp-admin", "/health":
+            asyncio.run(serve_async(middleware, path))
+        """
+    result = script(text, "--slow=1h", env=with_frameworks(PYTHONS["conda-3.13"]))
+    assert Requests(result.trace).counts == {
+        "GET /private": 1,
+        "GET (no route)": 2,
+        "GET /health": 1,
+    }
+
+
 def test_hostile_text_is_bounded_and_valid():
     text = r"""
         serve(plain, "/caf\xc3\xa9/\xff\x1b[2J\0x")

@@ -21,6 +21,15 @@ static char *name_with_pattern(const struct open_request *request)
 			   *pattern == '/' || (*prefix && !size) ? "" : "/", (int)size, pattern);
 }
 
+/*
+ * Scanners would fill the table with paths that the program doesn't have. A framework may also
+ * refuse or redirect one before it looks for a route.
+ */
+static bool was_turned_away(const struct process_requests *state, u32 status)
+{
+	return status == 404 || (state->has_router && status >= 300 && status < 500);
+}
+
 void request_output_name(struct process_requests *state, struct open_request *request)
 {
 	struct request_record *record = &request->record;
@@ -30,10 +39,9 @@ void request_output_name(struct process_requests *state, struct open_request *re
 
 	free(TAKE(record->name, request->pattern ? name_with_pattern(request) : must_copy(target)));
 
-	/* Scanners would fill the table with paths that the program doesn't have. */
 	AUTO_FREE char *route = request->pattern || !strncmp(target, "gRPC ", method + 1) ?
 					must_copy(record->name) :
-				record->status == 404 ?
+				was_turned_away(state, record->status) ?
 					must_format("%.*s " NO_ROUTE, (int)method, target) :
 					route_fold(target);
 	bool is_final = request->pattern || request->done;

@@ -75,6 +75,7 @@ static void take_detail(const struct decoded_note *note)
 	if (!request)
 		return;
 	if (note->type == NOTE_ROUTE) {
+		requests_of(note)->has_router = true;
 		free(TAKE(request->pattern,
 			  utf8_clean_within(note->text, strlen(note->text), LONGEST_NAME / 2)));
 	} else if (note->type == NOTE_ROUTE_PREFIX) {

@@ -118,6 +118,7 @@ struct process_requests {
 	struct intervals collections;	   /* the latest long ones */
 	struct route *routes;		   /* since they were last written */
 	u64 routes_due;
+	bool has_router; /* a framework has given some request its route */
 	struct lanes request_lanes, operation_lanes;
 	struct track *routes_track;
 };
