@@ -88,7 +88,7 @@ static size_t make_sample(struct sample_record *out, struct bytes *rest)
 /* Returns its size. */
 static size_t complete(union any_record *out, struct bytes *rest)
 {
-	static const u32 sources[] = { SOURCE_BRIDGE, SOURCE_SAMPLE, SOURCE_NATIVE };
+	static const u32 sources[] = { SOURCE_BRIDGE, SOURCE_SAMPLE, SOURCE_NATIVE, SOURCE_NONE };
 	struct record *record = &out->record;
 
 	switch (record->type) {
@@ -128,10 +128,13 @@ static size_t complete(union any_record *out, struct bytes *rest)
 			sources[record->value % ARRAY_SIZE(sources)],
 			.midway = record->value >> 16 & 1,
 			.hands_over = record->value >> 17 & 1,
+			.reloaded = record->value >> 18 & 1,
+			.ended = record->value >> 19 & 1,
 			.image.layout = { .minor = 15 - (record->value >> 8) % 8,
 					  .runtime_interpreters = 8,
 					  .interp_eval_frame = 8 },
-			.version = "3.13.0"
+			.version = "3.13.0",
+			.reason = "a reason",
 		};
 		break;
 	case RECORD_SAMPLE:

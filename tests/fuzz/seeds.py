@@ -149,9 +149,9 @@ def excerpts(trace):
         yield json.dumps(whole | {"traceEvents": described + events + added}).encode()
 
 
-def record(which, value, rest=b""):
+def record(which, value, rest=b"", delay_bits=20):
     """As step() in fuzz_batches.c reads it."""
-    return struct.pack("<BBI", which, 160, value) + rest
+    return struct.pack("<BBI", which, delay_bits << 3, value) + rest
 
 
 def request_records():
@@ -209,39 +209,23 @@ def live_records(report):
     """A process that is entered as it runs, makes too many calls, waits and awaits."""
 
     def looks_like(depth, tasks):
-        return bytes(
-            [
-                31,
-                162,
-                9,
-                depth,
-                2,
-                0,
-                255,
-                *range(8),
-                *tasks,
-                25,
-                0,
-                140,
-                0,
-                depth,
-                50 * depth,
-                1,
-                16,
-            ]
-        )
+        return bytes([31, 162, 9, depth, 2, 0, 255, *range(8), *tasks, 25, 0, 140, 0, depth, 50 * depth, 1, 16])  # fmt: skip
 
-    tick = bytes([30, 226])
-    words = [1, 0, 2, 0] * 50
+    # Tasks are followed only from one tick to the next that comes soon.
+    tick, soon = bytes([30, 226]), bytes([30, 194])
+    words = [1, 0, 2, 0] * 49 + [1, 1, 2, 2]
     batch = struct.pack("5Q4IQ", 1, 0, 10**9, 1, 1, 0, 0, 1, len(words), 1 << 12)
     return b"".join([
         looks_like(3, [3, 4, 0, 0]), record(11, report | 1 << 16), tick,
-        looks_like(4, [3, 1, 5, 0]), tick, record(14, 0),
-        *(record(1, id, b"\1\0\1\1\1\1x.py%smain" % name) for id, name in ((1, b"leaf"), (2, b"twig"))),
-        record(0, len(words), batch + struct.pack("200Q", *words)),
-        *[record(16, 0xFFFF)] * 40, record(17, 1), tick,
-        *(bytes([31, 0, 24, place]) + struct.pack("3Q", 1, 9, 3) for place in (2, 3)), tick,
-        record(11, 1 | 1 << 17), looks_like(1, [0, 1, 2, 0]), tick, tick,
+        *(looks_like(depth, tasks) + soon for depth, tasks in enumerate([[3, 4, 2, 0], [1, 4, 3, 0], [1, 5, 0, 0], [3, 0, 0, 2]])),
+        looks_like(4, [3, 1, 5, 0]), tick, record(14, 0) * (report % 4 == 0),
+        *(record(1, id, b"%c\0\1\1\1\1x.py%smain" % (id % 2, name)) for id, name in ((1, b"leaf"), (2, b"twig"))),
+        record(16, 0xFFFF), record(0, len(words), batch + struct.pack("200Q", *words), 0),
+        *[record(16, 0xFFFF, delay_bits=0)] * 40, record(17, 1), tick,
+        bytes([31, 0, 16, 0]) + struct.pack("2Q", 1, len(words)),
+        *(bytes([31, 0, 24, place]) + struct.pack("3Q", 1, 7, 3) for place in (2, 3)), tick, tick,
+        record(27, 0), record(27, 2), record(11, report | 1 << 18), record(27, 0),
+        record(11, 1 | 1 << 17), looks_like(1, [0, 1, 2, 0]), tick, tick, record(11, 3),
     ])  # fmt: skip
 
 
@@ -308,8 +292,8 @@ def seeds():
         "batches": [
             *(bytes([choices, 0]) + records() for choices in (0, 1, 6, 72, 144)),
             *(
-                bytes([8, more]) + live_records(source | age << 8)
-                for more in (8, 24, 52, 112)
+                bytes(choices) + live_records(source | age << 8)
+                for choices in ((8, 8), (8, 24), (8, 52), (8, 112), (24, 8))
                 for source in range(3)
                 for age in (0, 4)
             ),
