@@ -114,7 +114,7 @@ struct process {
 	struct suspended_calls joined; /* for steps.c */
 
 	/* For kinds/async.c, kinds/sampled_tasks.c and kinds/counters.c. */
-	struct async_task *async_tasks;
+	struct async_task *async_tasks, *latest_async_tasks; /* the second by address alone */
 	struct sampled_tasks *sampled_tasks;
 	struct process_requests *requests; /* from its first note about one */
 	struct process_memory *memory;	   /* from its first sampled block */
@@ -255,3 +255,16 @@ struct decoder {
 	/* Events that BPF counted as lost, but that we had read from their shared buffer. */
 	u64 saved_calls, saved_returns;
 };
+
+/*
+ * A key for an object that a thread's notes name. Each thread's come in batches of its own, so
+ * another thread may seem to be using the same address at the same time.
+ */
+struct thread_address {
+	u64 address, tid;
+};
+
+static inline struct thread_address thread_address_of(const struct thread *thread, u64 address)
+{
+	return (struct thread_address){ address, thread->info.tid };
+}

@@ -141,6 +141,42 @@ def get(port, path):
         return response.read()
 
 
+@three_bridges
+def test_loops_on_two_threads_reuse_each_other_s_addresses(source):
+    """Each thread's events come in batches of its own, which end in the middle of a task."""
+    body = """
+        async def job():
+            for _ in range(20): await asyncio.sleep(0)
+        def take_turns(own, other):
+            loop = asyncio.new_event_loop()
+            for number in range(150):
+                own.acquire()
+                loop.run_until_complete(loop.create_task(job(), name=f"job {id(own)} {number}"))
+                other.release()
+        turns = [threading.Semaphore(1), threading.Semaphore(0)]
+        threads = [threading.Thread(target=take_turns, args=turns[::way]) for way in (1, -1)]
+        for thread in threads: thread.start()
+        for thread in threads: thread.join()
+        """
+    result = play(source, "launch", body, "--events=+async", imports="import asyncio\n")
+    assert Counter(steps_of(result).values()) == {(21, None): 300}
+
+
+@three_bridges
+def test_a_task_that_is_made_on_one_thread_and_run_on_others(source):
+    body = """
+        async def job():
+            for _ in range(2): await asyncio.sleep(0)
+        loop = asyncio.new_event_loop()
+        loop.create_task(job(), name="job")
+        for _ in range(3):
+            loop.call_soon(loop.stop)
+            thread = threading.Thread(target=loop.run_forever); thread.start(); thread.join()
+        """
+    result = play(source, "launch", body, "--events=+async", imports="import asyncio\n")
+    assert [steps for steps, _ in steps_of(result).values()] == [3]
+
+
 def trace_fastapi(source, loop):
     arguments = f"{UVICORN} --loop={loop} fastapi_site:app"
     with serving(source.python.path, arguments, with_libraries(source)) as (server, port):

@@ -234,6 +234,56 @@ def test_rows_that_a_loop_reads_count_for_their_own_query(source):
 
 
 @some_bridges
+def test_threads_whose_connections_reuse_each_other_s_addresses(source):
+    """One thread's close() can reach the recorder while the other's call is open."""
+    text = """
+        import http.client, socket
+        listener = socket.create_server(("127.0.0.1", 0))
+        def reply():
+            while True:
+                with listener.accept()[0] as client:
+                    client.recv(1000); time.sleep(0.01); client.send(b"HTTP/1.0 200 OK\\r\\n\\r\\n")
+        def application(e, r):
+            connection = http.client.HTTPConnection(*listener.getsockname())
+            connection.request("GET", "/")
+            for _ in range(300): quick()
+            connection.getresponse()
+            connection.close()
+            return []
+        def take_turns(own, other):
+            for _ in range(50):
+                own.acquire(); serve(application, "/"); other.release()
+        threading.Thread(target=reply, daemon=True).start()
+        turns = [threading.Semaphore(1), threading.Semaphore(0)]
+        threads = [threading.Thread(target=take_turns, args=turns[::way]) for way in (1, -1)]
+        for thread in threads: thread.start()
+        for thread in threads: thread.join()
+        """
+    found = Requests(script(text, "--slow=1ms", python=source.python).trace)
+    calls = [call for request in found.kept for call in request["operations"]]
+    assert [call["total_ns"] >= 10e6 for call in calls] == [True] * 100
+
+
+def test_a_call_whose_reply_another_thread_reads():
+    text = """
+        import http.client, socket
+        listener = socket.create_server(("127.0.0.1", 0))
+        def in_thread(*call):
+            (thread := threading.Thread(target=call[0], args=call[1:])).start(); thread.join()
+        def application(e, r):
+            connection = http.client.HTTPConnection(*listener.getsockname())
+            in_thread(connection.request, "GET", "/")
+            (client := listener.accept()[0]).send(b"HTTP/1.1 200 OK\\r\\nContent-Length: 0\\r\\n\\r\\n")
+            connection.getresponse()
+            slow()
+            return []
+        serve(application, "/")
+        """
+    request = Requests(script(text, "--slow=200ms").trace).only(name="GET /")
+    assert (texts(request), main_part(request)) == (["GET /"], "sleep")
+
+
+@some_bridges
 def test_work_that_a_request_does_not_wait_for_does_not_explain_it(source):
     text = """
         jobs, pool, started = queue.Queue(), queue.LifoQueue(), threading.Event()

@@ -29,15 +29,33 @@ static void name_coroutine(struct text *text, void *coroutine)
 		text_add(text, type_name(type_of(coroutine)));
 }
 
-static void record_task(struct thread *own, enum note note, void *task, const struct text *text)
+/* NULL if this thread has none. */
+static void *running_loop(const struct interpreter *own)
+{
+	bool is_ready = own && __atomic_load_n(&own->asyncio.current, __ATOMIC_ACQUIRE);
+	void *loop = is_ready ? object_call(own->asyncio.get_running_loop, NULL) : NULL;
+
+	if (!object_is(loop, "NoneType"))
+		return loop;
+	api.Py_DecRef(loop);
+	return NULL;
+}
+
+/* With no loop here, its first step may be another thread's, whose batch mustn't come first. */
+static void record_task(struct thread *own, void *task, const struct text *text, bool sends_now)
 {
 	IN_USE struct thread *thread = thread_use(own);
 	struct session *session;
 
 	FOR_EACH_SESSION(session, __atomic_load_n(&active_ports, __ATOMIC_ACQUIRE)) {
-		if (thread && session_wants(session, KIND_ASYNC))
-			notes_put(session, notes_open_track(session, thread), note, (u64)task,
-				  text);
+		if (!thread || !session_wants(session, KIND_ASYNC))
+			continue;
+
+		struct track *track = notes_open_track(session, thread);
+
+		notes_put(session, track, NOTE_TASK, (u64)task, text);
+		if (sends_now)
+			track_send(session, track);
 	}
 }
 
@@ -45,10 +63,11 @@ __attribute__((noinline)) static void record_creation(struct thread *thread, voi
 						      void *arguments)
 {
 	OWNED void *coroutine = object_item(arguments, 0);
+	OWNED void *loop = running_loop(interpreter_find());
 	struct text text;
 
 	name_coroutine(&text, coroutine);
-	record_task(thread, NOTE_TASK, task, &text);
+	record_task(thread, task, &text, !loop);
 }
 
 static int on_init(void *task, void *arguments, void *keywords)
@@ -93,15 +112,14 @@ void tasks_scan(void)
 static void *current_task(void)
 {
 	const struct interpreter *own = interpreter_find();
-	void *current = own ? __atomic_load_n(&own->asyncio.current, __ATOMIC_ACQUIRE) : NULL;
-	OWNED void *loop = current ? object_call(own->asyncio.get_running_loop, NULL) : NULL;
+	OWNED void *loop = running_loop(own);
 
-	if (!loop || object_is(loop, "NoneType"))
+	if (!loop)
 		return NULL;
 	if (python.minor < 12)
-		return api.PyDict_GetItem(current, loop);
+		return api.PyDict_GetItem(own->asyncio.current, loop);
 
-	OWNED void *task = object_call(current, loop); /* the loop keeps it alive */
+	OWNED void *task = object_call(own->asyncio.current, loop); /* the loop keeps it alive */
 
 	return object_is(task, "NoneType") ? NULL : task;
 }

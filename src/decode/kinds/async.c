@@ -10,22 +10,62 @@
 #define BLOCKING_NS (20 * NS_PER_MS)
 
 struct async_task {
-	u64 address; /* the key */
-	u64 flow;    /* of its steps; the one to its track is the next number */
+	struct thread_address key; /* with the thread that made it, or last ran it */
+	u64 flow;		   /* of its steps; the one to its track is the next number */
 	u64 created;
 	enum cut cut;
 	bool renamed; /* after its first call of user code, if that differs */
 	const struct symbol *coroutine;
 	struct track_info info; /* its track is opened at its first step, when it has its name */
 	struct slice_builder slices;
-	UT_hash_handle hh;
+	UT_hash_handle hh, by_address;
 };
 
 static struct async_task *find_task(const struct decoded_note *note)
 {
+	struct thread_address key = thread_address_of(note->thread, note->number);
 	struct async_task *task;
 
-	HASH_FIND(hh, note->thread->process->async_tasks, &note->number, sizeof(u64), task);
+	HASH_FIND(hh, note->thread->process->async_tasks, &key, sizeof(key), task);
+	return task;
+}
+
+/* On any thread. */
+static struct async_task *find_latest(const struct process *process, u64 address)
+{
+	struct async_task *task;
+
+	HASH_FIND(by_address, process->latest_async_tasks, &address, sizeof(address), task);
+	return task;
+}
+
+static void remove_task(struct process *process, struct async_task *task)
+{
+	if (find_latest(process, task->key.address) == task)
+		HASH_DELETE(by_address, process->latest_async_tasks, task);
+	HASH_DEL(process->async_tasks, task);
+}
+
+static void give_to_thread(const struct decoded_note *note, struct async_task *task)
+{
+	struct process *process = note->thread->process;
+	struct async_task *replaced;
+
+	task->key = thread_address_of(note->thread, note->number);
+	HASH_ADD(hh, process->async_tasks, key, sizeof(task->key), task);
+	HASH_REPLACE(by_address, process->latest_async_tasks, key.address, sizeof(u64), task,
+		     replaced);
+}
+
+/* A loop can run on another thread than the one that made its task. */
+static struct async_task *take_from_other_thread(const struct decoded_note *note)
+{
+	struct async_task *task = find_latest(note->thread->process, note->number);
+
+	if (!task || task->slices.time > note->time)
+		return NULL;
+	remove_task(note->thread->process, task);
+	give_to_thread(note, task);
 	return task;
 }
 
@@ -43,7 +83,6 @@ static struct async_task *add_task(const struct decoded_note *note, enum cut cut
 	AUTO_FREE char *name = must_format("task %s", note->text);
 
 	*task = (struct async_task){
-		.address = note->number,
 		.flow = decoder->flows += 2,
 		.created = cut ? process->since : note->time,
 		.cut = cut,
@@ -52,7 +91,7 @@ static struct async_task *add_task(const struct decoded_note *note, enum cut cut
 		.slices.sink = decoder->sink,
 	};
 	slice_builder_follow(&task->slices, &note->thread->slices);
-	HASH_ADD(hh, process->async_tasks, address, sizeof(u64), task);
+	give_to_thread(note, task);
 	return task;
 }
 
@@ -76,7 +115,7 @@ static void end_task(struct process *process, struct async_task *task, u64 time,
 	while (task->slices.depth)
 		slice_builder_return(&task->slices, time, cut);
 	slice_builder_close(&task->slices, time);
-	HASH_DEL(process->async_tasks, task);
+	remove_task(process, task);
 	free((char *)task->info.name);
 	free(task);
 }
@@ -86,8 +125,6 @@ static void take_task(const struct decoded_note *note)
 	struct async_task *task = find_task(note);
 	struct aux_event aux = { AUX_INSTANT, CATEGORY_TASK };
 
-	if (task && task->slices.time > note->time) /* its loop is on another thread */
-		return;
 	if (task) /* it was destroyed while pending */
 		end_task(note->thread->process, task, note->time, CUT_END);
 	task = add_task(note, CUT_NONE);
@@ -137,7 +174,7 @@ static void take_step(const struct decoded_note *note)
 	size_t skip = MIN(strnlen((const char *)note->bytes, note->length) + 1, note->length);
 	AUTO_FREE char *name = utf8_clean(note->bytes + skip, note->length - skip);
 
-	if (!task && !(task = add_task(note, CUT_START)))
+	if (!task && !(task = take_from_other_thread(note) ?: add_task(note, CUT_START)))
 		return;
 	if (!task->info.name)
 		open_track(task,

@@ -29,7 +29,7 @@ void weighted_lines_add(struct weighted_lines *lines, struct weighted_line line)
 struct interval causes_of_operation(struct decoder *decoder, const struct open_operation *open)
 {
 	const struct operation *operation = &open->operation;
-	const struct thread *thread = thread_find(decoder, open->tid);
+	const struct thread *thread = thread_find(decoder, open->key.tid);
 	bool has_suspended =
 		!thread || !thread->requests || thread->requests->stretch != open->stretch;
 	struct interval interval = { operation->start,
@@ -39,7 +39,7 @@ struct interval causes_of_operation(struct decoder *decoder, const struct open_o
 					     RANK_OPERATES,
 				     (enum part)operation->kind,
 				     .at = open->at,
-				     .by_helper = open->tid != open->request->tid };
+				     .by_helper = open->key.tid != open->request->tid };
 
 	if (operation->kind == OPERATION_SLEEP) {
 		double seconds = strtod(operation->text, NULL);

@@ -56,10 +56,31 @@ void operations_free(struct process_requests *state, struct open_operation *open
 	free(open);
 }
 
-void operations_end(const struct decoded_note *note)
+static struct open_operation *find_own(const struct decoded_note *note)
+{
+	return open_operation_find(requests_of(note),
+				   thread_address_of(note->thread, note->number));
+}
+
+/* One thread may send a call, and another read its reply. */
+static struct open_operation *find_handed_over(const struct decoded_note *note)
+{
+	const struct thread_requests *own = thread_time_of(note->thread);
+	struct open_request *request = open_request_find(requests_of(note), own->serving);
+
+	if (!request || note->number == own->last_operation)
+		return NULL;
+	for (struct open_operation *open = request->operations; open; open = open->next) {
+		if (open->key.address == note->number && open->operation.end == STILL_OPEN &&
+		    open->operation.start < note->time)
+			return open;
+	}
+	return NULL;
+}
+
+static void end_operation(const struct decoded_note *note, struct open_operation *open)
 {
 	struct process_requests *state = requests_of(note);
-	struct open_operation *open = open_operation_find(state, note->number);
 
 	if (!open || !state->operations)
 		return;
@@ -79,6 +100,11 @@ void operations_end(const struct decoded_note *note)
 		open->continues->operation.end += open->operation.end - open->operation.start;
 	if (!open->is_listed)
 		operations_free(state, open);
+}
+
+void operations_end(const struct decoded_note *note)
+{
+	end_operation(note, find_own(note) ?: find_handed_over(note));
 }
 
 /* A template leaves its colon where it found no host or no port. */
@@ -128,7 +154,7 @@ static struct open_operation *add_operation(const struct decoded_note *note,
 	struct thread_requests *own = thread_time_of(note->thread);
 	struct open_request *request = open_request_find(state, own->serving);
 
-	operations_end(note); /* one with the same key was given up */
+	end_operation(note, find_own(note)); /* one with the same key was given up */
 	if (!request || !note->number ||
 	    request->operation_count >= request->listed_count + MOST_OPEN_OPERATIONS)
 		return NULL;
@@ -137,13 +163,12 @@ static struct open_operation *add_operation(const struct decoded_note *note,
 
 	struct open_operation *open = must_allocate(sizeof(*open));
 
-	*open = (struct open_operation){ note->number,
+	*open = (struct open_operation){ thread_address_of(note->thread, note->number),
 					 request,
 					 { request->record.span, request->listed_count, kind,
 					   .start = note->time, STILL_OPEN },
-					 .stretch = own->stretch,
-					 note->thread->info.tid };
-	own->operation = open->key;
+					 .stretch = own->stretch };
+	own->operation = own->last_operation = note->number;
 	request->operation_count++;
 	DL_APPEND(request->operations, open);
 	HASH_ADD(hh, state->operations, key, sizeof(open->key), open);
@@ -185,7 +210,7 @@ void operations_fetch(const struct decoded_note *note)
 
 void operations_describe(const struct decoded_note *note)
 {
-	struct open_operation *open = open_operation_find(requests_of(note), note->number);
+	struct open_operation *open = find_own(note);
 
 	if (open)
 		take_fields(note, &open->operation);

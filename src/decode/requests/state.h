@@ -59,12 +59,11 @@ struct weighted_lines {
 };
 
 struct open_operation {
-	u64 key;
+	struct thread_address key;
 	struct open_request *request;
 	struct operation operation; /* its place is made only to be written */
 	struct line_ref at;
-	u64 stretch; /* of its thread, as it began */
-	u32 tid;
+	u64 stretch;			  /* of its thread, as it began */
 	u64 ordinal;			  /* among its request's of its kind */
 	struct open_operation *continues; /* for a fetch: its query, if that is listed */
 	u64 cursor;			  /* for a listed query: what it returned */
@@ -130,7 +129,8 @@ struct thread_requests {
 		shown; /* a request's id or the like; and the span id that the trace has for it */
 	u64 stretch, began; /* how often that has changed, and when it last did */
 	u64 since;	    /* its time is accounted for until then */
-	u64 operation;	    /* the key of the one that it is in, or 0 */
+	u64 operation;	    /* the address of the one that it is in, or 0 */
+	u64 last_operation; /* and of the last that it began */
 	u64 idle_until;	    /* when it last came back from a wait with nothing to do */
 	u64 collection;	    /* when the current one began, or 0 */
 	/* These come earlier than the notes that say whose they are. */
@@ -209,11 +209,11 @@ static inline struct open_request *open_request_find(const struct process_reques
 }
 
 static inline struct open_operation *open_operation_find(const struct process_requests *state,
-							 u64 key)
+							 struct thread_address key)
 {
 	struct open_operation *open = NULL;
 
-	if (state && key)
+	if (state && key.address)
 		HASH_FIND(hh, state->operations, &key, sizeof(key), open);
 	return open;
 }

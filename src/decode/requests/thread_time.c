@@ -178,7 +178,9 @@ static void give_wait(struct thread *thread, struct open_request *request,
 		interval.rank =
 			interval.rank == RANK_LOCKED ? RANK_HELPER_LOCKED : RANK_HELPER_WAITS;
 	intervals_add(&request->intervals, &interval);
-	describe_operation(open_operation_find(thread->process->requests, own->operation), wait);
+	describe_operation(open_operation_find(thread->process->requests,
+					       thread_address_of(thread, own->operation)),
+			   wait);
 }
 
 void thread_time_advance(struct thread *thread, u64 time, bool runs)
