@@ -230,7 +230,7 @@ static void mute_or_pause(struct decoder *decoder, struct process *process, u64 
 
 static void order_sleep(struct decoder *decoder, struct process *process, u32 ticket)
 {
-	if (TAKE(process->limit.orders.sleep, ticket) != ticket)
+	if (process->buffers >= 0 && TAKE(process->limit.orders.sleep, ticket) != ticket)
 		BUFFERS_WRITE(decoder, process, orders.sleep, &ticket);
 }
 
