@@ -1,6 +1,7 @@
 #include "kernel/syscalls.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/syscall.h>
 
 #include "elf/arch.h"
@@ -102,6 +103,15 @@ struct syscalls syscalls_describe(void)
 enum wait_for syscalls_cause(const struct wait *wait)
 {
 	return wait->what || wait->syscall < 0 ? wait->what : calls[wait->syscall].what;
+}
+
+bool syscalls_is_epoll(const struct wait *wait)
+{
+	const char *name = syscalls_cause(wait) == FOR_FILES && wait->syscall >= 0 ?
+				   calls[wait->syscall].name :
+				   NULL;
+
+	return name && strstr(name, "epoll");
 }
 
 void syscalls_name_wait(const struct wait *wait, char name[WAIT_NAME_SIZE])

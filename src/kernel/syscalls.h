@@ -11,3 +11,4 @@ struct syscalls syscalls_describe(void);
 void syscalls_name_wait(const struct wait *wait, char name[WAIT_NAME_SIZE]);
 /* The wait's own cause, or else its system call's usual one. */
 enum wait_for syscalls_cause(const struct wait *wait);
+bool syscalls_is_epoll(const struct wait *wait);

@@ -264,6 +264,43 @@ def test_threads_whose_connections_reuse_each_other_s_addresses(source):
     assert [call["total_ns"] >= 10e6 for call in calls] == [True] * 100
 
 
+@with_libraries
+def test_a_request_that_runs_a_loop_of_its_own_is_explained_by_what_that_awaits(source):
+    text = """
+        import asgiref.sync, select, uvloop
+        async def sleeps():
+            await asyncio.sleep(LONG)  # @sleeps
+        async def queries():
+            database = sqlite3.connect(":memory:", check_same_thread=False)
+            database.create_function("slow", 0, slow)
+            await asyncio.to_thread(lambda: database.execute("select slow()"))  # @queries
+        async def locks():
+            await (lock := asyncio.Lock()).acquire()
+            asyncio.get_running_loop().call_later(LONG, lock.release)
+            await lock.acquire()  # @locks
+        async def polls():
+            await asyncio.to_thread(lambda: select.select([], [], [], LONG))  # @polls
+        def in_asgiref(coroutine):
+            async def wait(): await coroutine
+            asgiref.sync.async_to_sync(wait)()
+        for run in asyncio.run, uvloop.run, in_asgiref:
+            for work in sleeps, queries, locks, polls:
+                serve(lambda e, r: run(work()) or [], "/" + work.__name__)
+        """
+    result = script(text, "--slow=290ms", python=source.python, env=with_frameworks(source.python))
+    parts = {"sleeps": "sleep", "queries": "sql", "locks": "lock", "polls": "sleep"}
+    kept = Requests(result.trace).kept
+    assert Counter((r["name"], main_part(r)) for r in kept) == {
+        (f"GET /{n}", p): 3 for n, p in parts.items()
+    }
+    for request in kept:
+        name = request["name"].removeprefix("GET /")
+        [line] = request["operations"] or [
+            line for line in main_wait(request)["lines"] if line["total_ns"] > 100e6
+        ]
+        assert line["line"] == marked("script.py", name)[1]
+
+
 def test_a_call_whose_reply_another_thread_reads():
     text = """
         import http.client, socket

@@ -34,17 +34,18 @@ struct interval causes_of_operation(struct decoder *decoder, const struct open_o
 		!thread || !thread->requests || thread->requests->stretch != open->stretch;
 	struct interval interval = { operation->start,
 				     operation->end,
-				     has_suspended || operation->kind >= LISTED_KINDS ?
-					     RANK_AWAITS :
-					     RANK_OPERATES,
+				     has_suspended		     ? RANK_AWAITS :
+				     operation->kind >= LISTED_KINDS ? RANK_AWAITS_IN_OWN_LOOP :
+								       RANK_OPERATES,
 				     (enum part)operation->kind,
 				     .at = open->at,
-				     .by_helper = open->key.tid != open->request->tid };
+				     .by_helper = open->key.tid != open->request->tid,
+				     open->key.tid };
 
 	if (operation->kind == OPERATION_SLEEP) {
 		double seconds = strtod(operation->text, NULL);
 
-		interval.rank = RANK_SLEEPS;
+		interval.rank = has_suspended ? RANK_SLEEPS : RANK_SLEEPS_IN_OWN_LOOP;
 		interval.end = MIN(interval.end,
 				   interval.start +
 					   (u64)(seconds > 0 && seconds < 1e9 ? seconds * 1e9 : 0));
@@ -151,10 +152,12 @@ static void add_stretch(struct sweep *sweep, const struct interval *top, u64 sta
 		add_to_line(&cause->lines, top->at, end - start);
 	for (; sweep->samples < samples->count && samples->entries[sweep->samples].time <= end;
 	     sweep->samples++) {
+		const struct weighted_line *sample = &samples->entries[sweep->samples];
+
 		if (!top->at.function &&
-		    (top->rank >= RANK_LOCKED || top->rank == RANK_HELPER_LOCKED))
-			add_to_line(&cause->lines, samples->entries[sweep->samples].at,
-				    samples->entries[sweep->samples].weight);
+		    (top->rank >= RANK_LOCKED || top->rank == RANK_HELPER_LOCKED) &&
+		    sample->tid == top->tid)
+			add_to_line(&cause->lines, sample->at, sample->weight);
 	}
 }
 

@@ -25,6 +25,10 @@ enum rank {
 	RANK_BLOCKED,
 	RANK_SLEEPS,
 	RANK_LOCKED, /* often for another of its threads */
+	/* A request that runs an event loop of its own, as with asyncio.run(), never suspends. */
+	RANK_POLLS,
+	RANK_AWAITS_IN_OWN_LOOP,
+	RANK_SLEEPS_IN_OWN_LOOP,
 	RANK_HELPER_WAITS,
 	RANK_WAITS,
 	RANK_RUNS,
@@ -41,6 +45,7 @@ struct interval {
 	struct line_ref at;		/* if it has none, samples give it */
 	char peer[PEER_SIZE];
 	bool by_helper; /* a thread other than the one that the request began on */
+	u32 tid;	/* whose samples those are */
 };
 
 struct intervals {
@@ -50,7 +55,8 @@ struct intervals {
 
 struct weighted_line {
 	struct line_ref at;
-	u64 weight, time; /* the second is a sample's */
+	u64 weight, time; /* this and the next are a sample's */
+	u32 tid;
 };
 
 struct weighted_lines {

@@ -53,9 +53,10 @@ static struct interval interval_of(const struct wait *wait, const struct symbol 
 	enum part part = parts[syscalls_cause(wait)] ?: PART_WAIT;
 
 	return (struct interval){ wait->start, STILL_OPEN,
-				  part == PART_GIL  ? RANK_WANTS_GIL :
-				  part == PART_LOCK ? RANK_LOCKED :
-						      RANK_WAITS,
+				  part == PART_GIL	  ? RANK_WANTS_GIL :
+				  part == PART_LOCK	  ? RANK_LOCKED :
+				  syscalls_is_epoll(wait) ? RANK_POLLS :
+							    RANK_WAITS,
 				  part, part == PART_GIL || part == PART_PREEMPTED ? NULL : name };
 }
 
@@ -103,7 +104,7 @@ void thread_time_take_sample(struct thread *thread, const struct sample *sample)
 	if (at.function && samples->count < MOST_PENDING)
 		weighted_lines_add(samples,
 				   (struct weighted_line){ at, (u64)sample->count * sample->period,
-							   sample->time });
+							   sample->time, thread->info.tid });
 }
 
 /* Keeps the line that has most of the weight, if one has (Boyer and Moore's vote). */
@@ -143,7 +144,8 @@ static void give_run(const struct thread *thread, struct open_request *request, 
 		request->record.cpu += until - own->since;
 		intervals_add(&request->intervals,
 			      &(struct interval){ own->since, until, RANK_RUNS, PART_CPU,
-						  .by_helper = request->tid != thread->info.tid });
+						  .by_helper = request->tid != thread->info.tid,
+						  thread->info.tid });
 	}
 	own->since = until;
 }
@@ -168,13 +170,14 @@ static void give_wait(struct thread *thread, struct open_request *request,
 	give_run(thread, request, interval.start);
 	interval.start = own->since;
 	own->since = interval.end = MAX(MIN(interval.end, until), own->since);
-	if (!own->serving && interval.rank == RANK_WAITS && interval.part != PART_PREEMPTED &&
-	    interval.end - interval.start > BLOCKING_NS / 20)
+	if (!own->serving && (interval.rank == RANK_WAITS || interval.rank == RANK_POLLS) &&
+	    interval.part != PART_PREEMPTED && interval.end - interval.start > BLOCKING_NS / 20)
 		own->idle_until = interval.end;
 	if (!request)
 		return;
-	interval.by_helper = request->tid != thread->info.tid;
-	if (interval.by_helper && interval.rank != RANK_WANTS_GIL)
+	interval.tid = thread->info.tid;
+	interval.by_helper = request->tid != interval.tid;
+	if (interval.by_helper && (interval.rank == RANK_LOCKED || interval.rank == RANK_WAITS))
 		interval.rank =
 			interval.rank == RANK_LOCKED ? RANK_HELPER_LOCKED : RANK_HELPER_WAITS;
 	intervals_add(&request->intervals, &interval);
@@ -214,7 +217,7 @@ void thread_time_take_collection(struct thread *thread, bool begins, u64 time)
 	thread_time_advance(thread, time, true);
 
 	struct open_request *request = open_request_find(state, own->serving);
-	struct interval interval = { start, time, RANK_COLLECTS, PART_GC };
+	struct interval interval = { start, time, RANK_COLLECTS, PART_GC, .tid = thread->info.tid };
 
 	if (own->latest.time > start)
 		interval.at = own->latest.at;
