@@ -301,6 +301,50 @@ def test_a_request_that_runs_a_loop_of_its_own_is_explained_by_what_that_awaits(
         assert line["line"] == marked("script.py", name)[1]
 
 
+@with_libraries
+def test_a_task_that_only_runs_beside_a_request_does_not_explain_it(source):
+    text = """
+        import aiohttp, socket, trio
+        listener = socket.create_server(("127.0.0.1", 0))
+        def reply(client):
+            head = b"HTTP/1.1 200 OK\\r\\nContent-Length: 1\\r\\nConnection: close\\r\\n\\r\\n"
+            early = len(head) * (b"/body" in client.recv(1000))
+            client.send(head[:early]); slow(); client.send(head[early:] + b"x")
+        def accept():
+            while True: threading.Thread(target=reply, args=[listener.accept()[0]], daemon=True).start()
+        async def get(path):
+            async with aiohttp.ClientSession("http://%s:%d" % listener.getsockname()) as session:
+                await (await session.get(path)).read()  # @get
+        async def beat():
+            while True: await asyncio.sleep(0.02)
+        async def listen():
+            reader, writer = await asyncio.open_connection(*listener.getsockname())
+            await reader.read()
+        async def application(scope, r, w):
+            sleeps = scope["path"] == "/sleeps"
+            beside.append(asyncio.create_task(listen() if sleeps else beat()))
+            await (asyncio.sleep(LONG) if sleeps else get(scope["path"]))
+        async def on_trio(scope, r, w):
+            await trio.sleep(LONG)
+        beside = []
+        threading.Thread(target=accept, daemon=True).start()
+        for path in "/head", "/body", "/sleeps":
+            asyncio.run(serve_async(application, path))
+        trio.run(serve_async, on_trio, "/trio")
+        """
+    result = script(text, "--slow=290ms", python=source.python, env=with_frameworks(source.python))
+    found = Requests(result.trace)
+    assert {request["name"]: main_part(request) for request in found.kept} == {
+        "GET /head": "http",
+        "GET /body": "socket",
+        "GET /sleeps": "sleep",
+        "GET /trio": "sleep",
+    }
+    wait = main_wait(found.only(name="GET /body"))
+    assert place(wait["lines"][0]) == marked(result.folder / "script.py", "get")
+    assert wait["peer"] == found.only(name="GET /head")["operations"][0]["peer"]
+
+
 def test_a_call_whose_reply_another_thread_reads():
     text = """
         import http.client, socket

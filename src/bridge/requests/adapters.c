@@ -24,7 +24,8 @@
 	.traceparent = "{request.headers._list<traceparent>}"
 #define GRPC .text = "gRPC {rpc_event.call_details.method}", \
 	.traceparent = "{rpc_event.invocation_metadata<traceparent>}"
-#define TRANSPORT .peer = "{self._transport._extra[peername][0]}:{self._transport._extra[peername][1]}"
+#define PEER_OF(transport) .peer = "{" transport "._extra[peername][0]}:{" transport "._extra[peername][1]}"
+#define TRANSPORT PEER_OF("self._transport")
 #define AIOHTTP_RESOURCE "return._route._resource"
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -117,6 +118,7 @@ const struct adapter adapters[] = {
 
 	/* Awaits. */
 	{ "asyncio.streams", "StreamReader._wait_for_data", SOCKET, TRANSPORT },
+	{ "aiohttp.streams", "StreamReader._wait", SOCKET, PEER_OF("self._protocol.transport") },
 	{ "anyio._backends._asyncio", "SocketStream.receive", SOCKET, TRANSPORT },
 	{ "asyncio.selector_events", "BaseSelectorEventLoop.sock_recv", SOCKET, .peer = "{sock}" },
 	{ "asyncio.selector_events", "BaseSelectorEventLoop.sock_recv_into", SOCKET, .peer = "{sock}" },
@@ -126,6 +128,7 @@ const struct adapter adapters[] = {
 	{ "asyncio.locks", "Lock.acquire", ADAPTER_OPERATION, OPERATION_LOCK },
 	{ "asyncio.locks", "Semaphore.acquire", ADAPTER_OPERATION, OPERATION_LOCK },
 	{ "asyncio.tasks", "sleep", ADAPTER_OPERATION, OPERATION_SLEEP, .text = "{delay}" },
+	{ "trio._timeouts", "sleep", ADAPTER_OPERATION, OPERATION_SLEEP, .text = "{seconds}" },
 	{ "gevent.hub", "sleep", ADAPTER_OPERATION, OPERATION_SLEEP, .text = "{seconds}" },
 
 	/* What takes work to another thread without its context. */

@@ -40,8 +40,13 @@ struct interval causes_of_operation(struct decoder *decoder, const struct open_o
 				     (enum part)operation->kind,
 				     .at = open->at,
 				     .by_helper = open->key.tid != open->request->tid,
-				     open->key.tid };
+				     .tid = open->key.tid };
 
+	/* A socket that never gives anything may be a connection's reader, which is always waiting.
+	 */
+	interval.awaits_reply =
+		operation->kind < LISTED_KINDS ||
+		(operation->kind == OPERATION_SOCKET && operation->end != STILL_OPEN);
 	if (operation->kind == OPERATION_SLEEP) {
 		double seconds = strtod(operation->text, NULL);
 
@@ -108,6 +113,15 @@ static bool is_occupied(const struct interval *own)
 	       (own->rank == RANK_AWAITS && own->part < (enum part)LISTED_KINDS);
 }
 
+static bool awaits_reply(const struct sweep *sweep)
+{
+	for (size_t i = 0; i < sweep->count; i++) {
+		if (sweep->active[i]->awaits_reply)
+			return true;
+	}
+	return false;
+}
+
 /* Returns the interval that counts at `time`, and lowers *until to when that may change. */
 static const struct interval *find_top(struct sweep *sweep, u64 time, u64 *until)
 {
@@ -127,10 +141,16 @@ static const struct interval *find_top(struct sweep *sweep, u64 time, u64 *until
 	}
 	if (sweep->next < sweep->last)
 		*until = MIN(*until, sweep->next->start);
+
+	bool ignores_sleeps = awaits_reply(sweep);
+
 	for (size_t i = 0; i < sweep->count; i++) {
 		const struct interval *interval = sweep->active[i];
 
 		*until = MIN(*until, interval->end);
+		if (ignores_sleeps &&
+		    (interval->rank == RANK_SLEEPS || interval->rank == RANK_SLEEPS_IN_OWN_LOOP))
+			continue;
 		if (interval->rank == RANK_OTHERS_COLLECT)
 			collection = interval;
 		else if (interval->rank > top->rank)

@@ -44,8 +44,9 @@ struct interval {
 	const struct symbol *name, *by; /* either may be NULL */
 	struct line_ref at;		/* if it has none, samples give it */
 	char peer[PEER_SIZE];
-	bool by_helper; /* a thread other than the one that the request began on */
-	u32 tid;	/* whose samples those are */
+	bool by_helper;	   /* a thread other than the one that the request began on */
+	bool awaits_reply; /* so a sleep meanwhile is another task's timeout or heartbeat */
+	u32 tid;	   /* whose samples count for it */
 };
 
 struct intervals {

@@ -145,7 +145,7 @@ static void give_run(const struct thread *thread, struct open_request *request, 
 		intervals_add(&request->intervals,
 			      &(struct interval){ own->since, until, RANK_RUNS, PART_CPU,
 						  .by_helper = request->tid != thread->info.tid,
-						  thread->info.tid });
+						  .tid = thread->info.tid });
 	}
 	own->since = until;
 }
