@@ -39,5 +39,6 @@ enum operation_field {
 	OPERATION_FIELDS,
 };
 
-/* The number of NOTE_RESUMED is a function's, above a line. */
+/* The number of NOTE_RESUMED is a function's, above a line; or 0 as one of the user's coroutines
+ * begins. */
 #define RESUMED_LINE_BITS 24

@@ -567,7 +567,7 @@ def test_any_other_network_wait_names_its_peer(source):
 @with_libraries
 def test_any_await_names_its_line(source):
     text = """
-        import gevent.event
+        import gevent.event, os
         def later(action):
             asyncio.get_running_loop().call_later(LONG, action)
         async def inner(event):
@@ -582,6 +582,21 @@ def test_any_await_names_its_line(source):
             later(lock.release)
             async with lock:  # @lock
                 pass
+        def result():
+            later(lambda: future.set_result(0))
+            return (future := asyncio.Future())
+        async def gather(s, r, w):
+            await asyncio.gather(result())  # @gather
+        async def shield(s, r, w):
+            await asyncio.shield(result())  # @shield
+        async def wait(s, r, w):
+            await asyncio.wait([result()])  # @wait
+        async def handler():
+            asyncio.get_running_loop().call_soon((done := asyncio.Event()).set)
+            await done.wait()
+        exec(compile("async def library(s, r, w): await result(); await handler()", os.__file__, "exec"))
+        for application in gather, shield, wait, library:
+            asyncio.run(serve_async(application, "/" + application.__name__))
         def greenlet(e, r):
             gevent.event.Event().wait(LONG)  # @greenlet
             return []
@@ -591,10 +606,14 @@ def test_any_await_names_its_line(source):
         """
     flags = "--slow=200ms", "--filter=func==nothing"
     result = script(text, *flags, python=source.python, env=with_frameworks(source.python))
-    for name, kind in ("event", "await"), ("lock", "lock"), ("greenlet", "await"):
-        wait = main_wait(Requests(result.trace).only(name=f"GET /{name}"))
-        assert wait["kind"] == kind
+    found = Requests(result.trace)
+    for name in "event", "lock", "greenlet", "gather", "shield", "wait":
+        wait = main_wait(found.only(name=f"GET /{name}"))
+        assert wait["kind"] == ("lock" if name == "lock" else "await")
         assert place(wait["lines"][0]) == marked(result.folder / "script.py", name)
+        assert wait["lines"][0]["total_ns"] > 250e6, name
+    lines = main_wait(found.only(name="GET /library"))["lines"]
+    assert sum(line["total_ns"] for line in lines if line["function"] == "handler") < 100e6
 
 
 def test_a_request_that_outgrows_the_buffer_is_kept_with_a_warning():

@@ -86,7 +86,7 @@ static void record_switch(struct thread *own, void *greenlets)
 
 	if (thread && wanted_kinds & KIND_REQUESTS) {
 		serving_switch(thread, target);
-		operations_note_resumed(&(struct call_site){ thread });
+		operations_note_resumed(&(struct call_site){ thread, EDGE_RESUME });
 	}
 	FOR_EACH_SESSION(session, thread ? __atomic_load_n(&active_ports, __ATOMIC_ACQUIRE) : 0) {
 		struct track *track = &thread->tracks[session->port];

@@ -45,6 +45,7 @@ struct track {
 	struct unhooked_frames unhooked;
 	struct word_map step_roles; /* the call_scope_roles() of suspended coroutines, by key */
 	u64 serving;		    /* as the recorder was last told */
+	bool noted_coroutine;	    /* of the user's, since then */
 	u32 step_count;
 	struct step {
 		void *task;

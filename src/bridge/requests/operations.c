@@ -86,10 +86,12 @@ void operations_note_resumed(const struct call_site *site)
 
 		if (!session_wants(session, KIND_REQUESTS) || track->epoch != session->epoch)
 			continue;
-		find_from(session, (u64)current_frame(), &caller);
-		if (caller.function)
+		if (site->edge != EDGE_ENTRY)
+			find_from(session, (u64)current_frame(), &caller);
+		if (caller.function || !track->noted_coroutine)
 			notes_put(session, track, NOTE_RESUMED,
 				  (u64)caller.function << RESUMED_LINE_BITS | caller.line, NULL);
+		track->noted_coroutine = true;
 	}
 }
 

@@ -64,7 +64,7 @@ bool requests_record(struct session *session, const struct event *event)
 
 	if (session != serving_session())
 		return facts.is_watched;
-	if (facts.shows_awaits && entry && event->edge != EDGE_ENTRY)
+	if (facts.shows_awaits && entry)
 		operations_note_resumed(&site);
 	if (facts.adapter)
 		record_adapter(session, &site, event->code, facts);

@@ -36,8 +36,10 @@ void serving_note(const struct call_site *site, enum note note, u64 number, cons
 
 static void send_serving(struct session *session, struct track *track, u64 id)
 {
-	if (track->serving != id)
-		notes_put(session, track, NOTE_SERVING, track->serving = id, NULL);
+	if (track->serving == id)
+		return;
+	track->noted_coroutine = false;
+	notes_put(session, track, NOTE_SERVING, track->serving = id, NULL);
 }
 
 void serving_set(const struct call_site *site, u64 id)

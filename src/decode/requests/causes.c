@@ -8,6 +8,7 @@
 
 #define MOST_CAUSES 32
 #define MOST_LINES 32
+#define LEAST_SHARE 50 /* one in so many */
 #define MOST_INTERVALS (1 << 18)
 #define MOST_OVERLAPPING 256
 
@@ -288,6 +289,10 @@ void causes_record(struct open_request *request)
 		};
 
 		SORT(summed->lines.entries, summed->lines.count, compare_weights);
+		/* The rest was awaited in a library, and mustn't seem to be this line's. */
+		if (cause.part == PART_AWAIT && cause.line_count &&
+		    summed->lines.entries->weight < cause.total / LEAST_SHARE)
+			cause.line_count = 0;
 		for (size_t j = 0; j < cause.line_count; j++)
 			cause.lines[j] = (struct hot_line){ place_of(summed->lines.entries[j].at),
 							    MIN(summed->lines.entries[j].weight,

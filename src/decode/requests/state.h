@@ -85,7 +85,7 @@ struct open_request {
 	char *prefix, *pattern; /* of the framework's route */
 	u32 tid;		/* that it began on */
 	u64 noticed;		/* the time of the first note about it */
-	u64 left;		/* when a thread last stopped working for it */
+	u64 left;		/* when a thread last left the user's coroutines in it */
 	u64 done;		/* 0 until then; its `end` may be earlier */
 	bool decided, kept;
 	struct lane *lane; /* that its slice is open on */
@@ -149,6 +149,7 @@ struct thread_requests {
 	struct weighted_lines samples;
 	struct weighted_line hottest, latest; /* of the samples in this stretch */
 	struct interval awaited;	      /* before this stretch */
+	bool ran_coroutine;		      /* of the user's, in it */
 	char peer[PEER_SIZE];
 	u16 local_port;
 	struct interval blocks[REMEMBERED_BLOCKS]; /* stretches that were long, latest last */

@@ -270,16 +270,21 @@ void thread_time_take_resumed(const struct decoded_note *note)
 {
 	struct thread_requests *own = thread_time_of(note->thread);
 
-	own->awaited.at = (struct line_ref){ functions_symbol(note->thread->process,
-							      note->number >> RESUMED_LINE_BITS),
-					     note->number % (1 << RESUMED_LINE_BITS) };
+	own->ran_coroutine = true;
+	if (note->number)
+		own->awaited.at =
+			(struct line_ref){ functions_symbol(note->thread->process,
+							    note->number >> RESUMED_LINE_BITS),
+					   note->number % (1 << RESUMED_LINE_BITS) };
 }
 
 static void leave_request(struct thread_requests *own, struct open_request *request, u64 time)
 {
 	if (own->awaited.at.function)
 		intervals_add(&request->intervals, &own->awaited);
-	request->left = MAX(request->left, time);
+	/* A library's callback, as gather() has, often runs just before the await ends. */
+	if (own->ran_coroutine || !request->left)
+		request->left = MAX(request->left, time);
 }
 
 void thread_time_switch(struct thread *thread, u64 serving, u64 time)
@@ -304,6 +309,7 @@ void thread_time_switch(struct thread *thread, u64 serving, u64 time)
 	own->stretch++;
 	own->began = time;
 	own->operation = 0;
+	own->ran_coroutine = false;
 	own->hottest = (struct weighted_line){ 0 };
 }
 
