@@ -10,6 +10,7 @@
 #include "trace/slice_builder.h"
 
 #define CALLS(number) units_count(number, "call", "calls").text
+#define FEW_SAMPLES 20 /* as one burst of short waits gives, in a program that is nearly idle */
 #define REQUESTS(number) units_count(number, "request", "requests").text
 #define SAMPLES(number) units_count(number, "sample", "samples").text
 
@@ -34,7 +35,7 @@
 	X(deep_samples, outcome->deep_samples, \
 	  "%s had over %d Python frames, and have the innermost under <outer frames>. Record calls, with --probes bridge, to see the rest", \
 	  SAMPLES(outcome->deep_samples), SAMPLE_FRAMES) \
-	X(skipped_samples, outcome->skipped_samples > outcome->samples / 100, \
+	X(skipped_samples, outcome->skipped_samples > MAX(outcome->samples / 100, FEW_SAMPLES), \
 	  "short waits are shown as <not sampled> in %s, since copying every wait's stack would have slowed the process. --events -idle leaves them out", \
 	  SAMPLES(outcome->skipped_samples)) \
 	X(unsampled_tasks, outcome->unsampled_tasks, \

@@ -462,23 +462,26 @@ def test_requests_that_stall_before_they_are_routed_go_by_their_route(filter):
     assert result.summary["warnings"] == {}
 
 
-def test_what_a_framework_turns_away_before_routing_has_no_route():
+def test_what_a_framework_does_not_route_makes_no_route_for_each_path():
     text = """
-        import asyncio
         from starlette.responses import Response
-        from starlette.routing import Route, Router
-        router = Router([Route("/private", Response(status_code=403))])
+        from starlette.routing import Mount, Route, Router
+        from starlette.staticfiles import StaticFiles
+        router = Router([Route("/private", Response(status_code=403)), Mount("/static", StaticFiles(directory="."))])
         async def middleware(scope, receive, send):
-            status = {"/.env": 401, "/wp-admin": 301, "/health": 200}.get(scope["path"])
+            status = {"/.env": 401, "/wp-admin": 301, "/health": 200, "/preflight": 200}.get(scope["path"])
             await (Response(status_code=status) if status else router)(scope, receive, send)
-        for path in "/private", "/.env", "/wp-admin", "/health":
+        for path in "/private", "/.env", "/wp-admin", "/health", "/static/script.py":
             asyncio.run(serve_async(middleware, path))
+        asyncio.run(serve_async(middleware, "/preflight", "OPTIONS"))
         """
     result = script(text, "--slow=1h", env=with_frameworks(PYTHONS["conda-3.13"]))
     assert Requests(result.trace).counts == {
         "GET /private": 1,
         "GET (no route)": 2,
         "GET /health": 1,
+        "GET /static/*": 1,
+        "OPTIONS (no route)": 1,
     }
 
 

@@ -145,7 +145,7 @@ def test_the_cell_magic():
         "%%bpftrace --filter origin==user,file!=<*> -- --json\nprint('ran')\nx = [double(n) for n in range(7)]",
         "%%bpftrace\ndouble(1)\n1 / 0",
         "%%bpftrace --no-such-option\nx = None",
-        "%%bpftrace --events -idle -- --json\nx[-1]",
+        "%%bpftrace -- --json\nx[-1]",
     )
     assert traced["status"] == "ok" and traced["output"].startswith("ran\n"), traced
     rows = json.loads(traced["output"].removeprefix("ran\n"))["rows"]

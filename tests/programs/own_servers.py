@@ -32,14 +32,14 @@ def serve(application, path, **headers):
             body.close()
 
 
-async def serve_async(application, path):
+async def serve_async(application, path, method="GET"):
     async def take():
         return {"type": "http.request"}
 
     async def give(message):
         pass
 
-    await application({"type": "http", "method": "GET", "path": path, "headers": []}, take, give)
+    await application({"type": "http", "method": method, "path": path, "headers": []}, take, give)
 
 
 def quick():

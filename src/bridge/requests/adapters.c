@@ -64,6 +64,7 @@ const struct adapter adapters[] = {
 	{ "werkzeug.routing.map", "MapAdapter.match", ADAPTER_ROUTE, .text = "{return[0].rule}" },
 	{ "starlette.routing", "Route.handle", ADAPTER_ROUTE, .text = "{self.path}" },
 	{ "starlette.routing", "Mount.handle", ADAPTER_ROUTE_PREFIX, .text = "{self.path}" },
+	{ "starlette.staticfiles", "StaticFiles.get_response", ADAPTER_ROUTE, .text = "/*" },
 	{ "aiohttp.web_urldispatcher", "UrlDispatcher.resolve", ADAPTER_ROUTE,
 	  .text = "{" AIOHTTP_RESOURCE "._formatter|" AIOHTTP_RESOURCE "._path}" },
 

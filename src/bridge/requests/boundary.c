@@ -118,14 +118,16 @@ static bool is_in_application(struct session *session, u64 frame)
 static void send_text(const struct call_site *site, enum note note, const struct request *request,
 		      const char *template)
 {
-	OWNED void *value = template_value(&site->scope, template);
+	bool is_constant = *template == '/'; /* a route with no field in it */
+	OWNED void *value = is_constant ? NULL : template_value(&site->scope, template);
 	struct scope scope = { .argument = value };
 	struct text text;
 
-	if (!value || object_is(value, "NoneType"))
+	if (!is_constant && (!value || object_is(value, "NoneType")))
 		return;
 	text_clear(&text);
-	template_add(&text, &scope, "{0}", note == NOTE_STATUS ? 3 : LONGEST_NAME);
+	template_add(&text, &scope, is_constant ? template : "{0}",
+		     note == NOTE_STATUS ? 3 : LONGEST_NAME);
 	serving_note(site, note, request->id, &text);
 }
 

@@ -23,11 +23,15 @@ static char *name_with_pattern(const struct open_request *request)
 
 /*
  * Scanners would fill the table with paths that the program doesn't have. A framework may also
- * refuse or redirect one before it looks for a route.
+ * refuse or redirect one before it looks for a route, or answer a CORS preflight.
  */
-static bool was_turned_away(const struct process_requests *state, u32 status)
+static bool has_no_route(const struct process_requests *state, const struct request_record *record)
 {
-	return status == 404 || (state->has_router && status >= 300 && status < 500);
+	bool is_preflight = !strncmp(record->target, "OPTIONS ", strlen("OPTIONS "));
+
+	return record->status == 404 ||
+	       (state->has_router &&
+		(is_preflight || (record->status >= 300 && record->status < 500)));
 }
 
 void request_output_name(struct process_requests *state, struct open_request *request)
@@ -41,7 +45,7 @@ void request_output_name(struct process_requests *state, struct open_request *re
 
 	AUTO_FREE char *route = request->pattern || !strncmp(target, "gRPC ", method + 1) ?
 					must_copy(record->name) :
-				was_turned_away(state, record->status) ?
+				has_no_route(state, record) ?
 					must_format("%.*s " NO_ROUTE, (int)method, target) :
 					route_fold(target);
 	bool is_final = request->pattern || request->done;
