@@ -14,16 +14,17 @@
 #include "heap/tasks.h"
 #include "heap/workers.h"
 
-#define MEMORY_FD (-2)
 #define ANSWER_FAILS 255
 #define ANSWER_IS_LONG 254
 #define NEVER (~0ULL)
+#define DESCRIBED_FRAMES 4
 
 static const char *const versions[] = { "3.8",	"3.9",	 "3.10", "3.11",  "3.12",
 					"3.13", "3.13t", "3.14", "3.14t", "3.15" };
 static struct layout layouts[ARRAY_SIZE(versions)];
 static struct bytes answers;
 static int real_memory = -1;
+static int memory = -1; /* our own, and never read: it leads to a working directory */
 static struct {
 	u64 runtime, interpreter, modules, thread, object, coroutine;
 } at;
@@ -52,7 +53,7 @@ static ssize_t print_answer(u8 *to, size_t size, off_t from)
 /* An answer begins with its size, and zeros stand for the rest. */
 ssize_t __wrap_pread(int fd, void *to, size_t size, off_t from)
 {
-	if (fd != MEMORY_FD)
+	if (fd != memory)
 		return __real_pread(fd, to, size, from);
 	if (real_memory >= 0)
 		return print_answer(to, size, from);
@@ -125,6 +126,8 @@ static void read_function(struct reader reader)
 	stacks_describe(reader, stack.frames, function);
 	stacks_read_lines(reader, stack.frames->code, &table);
 	line_table_find(&table, stack.frames->position);
+	for (size_t i = 1; i < MIN(stack.count, DESCRIBED_FRAMES); i++)
+		stacks_describe(reader, &stack.frames[i], function);
 }
 
 static void read_variables(struct reader reader)
@@ -200,6 +203,8 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	};
 	const char *pid = getenv("ANSWERS_OF");
 
+	if (memory < 0)
+		memory = memory_open(getpid(), false);
 	if (real_memory < 0 && pid)
 		real_memory = memory_open((pid_t)strtol(pid, NULL, 10), false);
 	answers = (struct bytes){ data, size };
@@ -208,6 +213,6 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	u8 part = bytes_number(&answers, 1) % ARRAY_SIZE(parts);
 
 	bytes_take(&answers, &at, sizeof(at));
-	parts[part]((struct reader){ layout, MEMORY_FD });
+	parts[part]((struct reader){ layout, memory });
 	return 0;
 }

@@ -10,7 +10,7 @@ PARSERS = {
     "machine_code": "src/elf/(guards|machine_code)",
     "options": "src/config/(command_line|options|values)|src/base/parse",
     "patterns": "src/filter/.*pattern",
-    "process": "src/cpython/(lines|stacks)|src/heap/|src/dump/values",
+    "process": "src/cpython/(lines|stacks)|src/heap/|src/dump/values|include/(classes|main_script|names|paths)",
     "request_text": r"sql\.h",
     "store_replies": "src/clickhouse/readers|otlp_reply",
     "trace": "src/perfetto/(.*reader|step_numbers)",

@@ -12,7 +12,7 @@ PROGRAMS = [(version, False) for version in VERSIONS] + [(v, True) for v in ("3.
 PARTS = 12
 MOST_BYTES = 1 << 16
 PROGRAM = """
-import asyncio, ctypes, linecache, os, sys
+import asyncio, ctypes, dataclasses, linecache, os, sys
 async def inner(): await asyncio.sleep(99)
 async def outer(): await inner()
 class Task(asyncio.Task): pass
@@ -38,21 +38,33 @@ shell = Shell()
 shell.compile = shell
 shell._filename_map, get_ipython = {"/tmp/ipykernel_1/2.py": 3}, shell.get
 exec(compile("def _worker_loop(worker_id): asyncio.run(main())", "/torch/utils/data/_utils/worker.py", "exec"))
+@dataclasses.dataclass
+class Made:
+    values: tuple
+    def __post_init__(self): self.waiting
+    @property
+    def waiting(self): waits(*self.values)
 async def main():
     task = Task(outer(), name="a task")
     task.text, task.number, task.members = "t\xe9xt", 7, {1, 2}
     await asyncio.sleep(0)
-    waits(task, suspended_greenlet() if sys.argv[1:] else task.get_coro())
+    Made((task, suspended_greenlet() if sys.argv[1:] else task.get_coro()))
 linecache.cache["/tmp/ipykernel_1/2.py"] = 2, None, ["x\\n"], "/tmp/ipykernel_1/2.py"
 _worker_loop(7)
 """
 
 fuzzer, folder = sys.argv[1], Path(sys.argv[2])
 folder.mkdir(parents=True, exist_ok=True)
+# 3.8 keeps the relative path as it was typed.
+scripts = folder.parent / "seed"
+scripts.mkdir(exist_ok=True)
+(scripts / "x.py").write_text(PROGRAM)
 for version, greenlet in PROGRAMS:
-    words = [f"{os.environ['RIG']}/conda-{version}/bin/python", "-SBc", PROGRAM]
+    words = [f"{os.environ['RIG']}/conda-{version}/bin/python", "-SB", "../seed/x.py"]
     words += [f"{os.environ['RIG']}/libraries/{version}/site-packages"] * greenlet
-    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as python:
+    with subprocess.Popen(
+        words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=scripts
+    ) as python:
         addresses = struct.pack("6Q", *map(int, python.stdout.readline().split()))
         environment = {**os.environ, "ANSWERS_OF": str(python.pid)}
         for part in range(PARTS):
