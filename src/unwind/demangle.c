@@ -1,6 +1,7 @@
 #include "unwind/demangle.h"
 
 #include <ctype.h>
+#include <setjmp.h>
 #include <string.h>
 
 #include "base/cleanup.h"
@@ -40,8 +41,10 @@ static char *demangle_cython(const char *symbol)
 struct output {
 	char text[TEXT_SIZE];
 	size_t size;
+	jmp_buf when_full;
 };
 
+/* A name can refer to its own parts, and so grow exponentially. */
 static void append(const char *text, size_t size, void *context)
 {
 	struct output *output = context;
@@ -49,6 +52,19 @@ static void append(const char *text, size_t size, void *context)
 	size = MIN(size, sizeof(output->text) - output->size);
 	memcpy(output->text + output->size, text, size);
 	output->size += size;
+	if (output->size == sizeof(output->text))
+		longjmp(output->when_full, 1);
+}
+
+static bool demangle_compiled(const char *symbol, struct output *output)
+{
+	if (setjmp(output->when_full))
+		return true;
+	/* Rust first, since its older names are valid C++. */
+	if (rust_demangle_callback(symbol, 0, append, output))
+		return true;
+	output->size = 0;
+	return cplus_demangle_v3_callback(symbol, 0, append, output);
 }
 
 char *demangle(const char *symbol)
@@ -65,11 +81,7 @@ char *demangle(const char *symbol)
 
 	if (cython)
 		return utf8_clean(cython, strlen(cython));
-	/* Rust first, since its older names are valid C++. */
-	if (rust_demangle_callback(plain, 0, append, &output))
-		return utf8_clean(output.text, output.size);
-	output.size = 0;
-	if (cplus_demangle_v3_callback(plain, 0, append, &output))
+	if (demangle_compiled(plain, &output))
 		return utf8_clean(output.text, output.size);
 	return utf8_clean(plain, strlen(plain));
 }

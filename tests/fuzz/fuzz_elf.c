@@ -2,8 +2,23 @@
 #include "cpython/interpreter.h"
 #include "elf/cold_part.h"
 #include "fuzz.h"
+#include "unwind/native_file.h"
 
 #define EVAL "_PyEval_EvalFrameDefault"
+
+/* As for native frames. A path that isn't absolute has no debug file. */
+static void name_functions(int fd)
+{
+	struct native_file *files = NULL;
+	struct native_file *file = native_file_find(&files, &(struct mapping){ .path = "" });
+
+	file->is_interpreter = true;
+	elf_file_open(fd, &file->elf);
+	native_file_function(file, 0, 0);
+	for (size_t i = 0; i < file->count; i++)
+		REQUIRE(native_file_function(file, 0, file->functions[i].start)->name);
+	native_file_release(&files, file);
+}
 
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 {
@@ -13,6 +28,7 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 
 	if (elf_file_open(fd, &file) < 0)
 		return 0;
+	name_functions(fd);
 	cold_part_find(file, (struct code_range){ elf_file_symbol(file, EVAL),
 						  elf_file_symbol_size(file, EVAL) });
 	if (!interpreter_inspect(file, &python))

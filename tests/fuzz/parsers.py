@@ -4,7 +4,7 @@ PARSERS = {
     "batches": "src/decode/|src/trace/slice_builder",
     "config": "src/config/ini|src/service/(rule|daemon_config)",
     "control": "src/service/(requests|narrowing)",
-    "elf": "src/elf/(elf_file|usdt|cold_part)|src/cpython/(interpreter|offsets)",
+    "elf": "src/elf/(elf_file|usdt|cold_part)|src/cpython/(interpreter|offsets)|src/unwind/(demangle|native_file)",
     "filter": "src/filter/expression",
     "json": r"src/formats/(chrome(_events|_own|_play)?|json_stream)\.",
     "machine_code": "src/elf/(guards|machine_code)",

@@ -36,6 +36,7 @@ GUARDS = [
         "<7I", 0x90000080, 0x79400000, 0x34000060, 0xAA1303E0, 0x94000000, 0xF9401000, 0xD65F03C0
     ),
 ]
+MANGLED = "_ZN2at6native3addIfEEvRKT_S2_", "_RNvCs1_3std4main", "__pyx_pw_3app_5Thing_1run"
 FUNCTION = b"\0/usr/lib/python3.9/site-packages/zmq/sugar/poll.py\0Poller.poll\0zmq.sugar"
 SETTLE = bytes([30, 240])
 FILTERS = [
@@ -285,6 +286,7 @@ def seeds():
         "elf": [
             executable(),
             executable("-fvisibility=hidden"),
+            *(executable(f"-DPy_GetVersion={name}") for name in MANGLED),
             executable("-DPyFrame_GetCode=pypy_main_startup"),
             executable("-DPyFrame_GetCode=PyModule_Create2TraceRefs", "-DVERSION=0x30b00f0"),
             *(executable(f"-DVERSION=0x30{minor:x}00f0") for minor in (11, 13, 15)),

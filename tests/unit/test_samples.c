@@ -32,6 +32,24 @@ static void test_names_are_demangled(void **state)
 	}
 }
 
+/* Each argument has the one before it four times. The second binds 2^53 lifetimes. */
+static void test_a_name_that_expands_without_end_is_cut(void **state)
+{
+	char cpp[TEXT_SIZE], *end = stpcpy(cpp, "_Z1fI1a1bIS0_S0_E");
+
+	for (const char *id = "23456789ABCDEFGHIJKLMNOPQRS"; *id; id++)
+		end += sprintf(end, "S1_IS%c_S%c_S%c_S%c_E", *id, *id, *id, *id);
+	stpcpy(end, "Evv");
+
+	AUTO_FREE char *first = demangle(cpp);
+	AUTO_FREE char *second = demangle("_RIC1fFGzzzzzzzzz_EuE");
+
+	assert_memory_equal(first, "f<a, b<a, a>, b<b<a, a>", 23);
+	assert_memory_equal(second, "f::<for<'a, 'b", 14);
+	assert_int_equal(strlen(first), TEXT_SIZE);
+	assert_int_equal(strlen(second), TEXT_SIZE);
+}
+
 /* A letter is a function: L the evaluation loop, i another of the interpreter's. In `entries`, each
  * Python frame is E if C called it. The result has each placed frame and its `inner`. */
 static void expect_places(const char *frames, bool complete, const char *entries,
@@ -111,6 +129,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_names_are_demangled),
+		cmocka_unit_test(test_a_name_that_expands_without_end_is_cut),
 		cmocka_unit_test(test_native_frames_find_their_places),
 		cmocka_unit_test(test_a_wait_is_clipped_by_its_ticks),
 		cmocka_unit_test(test_any_bytes_are_a_line_table),
