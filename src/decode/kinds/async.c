@@ -26,6 +26,7 @@ static struct async_task *find_task(const struct decoded_note *note)
 	struct thread_address key = thread_address_of(note->thread, note->number);
 	struct async_task *task;
 
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all bytes are set */
 	HASH_FIND(hh, note->thread->process->async_tasks, &key, sizeof(key), task);
 	return task;
 }
