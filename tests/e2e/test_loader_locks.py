@@ -18,7 +18,7 @@ os.write(1, b"%d\\n" % os.getpid())
 while os.read(0, 100): leaf(); {each}; os.write(1, b"done\\n")
 os._exit(0)
 """
-bridges = sources("conda-3.9-bridge", "conda-3.13-bridge")
+bridges = sources("conda-3.9-bridge", "conda-3.13-bridge", "debian-3.13-bridge")
 
 
 @pytest.fixture(autouse=True)

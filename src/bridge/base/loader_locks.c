@@ -1,6 +1,6 @@
 /*
- * glibc has no call to try these locks, and their offsets change with each release. But they have
- * always been the first two recursive mutexes that lie side by side in _rtld_global.
+ * glibc has no call to try these locks, and their offsets change with each release. But they are
+ * the first two recursive mutexes that lie side by side in _rtld_global.
  */
 #include "bridge/base/loader_locks.h"
 

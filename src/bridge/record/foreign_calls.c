@@ -4,8 +4,8 @@
  */
 #include "bridge/record/sessions.h"
 
-/* More than a function object of ctypes takes. Most hold the function's address themselves. */
-#define OBJECT_BYTES 256
+/* Most function objects of ctypes hold the address themselves, this near their start. */
+#define OBJECT_BYTES 128
 
 /* A type's __call__, or a function that is written in C, whatever its flags. */
 typedef void *(*call_fn)(void *, void *, void *, void *);
