@@ -144,6 +144,8 @@ def excerpts(trace):
     added = [
         {**last, "ph": "X", "cat": "lost", "name": "", "ts": end + 1, "dur": 1, "args": {"calls": 2}},
         {**last, "ph": "M", "name": "process_labels", "args": {"labels": "a=b"}},
+        *({**last, "tid": tid, "ph": "M", "name": "thread_name", **kind} for tid, kind in enumerate([{"track": "task"}, {"beside": last["tid"]}], 1)),
+        *({**last, "tid": tid, "ph": "X", "name": "x", "ts": end, "dur": 1, "bind_id": 1, flow: True} for tid, flow in enumerate(["flow_out", "flow_in"], 1)),
         {**last, "ph": "M", "name": "cut_call", "after": end, "at": end + 5, "call": 0},
     ]  # fmt: skip
     for events in timed[:12], timed[-12:]:
