@@ -48,7 +48,9 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	struct error error = { "" };
 	char *argv[ARRAY_SIZE(words)]; /* parsing overwrites it */
 
-	optind = 1;
+	/* getopt() may have stopped inside a word of the last input, which is freed. */
+	optind = 0;
+	getopt(1, words, "");
 	if (command_line_parse(&options, places, count, memcpy(argv, words, sizeof(words)),
 			       &error) < 0)
 		REQUIRE(error.text[0]);

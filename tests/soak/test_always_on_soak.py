@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import statistics
 import subprocess
 import time
 from collections import Counter
@@ -135,8 +134,6 @@ def test_every_slow_request_is_accounted_for(stack):
 
     quarter = max(len(soak.use) // 4, 1)
     for column in zip(*soak.use, strict=True):
-        early, late = (
-            statistics.median(column[-2 * quarter : -quarter]),
-            statistics.median(column[-quarter:]),
-        )
+        # The sender's goes up and down by a third, so a median could land on either level.
+        early, late = max(column[-2 * quarter : -quarter]), max(column[-quarter:])
         assert late <= early * 1.1
