@@ -6,15 +6,19 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "profile/rows.h"
+#include "report/ranks.h"
 
 #define SHORTEST_WORKER_CALL_NS NS_PER_MS
 #define MOST_WORKER_CALLS (1 << 20) /* of one */
+#define SHORTEST_PERIOD_NS NS_PER_MS
+#define MOST_PERIODS (1 << 16) /* of a thread; those that matter come first */
 #define LEAST_STEPS_FOR_OUTLIERS 4
 
 enum symbol_kind {
 	KIND_UNKNOWN,
 	IS_PLAIN,
 	IS_STEP,
+	IMPORTS,
 	LOADS_DATA,
 	GETS_ITEM, /* a Dataset's, if it is called between steps */
 	COMMUNICATES,
@@ -35,6 +39,8 @@ static enum symbol_kind classify(const struct steps *steps, const struct symbol 
 
 	if (symbol->category == CATEGORY_GC)
 		return COLLECTS;
+	if (symbol->category == CATEGORY_IMPORT)
+		return IMPORTS;
 	if (symbol_is_wait(symbol) ||
 	    (symbol->category == CATEGORY_SAMPLE && !symbol->is_function && *name != '<'))
 		return begins_with(name, "poll") || begins_with(name, "pipe")	 ? POLLS :
@@ -110,7 +116,17 @@ u64 step_time_in(const struct training_step *step, const struct symbol *callee)
 	return 0;
 }
 
-static void add_wait(struct stepper *thread, enum step_wait wait, u64 start, u64 end)
+static void add_period(struct periods *periods, u64 start, u64 end)
+{
+	if (end - start < SHORTEST_PERIOD_NS || periods->count == MOST_PERIODS)
+		return;
+	GROW(periods->entries, periods->capacity, periods->count + 1)
+	[periods->count] = (struct period){ start, end };
+	periods->count++;
+}
+
+static void add_wait(struct stepper *thread, enum step_wait wait, u64 start, u64 end,
+		     bool is_in_import)
 {
 	struct training_step *step = &thread->next;
 
@@ -119,6 +135,8 @@ static void add_wait(struct stepper *thread, enum step_wait wait, u64 start, u64
 	if (wait == STEP_RANKS) {
 		thread->first_rank_wait = thread->first_rank_wait ?: start;
 		thread->last_rank_wait = end;
+		if (!is_in_import)
+			add_period(&thread->rank_waits, start, end);
 	}
 	if (wait == STEP_DATA && end - start > step->data_to - step->data_from) {
 		step->data_from = start;
@@ -149,6 +167,7 @@ struct surroundings {
 	size_t step; /* the depth of the outermost step, or 0 */
 	bool is_counted,
 		is_nested; /* one of them counts as a wait; one is a call inside the step */
+	bool is_in_import;
 };
 
 static struct surroundings look_outwards(struct steps *steps, const struct frame *frames,
@@ -160,6 +179,7 @@ static struct surroundings look_outwards(struct steps *steps, const struct frame
 		enum symbol_kind kind = kind_of(steps, frames[i].symbol);
 
 		around.is_counted |= kind >= LOADS_DATA && !(kind == GETS_ITEM && around.step);
+		around.is_in_import |= kind == IMPORTS;
 		around.is_nested |= around.step && frames[i].kind == FRAME_CALL;
 		around.step = !around.step && kind == IS_STEP ? i : around.step;
 	}
@@ -202,13 +222,15 @@ void steps_take_slice(void *context, const struct track_info *info, const struct
 				(struct worker_call){ frame->symbol, frame->start, time, depth });
 	if (kind == IS_STEP && !around.step)
 		end_step(steps, thread, frame, time, cut);
+	else if (kind == IMPORTS && !around.is_in_import && !cut)
+		add_period(&thread->imports, frame->start, time);
 	else if (kind >= LOADS_DATA && !around.is_counted && !(kind == GETS_ITEM && around.step))
 		add_wait(thread,
 			 kind == COLLECTS				      ? STEP_GC :
 			 kind == COMMUNICATES || kind == WAITS_FOR_PEER	      ? STEP_RANKS :
 			 kind <= GETS_ITEM || (kind == POLLS && !around.step) ? STEP_DATA :
 										STEP_OTHER,
-			 frame->start, time);
+			 frame->start, time, around.is_in_import);
 }
 
 static int compare_times(const void *a, const void *b)
@@ -355,57 +377,13 @@ void steps_finish(struct steps *steps)
 	for (thread = steps->threads; thread; thread = thread->hh.next)
 		read_role(thread);
 	HASH_SORT(steps->threads, compare_threads);
+	ranks_leave_out_imports(steps);
 	for (thread = steps->threads; thread; thread = thread->hh.next) {
 		if (thread->count) {
 			sum_steps(thread);
 			mark_outliers(steps, thread);
 		}
 	}
-}
-
-u64 steps_rank_wait(const struct steps *steps, const struct stepper *rank)
-{
-	return steps->of ? rank->sum.waits[STEP_RANKS] : rank->waits[STEP_RANKS];
-}
-
-const struct stepper *steps_slowest_rank(const struct steps *steps)
-{
-	const struct stepper *slowest = NULL;
-	u64 next = ~0ULL, duration = 0;
-
-	for (const struct stepper *rank = steps->threads; rank; rank = rank->hh.next) {
-		if (!rank->is_rank)
-			continue;
-
-		const struct stepper *other =
-			!slowest || steps_rank_wait(steps, rank) < steps_rank_wait(steps, slowest) ?
-				TAKE(slowest, rank) :
-				rank;
-
-		next = other ? MIN(next, steps_rank_wait(steps, other)) : next;
-		duration = MAX(duration, steps->of ? step_total(&rank->sum) :
-						     rank->last_rank_wait - rank->first_rank_wait);
-	}
-	return next != ~0ULL && next > steps_rank_wait(steps, slowest) + duration / 20 ? slowest :
-											 NULL;
-}
-
-const struct symbol *steps_slow_callee(const struct steps *steps, const struct stepper *slowest)
-{
-	struct timed_symbol found = { 0 };
-
-	for (u32 i = 0; i < STEP_CALLEES; i++) {
-		struct timed_symbol callee = slowest->sum.callees[i];
-		u64 others = 0;
-
-		for (const struct stepper *rank = steps->threads; rank; rank = rank->hh.next)
-			others = rank->is_rank && rank != slowest ?
-					 MAX(others, step_time_in(&rank->sum, callee.symbol)) :
-					 others;
-		callee.time = excess(callee.time, others);
-		found = callee.time > found.time ? callee : found;
-	}
-	return found.symbol;
 }
 
 void steps_clear(struct steps *steps)
@@ -418,6 +396,8 @@ void steps_clear(struct steps *steps)
 		free(thread->role);
 		free(thread->steps);
 		free(thread->calls);
+		free(thread->imports.entries);
+		free(thread->rank_waits.entries);
 		free(TAKE(thread, thread->hh.next));
 	}
 	free(steps->kinds);

@@ -37,6 +37,13 @@ struct training_step {
 	const struct symbol *slow_callee, *workers_in;
 };
 
+struct periods {
+	struct period {
+		u64 start, end;
+	} * entries;
+	size_t count, capacity;
+};
+
 /* A thread. */
 struct stepper {
 	struct stepper_key {
@@ -46,8 +53,10 @@ struct stepper {
 	char *role;
 	long rank; /* its own, or that which it works for; or less than 0 */
 	bool is_rank, loads_data;
-	u64 waits[STEP_WAITS];		     /* in all its time */
-	u64 first_rank_wait, last_rank_wait; /* which leave out the imports before training */
+	u64 waits[STEP_WAITS]; /* in all its time */
+	u64 first_rank_wait, last_rank_wait;
+	struct periods imports, rank_waits; /* the outermost; those outside its imports */
+	u64 time_together; /* from its first wait for a rank to its last, less imports */
 	struct training_step next, *steps;
 	size_t count, capacity;
 	const struct symbol *function;
@@ -77,12 +86,6 @@ void steps_finish(struct steps *steps);
 void steps_clear(struct steps *steps);
 
 u64 step_time_in(const struct training_step *step, const struct symbol *callee);
-/* Over their steps if there is a step function, and else over all their time. */
-u64 steps_rank_wait(const struct steps *steps, const struct stepper *rank);
-/* The rank that the others clearly wait for, or NULL. */
-const struct stepper *steps_slowest_rank(const struct steps *steps);
-/* The callee that takes that rank longest beyond the others, or NULL. */
-const struct symbol *steps_slow_callee(const struct steps *steps, const struct stepper *slowest);
 
 static inline u64 step_total(const struct training_step *step)
 {

@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "report/ranks.h"
 
 #define SHOWN_CALLEES 3
 #define WIDTH 9
@@ -31,12 +32,12 @@ static char *name_of(const struct stepper *thread)
 
 void steps_print_ranks(FILE *out, const struct steps *steps)
 {
-	const struct stepper *slowest = steps_slowest_rank(steps);
+	const struct stepper *slowest = ranks_slowest(steps);
 	u64 count = 0, most = 0;
 
 	FOR_EACH_STEPPER(rank, steps) {
 		count += rank->is_rank;
-		most = rank->is_rank ? MAX(most, steps_rank_wait(steps, rank)) : most;
+		most = rank->is_rank ? MAX(most, ranks_wait(steps, rank)) : most;
 	}
 	if (count > 1 && !slowest)
 		fprintf(out,
@@ -45,8 +46,8 @@ void steps_print_ranks(FILE *out, const struct steps *steps)
 	if (!slowest)
 		return;
 	fprintf(out, "the others wait for rank %ld, for up to %s to its %s", slowest->rank,
-		units_time(most).text, units_time(steps_rank_wait(steps, slowest)).text);
-	print_function(out, "; it spends longer in ", steps_slow_callee(steps, slowest));
+		units_time(most).text, units_time(ranks_wait(steps, slowest)).text);
+	print_function(out, "; it spends longer in ", ranks_slow_callee(steps, slowest));
 	fputc('\n', out);
 }
 
@@ -229,7 +230,7 @@ static void put_function(struct json_writer *json, const char *key, const struct
 
 void steps_put_ranks(struct json_writer *json, const struct steps *steps)
 {
-	const struct stepper *slowest = steps_slowest_rank(steps);
+	const struct stepper *slowest = ranks_slowest(steps);
 
 	json_open(json, "ranks", '[');
 	FOR_EACH_STEPPER(rank, steps) {
@@ -238,11 +239,11 @@ void steps_put_ranks(struct json_writer *json, const struct steps *steps)
 		json_open(json, NULL, '{');
 		json_put_number(json, "rank", rank->rank);
 		json_put_number(json, "pid", rank->info.process->pid);
-		json_put_number(json, "waiting_ns", steps_rank_wait(steps, rank));
+		json_put_number(json, "waiting_ns", ranks_wait(steps, rank));
 		json_put(json, "is_waited_for", rank == slowest ? "true" : "false");
 		if (steps->of)
 			put_function(json, "longer_in",
-				     rank == slowest ? steps_slow_callee(steps, rank) : NULL, NULL);
+				     rank == slowest ? ranks_slow_callee(steps, rank) : NULL, NULL);
 		json_close(json, '}');
 	}
 	json_close(json, ']');

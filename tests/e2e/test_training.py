@@ -60,6 +60,33 @@ def test_one_report_names_the_slow_rank_and_the_slow_dataset(filter, monkeypatch
 
 
 @pytest.mark.parametrize(
+    "start, delays",
+    [("job.py", "3 0"), ("job.py", "0 3"), ("job.py", "1 0"), ("-c 'import job'", "0 0")],
+)
+def test_a_slow_import_does_not_hide_the_rank_that_is_late_at_each_step(start, delays):
+    write("heavy.py", "import os, time\ntime.sleep(int(os.environ['DELAY']))")
+    job = """
+        import os, socket, time, heavy
+        peer = socket.socket(fileno=0)
+        for _ in range(10):
+            time.sleep(0.1 * int(os.environ["RANK"]))
+            peer.send(b"x")
+            peer.recv(1)
+        """
+    write("job.py", job)
+    launcher = f"""
+        import socket, subprocess
+        script = "RANK=%d WORLD_SIZE=2 DELAY=%s exec {PYTHON} {start}"
+        delays, ends = {delays.split()}, socket.socketpair()
+        for rank in [subprocess.Popen(script % (n, delays[n]), shell=True, stdin=ends[n]) for n in (0, 1)]:
+            assert rank.wait() == 0
+        """
+    trace = trace_command([PYTHON, write("launcher.py", launcher)], "--filter=origin==user").trace
+    ranks = report("--by=process", trace)["ranks"]
+    assert [rank["is_waited_for"] for rank in ranks] == [False, True]
+
+
+@pytest.mark.parametrize(
     "variables, rule",
     [
         ("RANK=$n WORLD_SIZE=2", "skip"),
