@@ -10,6 +10,7 @@
 #include "attach/awaited.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "base/threads.h"
 #include "proc/stall.h"
 
 #define FIRST_WAIT_NS NS_PER_MS
@@ -153,7 +154,7 @@ static enum attach_result try(struct attach_queue *queue, const struct job *job,
 
 	*copy = (struct job){ job->command, .cause = job->cause, .queue = queue,
 			      .attempt = attempt };
-	if (pthread_create(&worker, NULL, work, copy))
+	if (thread_create(&worker, NULL, work, copy))
 		return (enum attach_result)(long)work(copy);
 	if (join_unless_stalled(queue, job->command.pid, worker, &result))
 		return (enum attach_result)(long)result;
@@ -288,7 +289,7 @@ static bool start_urgent(struct attach_queue *queue, pid_t pid)
 	*job = (struct job){ { HELPER_ATTACH, pid }, .wait = FIRST_WAIT_NS, .queue = queue };
 	pthread_mutex_lock(&queue->lock);
 
-	bool started = !queue->stopping && !pthread_create(&thread, NULL, run_urgent, job);
+	bool started = !queue->stopping && !thread_create(&thread, NULL, run_urgent, job);
 
 	queue->urgent_threads += started;
 	pthread_mutex_unlock(&queue->lock);
@@ -419,7 +420,7 @@ struct attach_queue *attach_queue_start(struct attacher *attacher)
 					.attempt_ended = PTHREAD_COND_INITIALIZER };
 	if (attacher->selection->scope != SCOPE_LAUNCH)
 		queue->initial_until = now_ns() + LONGEST_INITIAL_WAIT_NS;
-	return pthread_create(&queue->thread, NULL, run, queue) ? NULL : TAKE_POINTER(queue);
+	return thread_create(&queue->thread, NULL, run, queue) ? NULL : TAKE_POINTER(queue);
 }
 
 void attach_queue_stop(struct attach_queue *queue)

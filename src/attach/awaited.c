@@ -10,6 +10,7 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "base/threads.h"
 
 /* A busy process is in system calls briefly too, and is best entered before it is announced. */
 #define LEAST_BLOCKED_NS (50 * NS_PER_MS)
@@ -94,7 +95,7 @@ void awaited_free(struct attacher *attacher, struct awaited *awaited)
 	pthread_t thread;
 
 	release_threads(attacher, awaited);
-	if (awaited->probe_count && !pthread_create(&thread, NULL, remove_probes, awaited))
+	if (awaited->probe_count && !thread_create(&thread, NULL, remove_probes, awaited))
 		pthread_detach(thread);
 	else
 		remove_probes(awaited);

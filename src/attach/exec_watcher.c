@@ -19,6 +19,7 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "base/threads.h"
 
 #define GROUPS ARRAY_SIZE(((struct shared *)0)->watcher_cpus)
 #define SPARES 4
@@ -73,7 +74,7 @@ static bool start_thread(void *(*run)(void *), void *context)
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 	pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
 
-	int failure = pthread_create(&thread, &attributes, run, context);
+	int failure = thread_create(&thread, &attributes, run, context);
 
 	pthread_attr_destroy(&attributes);
 	return !failure;

@@ -16,6 +16,7 @@
 #include "attach/exec_watcher.h"
 #include "base/cleanup.h"
 #include "base/system.h"
+#include "base/threads.h"
 #include "inject/watchdog.h"
 #include "kernel/host_links.h"
 #include "kernel/programs.h"
@@ -73,6 +74,7 @@ static _Noreturn void run_helper(int socket, struct bpf_handles *bpf,
 	programs_list_fds(bpf->programs, needed + 1 + BPF_HANDLE_FDS);
 	close_others(STDERR_FILENO + 1, needed, ARRAY_SIZE(needed));
 	silence_fd(STDERR_FILENO);
+	threads_drop_descriptors_early();
 	/* When our access grows a tracee's stack, the kernel applies our limit, not its own. */
 	setrlimit(RLIMIT_STACK, &(struct rlimit){ RLIM_INFINITY, RLIM_INFINITY });
 
@@ -88,6 +90,8 @@ static _Noreturn void run_helper(int socket, struct bpf_handles *bpf,
 	sources_stop(&attacher);
 	if (queue)
 		attach_queue_release_all(queue);
+	/* Our exit would kill a thread that is removing a uprobe, and so leave that in. */
+	pthread_mutex_lock(&attacher.awaited.removing);
 	_exit(0);
 }
 

@@ -6,11 +6,13 @@
  */
 #include "attach/source_bridge.h"
 
+#include <bpf/bpf.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
 
 #include "attach/awaited.h"
+#include "base/threads.h"
 #include "cpython/opt_out.h"
 #include "cpython/sys_audit.h"
 #include "inject/bridge_load.h"
@@ -51,6 +53,11 @@ int bridge_source_start(struct attacher *attacher, struct error *error)
 /* A thread that is stuck on a dead file server would keep these open past the helper's exit. */
 void bridge_source_stop(struct attacher *attacher)
 {
+	pid_t any;
+
+	if (attacher->bridge.link >= 0 &&
+	    !bpf_map_get_next_key(attacher->bpf->processes, NULL, &any))
+		bridge_image_disarm_again_at_exit(&attacher->bridge);
 	close_fd(&attacher->bridge.link);
 	close_fd(&attacher->bridge.event);
 }
@@ -297,7 +304,7 @@ static int enter_or_await(struct injection *injection)
 	thread->status = *chosen;
 	thread->stop = (struct thread_stop){ attacher->bpf, &attacher->stop_links, &choice.caller,
 					     &choice.views };
-	if (pthread_create(&tracer, NULL, interrupt_and_install, injection))
+	if (thread_create(&tracer, NULL, interrupt_and_install, injection))
 		return error_set(
 			injection->error, -EAGAIN,
 			"the tracer can't start a thread: it is out of memory or over the limit on tasks. Free some and try again");

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include "base/threads.h"
 #include "portable.h"
 
 struct jobs {
@@ -36,7 +37,7 @@ void parallel_run(size_t count, void (*job)(void *context, size_t index), void *
 	pthread_t threads[MOST_PARALLEL_THREADS - 1];
 	size_t wanted = MIN(count, parallel_threads()), started = 0;
 
-	while (started + 1 < wanted && !pthread_create(&threads[started], NULL, work, &jobs))
+	while (started + 1 < wanted && !thread_create(&threads[started], NULL, work, &jobs))
 		started++;
 	work(&jobs);
 	while (started)

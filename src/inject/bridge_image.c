@@ -98,3 +98,8 @@ int bridge_image_arm(struct bridge_image *image, const struct bpf_handles *bpf, 
 			strerror(-image->link));
 	return 0;
 }
+
+void bridge_image_disarm_again_at_exit(const struct bridge_image *image)
+{
+	uprobe_open_file(image->fd, image->probe.offset, image->probe.semaphore_offset, getpid());
+}

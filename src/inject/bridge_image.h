@@ -26,3 +26,9 @@ int bridge_image_create(struct bridge_image *image, struct error *error);
 /* Attaches the BPF program to the bridge's USDT probe. */
 int bridge_image_arm(struct bridge_image *image, const struct bpf_handles *bpf,
 		     struct error *error);
+
+/*
+ * If SIGKILL comes while the event is being closed, Linux 6.1 and 6.12 leave the probe armed. The
+ * release of a second event, which arms no process, takes it out then.
+ */
+void bridge_image_disarm_again_at_exit(const struct bridge_image *image);

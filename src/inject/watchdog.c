@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "base/threads.h"
 
 #define RENEW_US 25000
 #define CONTINUE_NS (100 * NS_PER_MS)
@@ -91,7 +92,7 @@ int watchdog_start(void)
 			   !pthread_key_create(&watchdog.has_tracee, remove_tracer) &&
 			   !create_timer(SIGCONT, &watchdog.to_continue) &&
 			   !create_timer(SIGKILL, &watchdog.to_kill) &&
-			   !pthread_create(&thread, NULL, keep_renewing, NULL);
+			   !thread_create(&thread, NULL, keep_renewing, NULL);
 	pthread_mutexattr_destroy(&attributes);
 	return watchdog.started ? 0 : -ENOMEM;
 }

@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "base/threads.h"
 
 #define POLL_US 500000
 /* One poll can miss a process that forks and exits meanwhile, or is about to be reported. */
@@ -81,7 +82,7 @@ void host_links_need(struct host_links *links, bool timers)
 		start_timers(links);
 	/* Without the thread, they stay until the capture ends. */
 	if (!links->watched && (links->switches >= 0 || links->timer_count)) {
-		links->watched = !pthread_create(&thread, NULL, detach_when_idle, links);
+		links->watched = !thread_create(&thread, NULL, detach_when_idle, links);
 		if (links->watched)
 			pthread_detach(thread);
 	}

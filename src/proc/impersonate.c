@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "base/privileges.h"
 #include "base/system.h"
+#include "base/threads.h"
 
 struct job {
 	struct fs_credentials credentials;
@@ -103,7 +104,7 @@ int impersonate_read(struct fs_credentials *credentials, const char *path, char 
 	*job = (struct job){ *credentials, must_copy(path), read };
 	*text = NULL;
 
-	int failure = pthread_create(&thread, NULL, work, job);
+	int failure = thread_create(&thread, NULL, work, job);
 
 	if (failure) {
 		free(job->path);

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import termios
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,6 +21,8 @@ from rig import PYTHONS, TRACER
 NATIVE = PYTHONS["debian-3.9"].path
 FLAGS = ["-f", "func==leaf", "--events=python", "--ring-size=1MiB"]
 GIVEN_UP = "of the trace were lost, because nothing read them for 5 s"
+# One at a time, or on a slow machine a short capture can be over before it is seen.
+ATTACHING = threading.Lock()
 
 
 def fill(fd):
@@ -55,12 +58,13 @@ def start(stack, words, **streams):
 
 def attached(stack, words, ending, **streams):
     """Returns the status and messages of a tracer that is told to end while a write is blocked."""
-    process = stack.enter_context(answering(NATIVE))
     duration = [] if ending else ["-d", "2s"]
-    tracer = start(stack, [*words, *FLAGS, *duration, "--pid", process.pid], **streams)
-    wait_until(lambda: all(semaphores(process.pid)))
-    wait_until(lambda: not is_attaching(tracer))
-    ask(process, "call 1000")
+    with ATTACHING:
+        process = stack.enter_context(answering(NATIVE))
+        tracer = start(stack, [*words, *FLAGS, *duration, "--pid", process.pid], **streams)
+        wait_until(lambda: all(semaphores(process.pid)))
+        wait_until(lambda: not is_attaching(tracer))
+        ask(process, "call 1000")
     time.sleep(1.2)
     if ending:
         tracer.send_signal(ending)
@@ -178,11 +182,9 @@ def slow_reader(stack):
 
 
 CASES = {
-    "trace, pipe, duration": trace_on("pipe", None),
     "trace, socket, SIGTERM": trace_on("socket", signal.SIGTERM),
     "trace, terminal, SIGINT": trace_on("terminal", signal.SIGINT),
     "messages, pipe, SIGTERM": messages_on("pipe", signal.SIGTERM),
-    "messages, terminal, duration": messages_on("terminal", None),
     "summary": summary_on_a_pipe,
     "top": top_on_a_pipe,
     "launch, duration": launch(signalled=False),
@@ -190,6 +192,8 @@ CASES = {
     "FIFO, duration": unopened_fifo(None),
     "FIFO, SIGINT": unopened_fifo(signal.SIGINT),
     "daemon": daemon_log,
+    "trace, pipe, duration": trace_on("pipe", None),
+    "messages, terminal, duration": messages_on("terminal", None),
     "slow reader": slow_reader,
 }
 

@@ -1,0 +1,93 @@
+"""Linux 6.1 and 6.12 can't remove a uprobe for a thread that has SIGKILL pending."""
+
+import contextlib
+import ctypes
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from attaching import GONE, attach, has_ended, is_attaching, kill, threads
+from harness import children, recorder_of, wait_until
+from rig import PYTHONS
+from soaking import FILTERS, churning, is_released, report
+
+PYTHON = PYTHONS["debian-3.9"]
+PTRACE_CONT, PTRACE_SEIZE, PTRACE_EVENT_EXIT, ANY_KIND_OF_CHILD = 7, 0x4206, 6, 0x40000000
+CLOSE = {"x86_64": "3", "aarch64": "57"}[os.uname().machine]
+
+
+def start(stack, process, probes, folder="."):
+    """Returns the capture and its keeper."""
+    flags = "--pid", process.pid, "--probes", probes, "-f", FILTERS[0]
+    capture = stack.enter_context(attach(*flags, folder=folder))
+    assert not is_released(process, PYTHON, report(process))
+    [keeper] = children(recorder_of(capture.process.pid))
+    return capture, keeper
+
+
+def is_closing(pid, fds):
+    with contextlib.suppress(*GONE):
+        number, *arguments = Path(f"/proc/{pid}/syscall").read_text().split()
+        return number == CLOSE and int(arguments[0], 16) in fds
+    return False
+
+
+def perf_events(pid):
+    found = set()
+    for fd in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(*GONE):
+            if "perf_event" in os.readlink(fd):
+                found.add(int(fd.name))
+    return found
+
+
+def ptrace(request, tid, options=0):
+    assert ctypes.CDLL(None).ptrace(*map(ctypes.c_long, [request, tid, 0, options])) == 0
+
+
+def queue_thread(keeper):
+    """It exits before the probes are removed. The other that waits is the watchdog's, and older."""
+    waiting = [t for t in threads(keeper) if "futex" in Path(f"/proc/{t}/wchan").read_text()]
+    return len(waiting) == 2 and waiting[1]
+
+
+@pytest.mark.parametrize("probes", ["native", "bridge"])
+def test_while_it_removes_its_probes(probes, stack):
+    """Three captures end at once, so that they wait for the kernel's lock."""
+    process = stack.enter_context(churning(PYTHON))
+    started = [start(stack, process, probes, folder) for folder in "abc"]
+    left = {keeper: perf_events(keeper) for _, keeper in started}
+    for capture, _ in started:
+        capture.process.send_signal(signal.SIGINT)
+    killed = 0
+    while left:
+        for keeper, events in list(left.items()):
+            if is_closing(keeper, events):
+                kill(keeper)
+                killed += 1
+                del left[keeper]
+            elif has_ended(keeper):
+                del left[keeper]
+    assert killed
+    wait_until(lambda: is_released(process, PYTHON, report(process)))
+
+
+@pytest.mark.parametrize("probes", ["native", "bridge"])
+def test_while_one_of_its_threads_exits(probes, stack):
+    """That thread is held at the start of its exit, and then made the last to go on."""
+    process = stack.enter_context(churning(PYTHON))
+    capture, keeper = start(stack, process, probes)
+    wait_until(lambda: not is_attaching(capture.process))
+    queue = wait_until(lambda: queue_thread(keeper))
+    ptrace(PTRACE_SEIZE, queue, 1 << PTRACE_EVENT_EXIT)
+    capture.process.send_signal(signal.SIGINT)
+    while os.waitpid(queue, ANY_KIND_OF_CHILD)[1] >> 16 != PTRACE_EVENT_EXIT:
+        ptrace(PTRACE_CONT, queue)
+    for tid in threads(keeper):
+        with contextlib.suppress(*GONE):
+            os.sched_setaffinity(tid, [min(os.sched_getaffinity(0))])
+    os.sched_setscheduler(queue, os.SCHED_IDLE, os.sched_param(0))
+    kill(keeper)
+    assert not os.WIFSTOPPED(os.waitpid(queue, ANY_KIND_OF_CHILD)[1])
+    wait_until(lambda: is_released(process, PYTHON, report(process)))
