@@ -5,6 +5,7 @@
  */
 #include "attach/helper.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -22,6 +23,7 @@
 #include "kernel/programs.h"
 
 #define LONGEST_EXIT_MS 10000
+#define HIGH_FD 1023
 
 static void end_holding(const struct bpf_handles *bpf)
 {
@@ -42,6 +44,20 @@ static int start_threads(struct attacher *attacher, struct attach_queue **queue,
 			error, -ENOMEM,
 			"can't start a thread or a timer: out of memory, or over the limit on tasks or pending signals. Free some and try again");
 	return 0;
+}
+
+/*
+ * A dying process's files are released from the highest down, and each uprobe takes 60 ms. So this
+ * tells the recorder at once. It also grows the table, which is slow once there are threads.
+ */
+static int move_above_probes(int socket)
+{
+	int high = fcntl(socket, F_DUPFD_CLOEXEC, HIGH_FD);
+
+	if (high < 0)
+		return socket;
+	close(socket);
+	return high;
 }
 
 static _Noreturn void run_helper(int socket, struct bpf_handles *bpf,
@@ -74,6 +90,7 @@ static _Noreturn void run_helper(int socket, struct bpf_handles *bpf,
 	programs_list_fds(bpf->programs, needed + 1 + BPF_HANDLE_FDS);
 	close_others(STDERR_FILENO + 1, needed, ARRAY_SIZE(needed));
 	silence_fd(STDERR_FILENO);
+	socket = move_above_probes(socket);
 	threads_drop_descriptors_early();
 	/* When our access grows a tracee's stack, the kernel applies our limit, not its own. */
 	setrlimit(RLIMIT_STACK, &(struct rlimit){ RLIM_INFINITY, RLIM_INFINITY });

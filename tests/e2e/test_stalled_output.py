@@ -110,7 +110,7 @@ def top_on_a_pipe(stack):
 
 def launch(signalled):
     def case(stack):
-        script = "def leaf(): pass\nleaf()\nexit(7)"
+        script = f"def leaf(): pass\nleaf()\nopen('ran-{signalled}', 'w')\nexit(7)"
         words = [
             "-o",
             "-",
@@ -124,6 +124,7 @@ def launch(signalled):
         tracer = start(stack, words, stdout=stalled("pipe", stack))
         if signalled:
             # Like any pipeline, it waits for its reader until it is told not to.
+            wait_until(Path(f"ran-{signalled}").exists)
             time.sleep(7)
             assert tracer.poll() is None
             tracer.terminate()
