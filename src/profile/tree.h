@@ -4,7 +4,9 @@
 #include "trace/slice_builder.h"
 
 #define TREE_ROOT 0
+#ifndef TREE_MOST_NODES
 #define TREE_MOST_NODES 1000000
+#endif
 /* A call that resumes keeps its first place, so the tree can be deeper than any stack. */
 #define TREE_DEEPEST (2 * SLICE_BUILDER_MAX_DEPTH)
 #define UNKNOWN_TIME (~0ULL)

@@ -15,6 +15,8 @@ fuzz-coverage:
 	@$(MAKE) -s BUILD=$(BUILD)/coverage CC=$(CLANG) CFLAGS="-O1 -fprofile-instr-generate -fcoverage-mapping" fuzzers
 	RIG=$(RIG) python3 -B tests/fuzz/coverage.py $(BUILD)/coverage $(BUILD)/fuzz/corpus $(FUZZERS)
 
+# ASan clears a whole tree for each input. A small one is quick, and an input can fill it.
+fuzzers fuzzing: CPPFLAGS += -DTREE_MOST_NODES=40
 fuzzers: $(FUZZERS:%=$(BUILD)/fuzz_%)
 fuzzing: $(FUZZERS:%=fuzzing-%)
 
