@@ -116,7 +116,8 @@ static struct dict_cursor cursor_at(struct reader reader, u64 dict, u64 values)
 
 struct dict_cursor heap_dict_begin(struct reader reader, u64 dict)
 {
-	if (!(object_flags(reader, dict) & TYPE_IS_DICT))
+	/* Where the address is no object's, any word may stand for the flags. */
+	if (!(object_flags(reader, dict) & TYPE_IS_DICT) || !heap_base(reader, dict, "dict"))
 		return (struct dict_cursor){ 0 };
 	return cursor_at(reader, dict, heap_field(reader, dict, DICT_VALUES));
 }
@@ -128,9 +129,12 @@ bool heap_dict_next(struct reader reader, struct dict_cursor *cursor, u64 *key, 
 	while (cursor->entries.left &&
 	       read_memory(reader, pair, sizeof(pair), entries_take(&cursor->entries))) {
 		*key = pair[0];
-		*value = cursor->values ?
-				 read_word(reader, TAKE(cursor->values, cursor->values + 8)) :
-				 pair[1];
+		*value = pair[1];
+		/* It has been freed. Each further entry would cost a read that fails. */
+		if ((*key && !read_object_type(reader, *key)) ||
+		    (cursor->values && !read_memory(reader, value, sizeof(*value),
+						    TAKE(cursor->values, cursor->values + 8))))
+			return false;
 		if (*key && *value)
 			return true;
 	}

@@ -299,3 +299,19 @@ def test_what_can_t_be_dumped():
         assert f"thread of pid {pid}" in tool("dump", "--pid", threads(pid)[1], status=1).message()
     with resting(UNSUPPORTED.path, "-uc", "print('ready'); input()") as pid:
         assert "3.8 to 3.15" in tool("dump", "--pid", pid, status=1).message()
+
+
+def test_a_word_that_only_looks_like_a_dict_is_not_read_as_one():
+    """On 3.11, the search for sys.modules meets one at a quarter of the random load addresses."""
+
+    def reads():
+        """Ours include those of the children that have ended."""
+        return int(Path("/proc/self/io").read_text().split("syscr:")[1].split()[0])
+
+    program = "import asyncio; print(flush=True); input()"
+    for _ in range(20):
+        with target([PYTHONS["conda-3.11"].path, "-c", program]) as process:
+            answer(process)
+            before = reads()
+            dump(process.pid)
+            assert reads() - before < 10_000
