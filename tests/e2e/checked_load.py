@@ -5,6 +5,8 @@ import hashlib
 import http.client
 import itertools
 import json
+import os
+import select
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,9 +17,17 @@ from requesting import serving, trace_id
 GUNICORN = "-m gunicorn --bind=fd://{fd} --threads=3 --log-level=warning checked_site:application"
 
 
+@contextlib.contextmanager
 def checked_server(python, prefix=(), options=""):
+    """A failure comes with the server's log, which says why a worker died."""
     program, *words = map(str, [*prefix, python.path, GUNICORN, options])
-    return serving(program, " ".join(words))
+    with serving(program, " ".join(words)) as (server, port):
+        try:
+            yield server, port
+        except Exception as error:
+            if select.select([server.stderr], [], [], 2)[0]:
+                error.add_note(os.read(server.stderr.fileno(), 1 << 16).decode(errors="replace"))
+            raise
 
 
 def get(port, path, headers=()):
