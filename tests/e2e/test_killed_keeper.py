@@ -48,14 +48,14 @@ def ptrace(request, tid, options=0):
 
 def queue_thread(keeper):
     """It exits before the probes are removed. The other that waits is the watchdog's, and older."""
-    waiting = [t for t in threads(keeper) if "futex" in Path(f"/proc/{t}/wchan").read_text()]
+    waiting = []
+    with contextlib.suppress(*GONE):
+        waiting = [t for t in threads(keeper) if "futex" in Path(f"/proc/{t}/wchan").read_text()]
     return len(waiting) == 2 and waiting[1]
 
 
-@pytest.mark.parametrize("probes", ["native", "bridge"])
-def test_while_it_removes_its_probes(probes, stack):
-    """Three captures end at once, so that they wait for the kernel's lock."""
-    process = stack.enter_context(churning(PYTHON))
+def kill_as_they_end(stack, process, probes):
+    """Three captures end at once, and so wait for the kernel's lock. Returns how many were caught."""
     started = [start(stack, process, probes, folder) for folder in "abc"]
     left = {keeper: perf_events(keeper) for _, keeper in started}
     for capture, _ in started:
@@ -69,7 +69,14 @@ def test_while_it_removes_its_probes(probes, stack):
                 del left[keeper]
             elif has_ended(keeper):
                 del left[keeper]
-    assert killed
+    wait_until(lambda: all(capture.process.poll() is not None for capture, _ in started))
+    return killed
+
+
+@pytest.mark.parametrize("probes", ["native", "bridge"])
+def test_while_it_removes_its_probes(probes, stack):
+    process = stack.enter_context(churning(PYTHON))
+    wait_until(lambda: kill_as_they_end(stack, process, probes))
     wait_until(lambda: is_released(process, PYTHON, report(process)))
 
 
