@@ -107,15 +107,6 @@ static void add_callee(struct training_step *step, struct timed_symbol callee)
 	*least = callee.time > least->time ? callee : *least;
 }
 
-u64 step_time_in(const struct training_step *step, const struct symbol *callee)
-{
-	for (size_t i = 0; i < STEP_CALLEES; i++) {
-		if (step->callees[i].symbol == callee)
-			return step->callees[i].time;
-	}
-	return 0;
-}
-
 static void add_period(struct periods *periods, u64 start, u64 end)
 {
 	if (end - start < SHORTEST_PERIOD_NS || periods->count == MOST_PERIODS)

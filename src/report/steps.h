@@ -85,7 +85,14 @@ profile_slice_fn steps_take_slice;
 void steps_finish(struct steps *steps);
 void steps_clear(struct steps *steps);
 
-u64 step_time_in(const struct training_step *step, const struct symbol *callee);
+static inline u64 step_time_in(const struct training_step *step, const struct symbol *callee)
+{
+	for (size_t i = 0; i < STEP_CALLEES; i++) {
+		if (step->callees[i].symbol == callee)
+			return step->callees[i].time;
+	}
+	return 0;
+}
 
 static inline u64 step_total(const struct training_step *step)
 {
