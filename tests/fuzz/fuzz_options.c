@@ -50,7 +50,7 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 
 	/* getopt() may have stopped inside a word of the last input, which is freed. */
 	optind = 0;
-	getopt(1, words, "");
+	(void)getopt(1, words, "");
 	if (command_line_parse(&options, places, count, memcpy(argv, words, sizeof(words)),
 			       &error) < 0)
 		REQUIRE(error.text[0]);
