@@ -15,12 +15,12 @@ static struct periods join_imports(const struct steps *steps)
 	size_t count = 0;
 
 	for (const struct stepper *rank = steps->threads; rank; rank = rank->hh.next) {
-		for (size_t i = 0; rank->is_rank && i < rank->imports.count; i++, count++)
-			GROW(all.entries, all.capacity, count + 1)
-		[count] = rank->imports.entries[i];
+		for (size_t i = 0; rank->is_rank && i < rank->imports.count; i++) {
+			GROW(all.entries, all.capacity, count + 1);
+			all.entries[count++] = rank->imports.entries[i];
+		}
 	}
-	if (count)
-		qsort(all.entries, count, sizeof(*all.entries), compare_starts);
+	SORT(all.entries, count, compare_starts);
 	for (size_t i = 0; i < count; i++) {
 		if (all.count && all.entries[i].start <= all.entries[all.count - 1].end)
 			all.entries[all.count - 1].end =
