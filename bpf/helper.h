@@ -25,12 +25,13 @@ INLINE long apply_hand_over(struct attach_report_record *out, struct process_sta
 	if (process->exec_time != out->exec_time || process->source != SOURCE_NATIVE)
 		return POST_STALE;
 	out->record.time = bpf_ktime_get_boot_ns();
+	process->awaits_bridge |= out->source == SOURCE_BRIDGE;
+	/* First, so that no sample, and no fork that is sampled, comes before it. */
+	ring_send_or_count(out, sizeof(*out), SEND_NOW);
 	if (out->source == SOURCE_SAMPLE) {
 		process->sampled = out->record.time;
 		process->source = SOURCE_SAMPLE;
 	}
-	process->awaits_bridge |= out->source == SOURCE_BRIDGE;
-	ring_send_or_count(out, sizeof(*out), SEND_NOW);
 	return POST_TAKEN;
 }
 

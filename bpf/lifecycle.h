@@ -45,6 +45,7 @@ static __noinline bool follow_fork(struct task_struct *parent, struct task_struc
 				     parent_pid } };
 
 	state.midway |= !from->reported && entry_of(&held_execs, parent_pid);
+	out.source = state.source;
 	state.was_native = state.source == SOURCE_NATIVE;
 	/* The child continues its parent's open calls, so it must walk its frames. */
 	state.resumed = out.record.time;

@@ -100,6 +100,7 @@ struct step_record {
 struct task_record {
 	struct record record;
 	char comm[COMM_SIZE];
+	u32 source; /* of a fork, whose parent may have been handed over since */
 };
 
 /* Only the events that passed the filter, under the header that the bridge wrote. */

@@ -20,6 +20,9 @@ static void take_ready(struct decoder *decoder, const struct record *record)
 /* A note that was sent outside a batch. */
 static void take_note(struct decoder *decoder, struct process *process, const struct record *record)
 {
+	if (process_was_handed_to_samples(process))
+		return;
+
 	const struct whole_note *note = &((const struct note_record *)record)->note;
 	struct thread *thread = lifecycle_aux_thread(decoder, record);
 

@@ -22,6 +22,12 @@ static inline bool process_uses_frame_hook(const struct process *process)
 	return process->layout.minor < process->source->frame_hook_before;
 }
 
+/* A native probe that was running at that moment still sends its event, which nothing will end. */
+INLINE bool process_was_handed_to_samples(const struct process *process)
+{
+	return process->python.handed_over && process->source->gives_samples;
+}
+
 /* processes.c: the tables of processes and threads. Names given need not be valid UTF-8. */
 struct process *process_find(struct decoder *decoder, u32 pid);
 struct process *process_add(struct decoder *decoder, u32 pid, const char *name, u64 time);

@@ -96,6 +96,11 @@ void lifecycle_take_fork(struct decoder *decoder, const struct record *record)
 	if (!parent)
 		return;
 	process_inherit(decoder, child, parent);
+	if (process_was_handed_to_samples(parent) &&
+	    ((const struct task_record *)record)->source == SOURCE_NATIVE) {
+		child->python.handed_over = false;
+		process_set_source(decoder, child, SOURCE_NATIVE);
+	}
 	if (child->midway && !child->source->gives_samples &&
 	    !(forker && forker->outside.has_events))
 		child->recheck = RECHECK_ALL;

@@ -8,7 +8,8 @@
 
 void post_as(enum record_type type, u32 pid, u32 tid, u32 value)
 {
-	struct task_record task = { { next_time(), pid, tid, type, value } };
+	struct task_record task = { { next_time(), pid, tid, type, value },
+				    .source = world.processes[PID(tid)].source };
 
 	snprintf(task.comm, sizeof(task.comm), "t%u", tid);
 	decoder_take(rig.decoder, &task.record, sizeof(task));
@@ -61,6 +62,15 @@ void launch(u32 pid, enum source source)
 void attach(u32 pid, enum source source)
 {
 	report(pid, source, true);
+}
+
+void hand_over_to_samples(u32 pid)
+{
+	struct attach_report_record out = { { next_time(), pid, pid, RECORD_ATTACH_REPORT },
+					    SOURCE_SAMPLE,
+					    .hands_over = true };
+
+	decoder_take(rig.decoder, &out.record, sizeof(out));
 }
 
 void fork_from(u32 tid, u32 child)

@@ -19,6 +19,7 @@ static const struct source_traits *source_traits_of(enum source source)
 				    .request_cost = 2500,
 				    .frame_hook_before = 12,
 				    .starts_late = true },
+		[SOURCE_SAMPLE] = { .pause = PAUSE_NEVER, .gives_samples = true },
 	};
 
 	return &sources[source];

@@ -73,6 +73,8 @@ void post(enum record_type type, u32 tid, u32 value);
 void post_as(enum record_type type, u32 pid, u32 tid, u32 value);
 void launch(u32 pid, enum source source);
 void attach(u32 pid, enum source source);
+/* What is sent afterwards stands for a native probe that was running already. */
+void hand_over_to_samples(u32 pid);
 void fork_from(u32 tid, u32 child);
 void script(u32 tid, const char *request);
 /* The thread is about to call a function that start_on or stop_on names. */

@@ -180,6 +180,39 @@ static void test_the_bridge_pauses_if_muting_would_not_do_and_it_can_be_woken(vo
 	}
 }
 
+static void test_a_native_event_that_follows_a_hand_over_to_samples_is_not_drawn(void **state)
+{
+	START();
+	launch(10, SOURCE_NATIVE);
+	calls(10, "main( a()");
+	calls(11, "main( a()");
+	hand_over_to_samples(10);
+	calls(10, "a(");
+	lose_batch(11, (struct gap){ .calls = 2, .floor = 1, .depth = 3 });
+	expect("10/t10: main(a()$)\n10/t11: main(a()$)<lost 2/0>\n");
+	assert_int_equal(rig.outcome.unnamed_calls, 0);
+
+	START(.kinds = KIND_GC);
+	launch(10, SOURCE_NATIVE);
+	hand_over_to_samples(10);
+
+	struct note_record collection = { { rig.now, 10, 10, RECORD_NOTE }, { .note = NOTE_GC } };
+
+	decoder_take(rig.decoder, &collection.record, sizeof(collection));
+	expect("");
+}
+
+static void test_a_fork_during_a_hand_over_to_samples_keeps_its_calls(void **state)
+{
+	START();
+	launch(10, SOURCE_NATIVE);
+	calls(10, "main( a()");
+	hand_over_to_samples(10);
+	fork_from(10, 20);
+	calls(20, "^main( a() )");
+	expect("10/t10: main(a()$)\n20/t20: ^main(a())\n");
+}
+
 static void test_the_flight_recorder_writes_only_the_latest(void **state)
 {
 	START(.flight.last = 10 * MS);
@@ -305,6 +338,8 @@ int main(void)
 		RIG_TEST(test_native_probes_pause_until_credit_is_earned),
 		RIG_TEST(test_the_bridge_mutes_its_hottest_function_and_a_fork_inherits_that),
 		RIG_TEST(test_the_bridge_pauses_if_muting_would_not_do_and_it_can_be_woken),
+		RIG_TEST(test_a_native_event_that_follows_a_hand_over_to_samples_is_not_drawn),
+		RIG_TEST(test_a_fork_during_a_hand_over_to_samples_keeps_its_calls),
 		RIG_TEST(test_the_flight_recorder_writes_only_the_latest),
 		RIG_TEST(test_a_trigger_has_its_whole_call_and_what_led_up_to_it),
 		RIG_TEST(test_triggers_during_the_cooldown_share_a_file),

@@ -7,6 +7,8 @@ static void take_call(struct decoder *decoder, struct thread *thread, const stru
 	u64 time = record->value & EVENT_RUNNING ? decoder->settled : record->time;
 	u64 step = record->type == RECORD_STEP ? ((const struct step_record *)record)->key : 0;
 
+	if (process_was_handed_to_samples(thread->process))
+		return;
 	if (!thread->outside.has_events)
 		initial_stacks_hand_over(decoder, thread, thread->process->hooked);
 	decoder->outcome->ring_events++;
