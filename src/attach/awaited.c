@@ -77,6 +77,18 @@ static void release_threads(const struct attacher *attacher, struct awaited *awa
 	pids_clear(&awaited->threads);
 }
 
+/*
+ * If SIGKILL comes while a probe is being closed, Linux 6.1 and 6.12 leave it in the process. The
+ * release of a second event, which is ours alone, takes it out then.
+ */
+static void remove_probe(const struct return_probe *probe)
+{
+	AUTO_CLOSE int spare = uprobe_open_file(probe->file, probe->offset, 0, getpid());
+
+	close(probe->link);
+	close(probe->file);
+}
+
 /* Removing a uprobe takes 60 ms under a host-wide kernel lock, so we remove one at a time. */
 static void *remove_probes(void *context)
 {
@@ -84,7 +96,7 @@ static void *remove_probes(void *context)
 
 	for (size_t i = 0; i < awaited->probe_count; i++) {
 		pthread_mutex_lock(&awaited->table->removing);
-		close(awaited->probes[i].link);
+		remove_probe(&awaited->probes[i]);
 		pthread_mutex_unlock(&awaited->table->removing);
 	}
 	return NULL;
@@ -120,18 +132,21 @@ static void add_probe(struct awaited *awaited, const struct thread_choice *choic
 	    awaited->probe_count == MAX_RETURN_PROBES)
 		return;
 
-	AUTO_CLOSE int file = mapping_open(process->pid, code->start, code->end, O_RDONLY);
+	u64 offset = view->return_address - code->start + code->offset;
+	AUTO_CLOSE int file = mapping_open(process->pid, code->start, code->end, O_PATH);
 	AUTO_CLOSE int event =
-		file < 0 ? file :
-			   uprobe_open_file(file, view->return_address - code->start + code->offset,
-					    0, (pid_t)view->tid);
-	int link = event < 0 ? event :
-			       bpf_link_create(choice->bpf->on_call_return, event, BPF_PERF_EVENT,
-					       NULL);
+		file < 0 ? file : uprobe_open_file(file, offset, 0, (pid_t)view->tid);
 
-	if (link >= 0)
+	if (event < 0)
+		return;
+
+	int link = bpf_link_create(choice->bpf->on_call_return, event, BPF_PERF_EVENT, NULL);
+
+	if (link < 0)
+		remove_probe(&(struct return_probe){ 0, offset, TAKE_FD(file), TAKE_FD(event) });
+	else
 		awaited->probes[awaited->probe_count++] =
-			(struct return_probe){ view->return_address, link };
+			(struct return_probe){ view->return_address, offset, TAKE_FD(file), link };
 }
 
 static u64 cpu_time_of(pid_t pid)

@@ -17,8 +17,8 @@ struct awaited {
 	bool missed;	   /* since then, it may have run unrecorded */
 	struct pids threads;
 	struct return_probe {
-		u64 address;
-		int link;
+		u64 address, offset;
+		int file, link;
 	} probes[MAX_RETURN_PROBES];
 	size_t probe_count;
 	struct awaited_table *table;

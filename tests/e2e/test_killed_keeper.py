@@ -7,8 +7,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from attaching import GONE, attach, has_ended, is_attaching, kill, threads
-from harness import children, recorder_of, wait_until
+from attaching import GONE, answer, attach, has_ended, is_attaching, kill, target, threads
+from harness import children, recorder_of, wait_until, wait_until_idle
 from rig import PYTHONS
 from soaking import FILTERS, churning, is_released, report
 
@@ -33,11 +33,11 @@ def is_closing(pid, fds):
     return False
 
 
-def perf_events(pid):
+def descriptors(pid, kind):
     found = set()
     for fd in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(*GONE):
-            if "perf_event" in os.readlink(fd):
+            if kind in os.readlink(fd):
                 found.add(int(fd.name))
     return found
 
@@ -57,7 +57,7 @@ def queue_thread(keeper):
 def kill_as_they_end(stack, process, probes):
     """Three captures end at once, and so wait for the kernel's lock. Returns how many were caught."""
     started = [start(stack, process, probes, folder) for folder in "abc"]
-    left = {keeper: perf_events(keeper) for _, keeper in started}
+    left = {keeper: descriptors(keeper, "perf_event") for _, keeper in started}
     for capture, _ in started:
         capture.process.send_signal(signal.SIGINT)
     killed = 0
@@ -98,3 +98,33 @@ def test_while_one_of_its_threads_exits(probes, stack):
     kill(keeper)
     assert not os.WIFSTOPPED(os.waitpid(queue, ANY_KIND_OF_CHILD)[1])
     wait_until(lambda: is_released(process, PYTHON, report(process)))
+
+
+def byte_at(pid, address):
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), 1, address)
+
+
+def kill_as_the_call_returns():
+    """A large write can't be paused, so a probe waits where it returns. Says if it was caught."""
+    script = "import os; print(flush=True); os.writev(2, [bytes(1 << 20)]); input()"
+    with target([PYTHONS["conda-3.13"].path, "-c", script]) as process:
+        answer(process)
+        wait_until_idle(process.pid)
+        address = int(Path(f"/proc/{process.pid}/syscall").read_text().split()[-1], 16)
+        original = byte_at(process.pid, address)
+        with attach("--pid", process.pid) as capture:
+            assert byte_at(process.pid, address) != original
+            [keeper] = children(recorder_of(capture.process.pid))
+            links = descriptors(keeper, "bpf_link")
+            assert len(process.stderr.read(1 << 20)) == 1 << 20
+            caught = False
+            while not caught and byte_at(process.pid, address) != original:
+                caught = any(is_closing(tid, links) for tid in threads(keeper))
+            kill(keeper)
+            wait_until(lambda: byte_at(process.pid, address) == original)
+        return caught
+
+
+def test_while_it_removes_the_probe_of_a_call_that_it_awaited():
+    wait_until(kill_as_the_call_returns)
