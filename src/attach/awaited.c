@@ -83,9 +83,10 @@ static void release_threads(const struct attacher *attacher, struct awaited *awa
  */
 static void remove_probe(const struct return_probe *probe)
 {
-	AUTO_CLOSE int spare = uprobe_open_file(probe->file, probe->offset, 0, getpid());
+	int spare = uprobe_open_file(probe->file, probe->offset, 0, getpid());
 
 	close(probe->link);
+	close_fd(&spare);
 	close(probe->file);
 }
 
