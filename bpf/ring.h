@@ -75,7 +75,8 @@ INLINE bool gap_send(struct thread_state *thread, enum urgency urgency)
 
 INLINE void wait_send(struct thread_state *thread, u64 end)
 {
-	struct wait_record out = { { end, thread->pid, thread->tid, RECORD_WAIT }, thread->wait };
+	struct wait_record out = { { end, thread->pid, thread->tid, RECORD_WAIT, thread->waker },
+				   thread->wait };
 
 	thread->wait.start = 0;
 	if (out.wait.start && !ring_send(&out, sizeof(out), SEND_EVENTS))

@@ -221,6 +221,21 @@ int on_switch(u64 *arguments)
 	return 0;
 }
 
+/* For requests. In an interrupt, as when a wait times out, the current task is whichever it broke
+ * into. */
+SEC("tp_btf/sched_waking")
+int on_wakeup(u64 *arguments)
+{
+	struct thread_state *thread = thread_if_any(((struct task_struct *)arguments[0])->pid);
+
+	if (thread) {
+		const struct thread_state *waker = thread_if_any((u32)bpf_get_current_pid_tgid());
+
+		thread->waker = waker ? waker->tid : 0;
+	}
+	return 0;
+}
+
 /* The recorder runs this to add threads that may never make a call, and for long waits' causes. */
 SEC("iter/task")
 int add_existing_thread(struct bpf_iter__task *ctx)

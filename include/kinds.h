@@ -51,8 +51,8 @@ enum note {
 	NOTE_FAILURE,	   /* - */
 	NOTE_RESPONDED,	   /* -; only if work may go on after that */
 	NOTE_REQUEST_DONE, /* - */
-	NOTE_SERVING,	   /* -; what the thread works for from now on */
-	NOTE_TOO_MANY,	   /* -, -; a request found no room */
+	NOTE_SERVING,  /* what the thread works for from now on. Its bytes: a u32 for the task */
+	NOTE_TOO_MANY, /* -, -; a request found no room */
 	/* The number is any key that no other open operation has. */
 	NOTE_OPERATION,	       /* its fields */
 	NOTE_OPERATION_DETAIL, /* more of them */

@@ -85,7 +85,8 @@ struct record {
 	 * CALL, STEP: an event. FUNCTION: its number. BATCH, SCRIPT: how many events or bytes
 	 * follow. FORK: the parent's pid; tid is then the thread that forked. TROUBLE: which.
 	 * SIGNAL: whether to record. AWAKE: which of the process's sleeps this ends. THREAD,
-	 * HOLDER: a thread's id in its own namespace. ENTRY: an enum await_status.
+	 * HOLDER: a thread's id in its own namespace. ENTRY: an enum await_status. WAIT: with
+	 * requests, the traced thread that ended it, or 0.
 	 */
 	u32 value;
 };
@@ -346,6 +347,8 @@ struct thread_state {
 	u32 quiet_waits; /* that its process hasn't been charged for */
 	u32 lacks_cause; /* its wait is such a one */
 	u64 peer;	 /* a hash of the connection that it last waited for */
+	u32 waker;	 /* the traced thread that last woke it, or 0 */
+	u32 unused;
 	struct wait wait;
 	struct gap gap;
 };

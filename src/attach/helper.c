@@ -64,7 +64,7 @@ static _Noreturn void run_helper(int socket, struct bpf_handles *bpf,
 				 const struct helper_options *options)
 {
 	int needed[1 + BPF_HANDLE_FDS + MOST_OBJECT_FDS] = { socket };
-	struct host_links host_links = { bpf, options->sample_period, PTHREAD_MUTEX_INITIALIZER,
+	struct host_links host_links = { bpf, options->sample_period, PTHREAD_MUTEX_INITIALIZER, -1,
 					 -1 };
 	struct attacher attacher = {
 		bpf,

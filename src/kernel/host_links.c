@@ -36,8 +36,10 @@ static void *detach_when_idle(void *context)
 		pthread_mutex_lock(&links->lock);
 		links->idle_polls = needed ? 0 : links->idle_polls + 1;
 		attached = links->watched = links->idle_polls < IDLE_POLLS;
-		if (!attached)
+		if (!attached) {
 			close_fd(&links->switches);
+			close_fd(&links->wakeups);
+		}
 		while (!attached && links->timer_count)
 			close(links->timers[--links->timer_count]);
 		pthread_mutex_unlock(&links->lock);
@@ -77,6 +79,10 @@ void host_links_need(struct host_links *links, bool timers)
 	if (links->switches < 0 && bpf->on_switch >= 0) {
 		links->switches = bpf_raw_tracepoint_open(NULL, bpf->on_switch);
 		bpf->shared->switches_refused |= links->switches < 0;
+	}
+	if (links->wakeups < 0 && bpf->on_wakeup >= 0) {
+		links->wakeups = bpf_raw_tracepoint_open(NULL, bpf->on_wakeup);
+		bpf->shared->switches_refused |= links->wakeups < 0;
 	}
 	if (timers && !links->timer_count)
 		start_timers(links);

@@ -1,6 +1,6 @@
 /*
  * Attaches the programs that run whichever task is on a CPU only while they are needed: on_switch,
- * at every context switch, and on_tick, on a timer for each CPU.
+ * at every context switch; on_wakeup; and on_tick, on a timer for each CPU.
  *
  * A timer for each thread would spare other tasks the ticks. But it would never sample a thread
  * that ends within a period, and would be set again at each of the thread's switches.
@@ -15,7 +15,7 @@ struct host_links {
 	const struct bpf_handles *bpf;
 	u64 sample_period;
 	pthread_mutex_t lock;
-	int switches;
+	int switches, wakeups;
 	int *timers;
 	size_t timer_count, timer_capacity;
 	bool watched;

@@ -91,6 +91,8 @@ static void configure(struct tracer_bpf *skeleton, const struct kernel_options *
 	bpf_map__set_max_entries(skeleton->maps.images,
 				 scheduler || options->sample_period || memory ? MAX_PROCESSES : 1);
 	bpf_program__set_autoload(skeleton->progs.on_switch, scheduler);
+	bpf_program__set_autoload(skeleton->progs.on_wakeup,
+				  scheduler && options->filter->events & KIND_REQUESTS);
 	bpf_program__set_autoload(skeleton->progs.add_existing_thread, scheduler);
 	(void)!getrandom(&skeleton->rodata->hash_seed, sizeof(u64), GRND_NONBLOCK);
 	bpf_program__set_autoload(skeleton->progs.on_bridge_probe, options->bridge);
@@ -223,6 +225,7 @@ static int attach(struct kernel *kernel)
 		.check_hold = bpf_program__fd(skeleton->progs.check_hold),
 		.on_page_fault = bpf_program__fd(skeleton->progs.on_page_fault),
 		.on_switch = bpf_program__fd(skeleton->progs.on_switch),
+		.on_wakeup = bpf_program__fd(skeleton->progs.on_wakeup),
 		.on_tick = bpf_program__fd(skeleton->progs.on_tick),
 		.post_record = bpf_program__fd(skeleton->progs.post_record),
 		.stop_requests = bpf_map__fd(skeleton->maps.stop_requests),

@@ -14,7 +14,7 @@ struct bpf_handles {
 	/* Those of bpf/interrupt.h: two maps, and then programs. */
 	int stop_requests, awaited_threads;
 	int view_thread, on_call_exit, on_timer_cancel, on_user_sample, on_call_return;
-	int on_switch, on_tick; /* negative if they aren't loaded */
+	int on_switch, on_wakeup, on_tick; /* negative if they aren't loaded */
 	int end_of_fds[0];
 	struct shared *shared;
 	struct programs *programs;

@@ -103,6 +103,7 @@ struct thread {
 
 	/* requests/serving.c */
 	u64 serving, served_outside; /* now, and before uvloop entered a context */
+	const void *task;	     /* the context or greenlet that it last entered */
 	u32 open_contexts;
 	const void *querying; /* methods.c: the frame that is in such a method */
 };

@@ -33,6 +33,7 @@ struct native_call {
 	const struct wrapped *wrapped;
 	void *self, *argument, *result;
 	u64 served_before;
+	const void *task_before;
 	bool is_followed;
 };
 
@@ -160,6 +161,7 @@ static bool is_transport_callback(void *callback)
 static void on_context_run(struct call_site *site, struct native_call *call, bool before)
 {
 	if (!before) {
+		site->thread->task = call->task_before;
 		serving_set(site, call->served_before);
 		return;
 	}
@@ -169,6 +171,8 @@ static void on_context_run(struct call_site *site, struct native_call *call, boo
 	if (!id && !serving_request(site) && is_loop_callback(serving_session()))
 		id = SERVING_OTHER_WORK;
 	call->served_before = site->thread->serving;
+	call->task_before = site->thread->task;
+	site->thread->task = call->self;
 	call->is_followed = true;
 	if (id)
 		serving_set(site, id);

@@ -34,12 +34,17 @@ void serving_note(const struct call_site *site, enum note note, u64 number, cons
 	}
 }
 
-static void send_serving(struct session *session, struct track *track, u64 id)
+static void send_serving(struct session *session, struct track *track, const struct thread *thread)
 {
+	u64 id = thread->serving, key = (u32)((u64)thread->task / sizeof(void *));
+	struct text text;
+
 	if (track->serving == id)
 		return;
 	track->noted_coroutine = false;
-	notes_put(session, track, NOTE_SERVING, track->serving = id, NULL);
+	text.length = id > SERVING_OTHER_WORK ? sizeof(u32) : 0;
+	__builtin_memcpy(text.bytes, &key, sizeof(key));
+	notes_put(session, track, NOTE_SERVING, track->serving = id, &text);
 }
 
 void serving_set(const struct call_site *site, u64 id)
@@ -49,7 +54,7 @@ void serving_set(const struct call_site *site, u64 id)
 	site->thread->serving = id == SERVING_OTHER_WORK || open_requests_find(id) ? id : 0;
 	FOR_EACH_SESSION(session, __atomic_load_n(&active_ports, __ATOMIC_ACQUIRE)) {
 		if (session_wants(session, KIND_REQUESTS))
-			send_serving(session, serving_track(site, session), site->thread->serving);
+			send_serving(session, serving_track(site, session), site->thread);
 	}
 }
 
@@ -120,11 +125,12 @@ void serving_switch(struct thread *thread, void *greenlet)
 	if (open_requests_find(assigned))
 		store(assigned);
 	thread->serving = serving_of_context(NULL);
+	thread->task = greenlet;
 	FOR_EACH_SESSION(session, __atomic_load_n(&active_ports, __ATOMIC_ACQUIRE)) {
 		struct track *track = &thread->tracks[session->port];
 
 		/* A track that started now would take this greenlet's calls for the last one's. */
 		if (session_wants(session, KIND_REQUESTS) && track->epoch == session->epoch)
-			send_serving(session, track, thread->serving);
+			send_serving(session, track, thread);
 	}
 }

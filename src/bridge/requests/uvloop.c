@@ -18,7 +18,7 @@ static struct import imports[IMPORTS] = {
 	[EXIT] = { "PyContext_Exit", .role = IMPORT_PLAIN },
 };
 
-static void follow(bool enters)
+static void follow(const void *context, bool enters)
 {
 	IN_USE struct thread *thread = serving_session() ? thread_use(current_thread()) : NULL;
 	struct call_site site = { thread, EDGE_RETURN };
@@ -27,6 +27,8 @@ static void follow(bool enters)
 		return;
 	if (enters && !thread->open_contexts)
 		thread->served_outside = thread->serving;
+	if (enters)
+		thread->task = context;
 	thread->open_contexts += enters ? 1 : -1;
 
 	u64 id = thread->open_contexts ? serving_of_context(NULL) : thread->served_outside;
@@ -45,7 +47,7 @@ static NOINLINE int change_and_follow(void *context, bool enters)
 	if (result)
 		return result;
 	api.PyErr_Fetch(&type, &value, &traceback);
-	follow(enters);
+	follow(context, enters);
 	if (type)
 		api.PyErr_Restore(type, value, traceback);
 	return 0;

@@ -18,7 +18,7 @@ const struct symbol *waits_symbol(struct decoder *decoder, const struct wait *wa
 
 /* `end` is 0 for a wait that is still going on. */
 static void add_wait(struct decoder *decoder, struct thread *thread, const struct wait *wait,
-		     u64 end)
+		     u64 end, u32 waker)
 {
 	bool gil = wait->what == FOR_GIL && process_wants(thread->process, KIND_GIL);
 	struct aux_event aux = { AUX_WAIT, gil ? CATEGORY_GIL : CATEGORY_IDLE, wait->start,
@@ -27,7 +27,7 @@ static void add_wait(struct decoder *decoder, struct thread *thread, const struc
 	if (thread->process->source->gives_samples)
 		return;
 	if (decoder->request_filter)
-		thread_time_take_wait(thread, wait, waits_symbol(decoder, wait), end);
+		thread_time_take_wait(thread, wait, waits_symbol(decoder, wait), end, waker);
 	if (gil) {
 		aux.episode = wait->episode;
 		aux.symbol = thread->holder.symbol ?
@@ -48,8 +48,8 @@ static void take_wait(struct decoder *decoder, const struct record *record)
 	struct thread *thread = lifecycle_aux_thread(decoder, record);
 
 	if (thread)
-		add_wait(decoder, thread, &((const struct wait_record *)record)->wait,
-			 record->time);
+		add_wait(decoder, thread, &((const struct wait_record *)record)->wait, record->time,
+			 record->value);
 }
 
 static void name_holder(struct arguments *arguments, const struct process *process, u32 own_tid)
@@ -102,7 +102,7 @@ static void poll_thread(struct decoder *decoder, const struct thread_state *stat
 	if (thread)
 		thread_set_own_tid(thread, state->own_tid);
 	if (thread && is_long)
-		add_wait(decoder, thread, wait, 0);
+		add_wait(decoder, thread, wait, 0, 0);
 }
 
 static void poll_threads(struct decoder *decoder)

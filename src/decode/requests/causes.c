@@ -41,7 +41,8 @@ struct interval causes_of_operation(struct decoder *decoder, const struct open_o
 				     (enum part)operation->kind,
 				     .at = open->at,
 				     .by_helper = open->key.tid != open->request->tid,
-				     .tid = open->key.tid };
+				     .tid = open->key.tid,
+				     .task = open->task };
 
 	/* A socket that never gives anything may be a connection's reader, which is always waiting.
 	 */
@@ -123,6 +124,13 @@ static bool awaits_reply(const struct sweep *sweep)
 	return false;
 }
 
+/* Of two tasks that are suspended, the later is usually the one that the other awaits. */
+static bool outranks(const struct interval *a, const struct interval *b)
+{
+	return a->rank > b->rank ||
+	       (a->rank == RANK_SUSPENDED && b->rank == RANK_SUSPENDED && a->start > b->start);
+}
+
 /* Returns the interval that counts at `time`, and lowers *until to when that may change. */
 static const struct interval *find_top(struct sweep *sweep, u64 time, u64 *until)
 {
@@ -154,7 +162,7 @@ static const struct interval *find_top(struct sweep *sweep, u64 time, u64 *until
 			continue;
 		if (interval->rank == RANK_OTHERS_COLLECT)
 			collection = interval;
-		else if (interval->rank > top->rank)
+		else if (outranks(interval, top))
 			top = interval;
 		if (!interval->by_helper && interval->rank > own->rank)
 			own = interval;
@@ -212,19 +220,18 @@ static void add_unfinished(struct process_requests *state, struct open_request *
 		struct interval interval = state->collections.entries[i];
 
 		interval.end = MIN(interval.end, until);
-		if (interval.end > request->accounted)
+		if (interval.end > MAX(request->accounted, request->record.start))
 			intervals_add(&request->intervals, &interval);
 	}
 }
 
-void causes_account(struct process_requests *state, struct open_request *request, u64 until)
+static void sum_up(struct open_request *request, u64 until)
 {
 	struct intervals *intervals = &request->intervals;
 	struct weighted_lines *samples = &request->samples;
 	struct sweep sweep;
 
 	request->accounted = MAX(request->accounted, request->record.start);
-	add_unfinished(state, request, until);
 	SORT(intervals->entries, intervals->count, compare_intervals);
 	SORT(samples->entries, samples->count, compare_times);
 	sweep.request = request;
@@ -244,6 +251,20 @@ void causes_account(struct process_requests *state, struct open_request *request
 	if (sweep.samples)
 		memmove(samples->entries, samples->entries + sweep.samples,
 			(samples->count -= sweep.samples) * sizeof(*samples->entries));
+}
+
+void causes_account(struct process_requests *state, struct open_request *request, u64 until)
+{
+	add_unfinished(state, request, until);
+	sum_up(request, until);
+}
+
+void causes_finish(struct process_requests *state, struct open_request *request)
+{
+	add_unfinished(state, request, request->record.end);
+	if (!request->record.cut)
+		wakeups_cut_unawaited(request);
+	sum_up(request, request->record.end);
 }
 
 void causes_sum(const struct open_request *request, u64 *times)
@@ -301,6 +322,31 @@ void causes_record(struct open_request *request)
 		record->causes[record->cause_count++] = cause;
 	}
 	SORT(record->causes, record->cause_count, compare_causes);
+}
+
+/* Gives an array a copy of its entries, in place of those that it shares. */
+#define UNSHARE(entries, capacity, count)                                                   \
+	((capacity) = (count),                                                              \
+	 (entries) = (count) ? memcpy(must_allocate((count) * sizeof(*(entries))), entries, \
+				      (count) * sizeof(*(entries))) :                       \
+			       NULL)
+
+void causes_record_so_far(struct process_requests *state, struct open_request *request, u64 until)
+{
+	struct open_request copy = *request;
+
+	UNSHARE(copy.intervals.entries, copy.intervals.capacity, copy.intervals.count);
+	UNSHARE(copy.samples.entries, copy.samples.capacity, copy.samples.count);
+	UNSHARE(copy.causes, copy.cause_capacity, copy.cause_count);
+	for (size_t i = 0; i < copy.cause_count; i++) {
+		struct weighted_lines *lines = &copy.causes[i].lines;
+
+		UNSHARE(lines->entries, lines->capacity, lines->count);
+	}
+	causes_account(state, &copy, until);
+	causes_record(&copy);
+	request->record = copy.record;
+	causes_clear(&copy);
 }
 
 void causes_clear(struct open_request *request)

@@ -36,9 +36,9 @@ static bool join_fetch(struct open_request *request, const struct interval *fetc
 	struct interval *last = all->count ? &all->entries[all->count - 1] : NULL;
 
 	if (!last || last->part != PART_SQL || last->rank != fetch->rank ||
-	    last->by_helper != fetch->by_helper || last->at.function != fetch->at.function ||
-	    last->at.line != fetch->at.line || last->end > fetch->start ||
-	    fetch->end > last->start + FETCHES_TOGETHER_NS)
+	    last->task != fetch->task || last->by_helper != fetch->by_helper ||
+	    last->at.function != fetch->at.function || last->at.line != fetch->at.line ||
+	    last->end > fetch->start || fetch->end > last->start + FETCHES_TOGETHER_NS)
 		return false;
 	last->end += fetch->end - fetch->start;
 	return true;
@@ -86,7 +86,12 @@ static void end_operation(const struct decoded_note *note, struct open_operation
 		return;
 	if (!open->is_fetch)
 		thread_time_advance(note->thread, note->time, true);
-	thread_time_of(note->thread)->operation = 0;
+
+	struct thread_requests *own = thread_time_of(note->thread);
+
+	own->operation = 0;
+	if (own->serving == open->request->id)
+		open->task = own->task;
 	HASH_DEL(state->operations, open);
 	open->operation.end = MAX(note->time, open->operation.start + 1);
 
@@ -167,7 +172,8 @@ static struct open_operation *add_operation(const struct decoded_note *note,
 					 request,
 					 { request->record.span, request->listed_count, kind,
 					   .start = note->time, STILL_OPEN },
-					 .stretch = own->stretch };
+					 .stretch = own->stretch,
+					 .task = own->task };
 	own->operation = own->last_operation = note->number;
 	request->operation_count++;
 	DL_APPEND(request->operations, open);

@@ -122,7 +122,6 @@ static struct arguments write_so_far(struct process_requests *state, struct open
 	struct open_operation *open;
 
 	request_output_name(state, request);
-	causes_record(request);
 	if (!request->lane) {
 		struct lane *lane = request->lane = find_lane(
 			state, &state->request_lanes, REQUESTS_TRACK, request->record.start);
@@ -156,6 +155,7 @@ void request_output_running(struct process_requests *state, struct open_request 
 	u64 end = TAKE(request->record.end, time);
 
 	request->record.cut = true;
+	causes_record_so_far(state, request, time);
 
 	CLEANUP(arguments_clear) struct arguments arguments = write_so_far(state, request, time);
 
@@ -170,6 +170,9 @@ void request_output_whole(struct process_requests *state, struct open_request *r
 {
 	struct sink *sink = state->decoder->join_sink;
 	const struct request_record *record = &request->record;
+
+	causes_record(request);
+
 	CLEANUP(arguments_clear)
 	struct arguments arguments = write_so_far(state, request, MAX(request->done, record->end));
 

@@ -15,7 +15,6 @@
 #define ROUTING_NS (100 * NS_PER_MS)
 /* No thread is waited for longer. */
 #define LONGEST_LAG_NS (5 * NS_PER_S)
-#define MOST_UNSUMMED 1024
 #define KEPT_COLLECTIONS 64
 
 /* NULL if that is no request's id, or there are too many. */
@@ -65,7 +64,16 @@ static void take_request(const struct decoded_note *note)
 		record->context = (struct trace_context){ { hash_mix(record->span, 1),
 							    hash_mix(record->span, 2) } };
 	request->tid = note->thread->info.tid;
-	thread_time_switch(note->thread, request->id, note->time);
+	thread_time_switch(note->thread, request->id, 0, note->time);
+	request->first_task = thread_time_of(note->thread)->task;
+}
+
+static void note_last_task(const struct decoded_note *note, struct open_request *request)
+{
+	const struct thread_requests *own = thread_time_of(note->thread);
+
+	if (!request->record.end && own->serving == request->id)
+		request->last_task = own->task;
 }
 
 static void take_detail(const struct decoded_note *note)
@@ -89,6 +97,7 @@ static void take_detail(const struct decoded_note *note)
 	} else if (note->type == NOTE_FAILURE) {
 		request->record.failed = true;
 	} else if (!request->record.end) {
+		note_last_task(note, request);
 		request->record.end = note->time;
 	}
 }
@@ -137,8 +146,10 @@ static void take_done(const struct decoded_note *note)
 {
 	struct open_request *request = find_or_add(note);
 
-	if (request)
-		end_request(requests_of(note), request, note->time, false);
+	if (!request)
+		return;
+	note_last_task(note, request);
+	end_request(requests_of(note), request, note->time, false);
 }
 
 static void take_serving(const struct decoded_note *note)
@@ -147,8 +158,11 @@ static void take_serving(const struct decoded_note *note)
 	struct thread_requests *own = thread_time_of(note->thread);
 	struct aux_event aux = { AUX_INSTANT, CATEGORY_SERVING };
 	u64 span = request ? request->record.span : 0;
+	u32 key = 0;
 
-	thread_time_switch(note->thread, note->number, note->time);
+	if (note->length == sizeof(key))
+		memcpy(&key, note->bytes, sizeof(key));
+	thread_time_switch(note->thread, note->number, key, note->time);
 	if (TAKE(own->shown, span) == span)
 		return;
 	aux.symbol = note->decoder->serving_marks[!!span];
@@ -169,7 +183,7 @@ static void finish_request(struct process_requests *state, struct open_request *
 	decide(state, request, request->record.end);
 	if (request->record.target) {
 		request->record.end = MAX(request->record.end, request->record.start + 1);
-		causes_account(state, request, request->record.end);
+		causes_finish(state, request);
 		if (request->kept)
 			request_output_whole(state, request);
 		else
@@ -183,6 +197,7 @@ static void finish_request(struct process_requests *state, struct open_request *
 	while (request->operations)
 		operations_free(state, request->operations);
 	causes_clear(request);
+	wakeups_clear(request);
 	request_clear(&request->record);
 	free(request->prefix);
 	free(request->pattern);
@@ -206,11 +221,11 @@ static void review(struct process_requests *state, struct open_request *request,
 	    (request->pattern || record->status || passes_filter(state, request)))
 		decide(state, request, time);
 
-	bool is_due = request->kept && !request->lane && age >= slow + GRACE_NS;
-
-	if (is_due || request->intervals.count + request->samples.count > MOST_UNSUMMED)
+	if (request->intervals.count + request->samples.count > MOST_UNSUMMED) {
 		causes_account(state, request, time);
-	if (is_due)
+		wakeups_forget(request, time);
+	}
+	if (request->kept && !request->lane && age >= slow + GRACE_NS)
 		request_output_running(state, request, time);
 }
 
@@ -245,7 +260,7 @@ static void lose_events(struct thread *thread, u64 time)
 
 	if (!state)
 		return;
-	thread_time_switch(thread, SERVING_NOTHING, time);
+	thread_time_switch(thread, SERVING_NOTHING, 0, time);
 	thread->requests->shown = 0;
 	for (struct open_request *request = state->open; request; request = request->hh.next) {
 		if (request->tid != thread->info.tid || request->done)
@@ -260,7 +275,7 @@ static void reset(struct process *process, u64 time)
 	struct process_requests *state = process->requests;
 
 	for (struct thread *thread = process->threads; state && thread; thread = thread->next)
-		thread_time_switch(thread, SERVING_NOTHING, time);
+		thread_time_switch(thread, SERVING_NOTHING, 0, time);
 	while (state && state->open) {
 		end_request(state, state->open, time, true);
 		finish_request(state, state->open);

@@ -10,6 +10,8 @@
 #define PEER_SIZE (INET6_ADDRSTRLEN + sizeof("[]:65535"))
 #define STILL_OPEN (~0ULL)
 #define LONGEST_NAME 600
+/* Past so many intervals and samples, a request's time is summed up while it runs. */
+#define MOST_UNSUMMED 1024
 
 struct line_ref {
 	const struct symbol *function; /* NULL if it isn't known */
@@ -47,6 +49,7 @@ struct interval {
 	bool by_helper;	   /* a thread other than the one that the request began on */
 	bool awaits_reply; /* so a sleep meanwhile is another task's timeout or heartbeat */
 	u32 tid;	   /* whose samples count for it */
+	u32 task;	   /* whose work it is */
 };
 
 struct intervals {
@@ -65,12 +68,38 @@ struct weighted_lines {
 	size_t count, capacity;
 };
 
+/* A thread, an asyncio task or a greenlet that works for a request, which numbers them from 1. */
+#define UNKNOWN_TASK 0
+
+struct request_task {
+	u32 tid, key; /* the second is the bridge's */
+	u64 stopped;  /* when it last left its thread */
+	u64 left;     /* and when it did so from one of the user's coroutines */
+	u64 awaited_until;
+};
+
+/* A task went on at `time`, on thread `tid`. */
+struct wakeup {
+	u32 task, tid;
+	u32 waker; /* the thread that ended that thread's sleep, or 0 */
+	u64 since; /* whatever has run since then may have woken it too; or 0 */
+	u64 time;
+};
+
+struct wakeups {
+	struct request_task *tasks;
+	size_t task_count, task_capacity;
+	struct wakeup *entries;
+	size_t count, capacity;
+};
+
 struct open_operation {
 	struct thread_address key;
 	struct open_request *request;
 	struct operation operation; /* its place is made only to be written */
 	struct line_ref at;
 	u64 stretch;			  /* of its thread, as it began */
+	u32 task;			  /* that waits for it */
 	u64 ordinal;			  /* among its request's of its kind */
 	struct open_operation *continues; /* for a fetch: its query, if that is listed */
 	u64 cursor;			  /* for a listed query: what it returned */
@@ -82,17 +111,19 @@ struct open_operation {
 struct open_request {
 	u64 id; /* the bridge's */
 	struct request_record record;
-	char *prefix, *pattern; /* of the framework's route */
-	u32 tid;		/* that it began on */
-	u64 noticed;		/* the time of the first note about it */
-	u64 left;		/* when a thread last left the user's coroutines in it */
-	u64 done;		/* 0 until then; its `end` may be earlier */
+	char *prefix, *pattern;	   /* of the framework's route */
+	u32 tid;		   /* that it began on */
+	u32 first_task, last_task; /* that it began and ended in */
+	u64 noticed;		   /* the time of the first note about it */
+	u64 left;		   /* when a thread last left the user's coroutines in it */
+	u64 done;		   /* 0 until then; its `end` may be earlier */
 	bool decided, kept;
 	struct lane *lane; /* that its slice is open on */
 
 	/* What is known from `accounted` on, and the sums until then. */
 	struct intervals intervals;
 	struct weighted_lines samples;
+	struct wakeups wakeups;
 	u64 accounted;
 	struct summed_cause {
 		struct interval sort; /* with no times */
@@ -135,6 +166,9 @@ struct thread_requests {
 	u64 serving,
 		shown; /* a request's id or the like; and the span id that the trace has for it */
 	u64 stretch, began; /* how often that has changed, and when it last did */
+	u32 task;	    /* in the request that it serves */
+	u32 waker;	    /* the thread that ended its last sleep outside any work, or 0 */
+	u64 woken;	    /* and when */
 	u64 since;	    /* its time is accounted for until then */
 	u64 operation;	    /* the address of the one that it is in, or 0 */
 	u64 last_operation; /* and of the last that it began */
@@ -144,6 +178,7 @@ struct thread_requests {
 	struct pending_wait {
 		struct interval interval;
 		u16 local_port;
+		u32 waker;
 	} * waits;
 	size_t wait_count, wait_capacity;
 	struct weighted_lines samples;
@@ -157,6 +192,17 @@ struct thread_requests {
 	size_t block_count;
 };
 
+/* wakeups.c */
+/* NULL for UNKNOWN_TASK. */
+struct request_task *wakeups_task(struct open_request *request, u32 number);
+/* Adds it if it is new. UNKNOWN_TASK if there are too many. */
+u32 wakeups_find_task(struct open_request *request, u32 tid, u32 key);
+void wakeups_add(struct open_request *request, struct wakeup wakeup);
+void wakeups_forget(struct open_request *request, u64 until);
+/* For a request that has ended: cuts the intervals of each task off where it was last awaited. */
+void wakeups_cut_unawaited(struct open_request *request);
+void wakeups_clear(struct open_request *request);
+
 /* causes.c */
 void intervals_add(struct intervals *intervals, const struct interval *interval);
 void weighted_lines_add(struct weighted_lines *lines, struct weighted_line line);
@@ -164,9 +210,13 @@ void weighted_lines_add(struct weighted_lines *lines, struct weighted_line line)
 struct interval causes_of_operation(struct decoder *decoder, const struct open_operation *open);
 /* Sums up the request's time as far as `until`. No interval may come for that time later. */
 void causes_account(struct process_requests *state, struct open_request *request, u64 until);
+/* The same to its end, and without the work that it never waited for. */
+void causes_finish(struct process_requests *state, struct open_request *request);
 void causes_sum(const struct open_request *request, u64 *times);
 /* Replaces those of its record. */
 void causes_record(struct open_request *request);
+/* The same for one that is running, whose time is left to be summed up later. */
+void causes_record_so_far(struct process_requests *state, struct open_request *request, u64 until);
 struct place place_of(struct line_ref at);
 void causes_clear(struct open_request *request);
 
@@ -185,7 +235,8 @@ void request_output_close(struct process_requests *state, u64 time);
 struct thread_requests *thread_time_of(struct thread *thread);
 /* Gives the thread's time until then to what it serves. `runs`: it has an event at that time. */
 void thread_time_advance(struct thread *thread, u64 time, bool runs);
-void thread_time_switch(struct thread *thread, u64 serving, u64 time);
+/* `key` tells the thread's tasks apart. */
+void thread_time_switch(struct thread *thread, u64 serving, u32 key, u64 time);
 void thread_time_take_resumed(const struct decoded_note *note);
 void thread_time_end(struct thread *thread, u64 time);
 

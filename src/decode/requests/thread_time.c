@@ -12,6 +12,7 @@
 #include "kernel/syscalls.h"
 
 #define BLOCKING_NS (20 * NS_PER_MS)
+#define IDLE_NS NS_PER_MS
 #define LONG_COLLECTION_NS NS_PER_MS
 #define MOST_PENDING 65536
 
@@ -61,10 +62,10 @@ static struct interval interval_of(const struct wait *wait, const struct symbol 
 }
 
 void thread_time_take_wait(struct thread *thread, const struct wait *wait,
-			   const struct symbol *name, u64 end)
+			   const struct symbol *name, u64 end, u32 waker)
 {
 	struct thread_requests *own = thread_time_of(thread);
-	struct pending_wait pending = { interval_of(wait, name) };
+	struct pending_wait pending = { interval_of(wait, name), .waker = waker };
 
 	if (own->wait_count && own->waits[own->wait_count - 1].interval.end == STILL_OPEN)
 		own->wait_count--;
@@ -145,7 +146,7 @@ static void give_run(const struct thread *thread, struct open_request *request, 
 		intervals_add(&request->intervals,
 			      &(struct interval){ own->since, until, RANK_RUNS, PART_CPU,
 						  .by_helper = request->tid != thread->info.tid,
-						  .tid = thread->info.tid });
+						  .tid = thread->info.tid, .task = own->task });
 	}
 	own->since = until;
 }
@@ -161,6 +162,25 @@ static void describe_operation(struct open_operation *open, const struct pending
 		free(TAKE(operation->link, must_format("%u", wait->local_port)));
 }
 
+/* For a wait that has ended. A loop that a request runs itself may be called while it is awake. */
+static void note_wakeup(const struct thread *thread, struct open_request *request,
+			const struct pending_wait *wait)
+{
+	struct thread_requests *own = thread->requests;
+	const struct interval *slept = &wait->interval;
+
+	if (slept->part == PART_GIL || slept->part == PART_PREEMPTED)
+		return;
+	if (request) {
+		wakeups_add(request, (struct wakeup){ own->task, thread->info.tid, wait->waker,
+						      slept->rank == RANK_POLLS ? slept->end : 0,
+						      slept->end });
+	} else if (!own->serving && slept->end - slept->start > IDLE_NS) {
+		own->waker = wait->waker;
+		own->woken = slept->end;
+	}
+}
+
 static void give_wait(struct thread *thread, struct open_request *request,
 		      const struct pending_wait *wait, u64 until)
 {
@@ -171,11 +191,14 @@ static void give_wait(struct thread *thread, struct open_request *request,
 	interval.start = own->since;
 	own->since = interval.end = MAX(MIN(interval.end, until), own->since);
 	if (!own->serving && (interval.rank == RANK_WAITS || interval.rank == RANK_POLLS) &&
-	    interval.part != PART_PREEMPTED && interval.end - interval.start > BLOCKING_NS / 20)
+	    interval.part != PART_PREEMPTED && interval.end - interval.start > IDLE_NS)
 		own->idle_until = interval.end;
+	if (wait->interval.end <= until)
+		note_wakeup(thread, request, wait);
 	if (!request)
 		return;
 	interval.tid = thread->info.tid;
+	interval.task = own->task;
 	interval.by_helper = request->tid != interval.tid;
 	if (interval.by_helper && (interval.rank == RANK_LOCKED || interval.rank == RANK_WAITS))
 		interval.rank =
@@ -217,7 +240,9 @@ void thread_time_take_collection(struct thread *thread, bool begins, u64 time)
 	thread_time_advance(thread, time, true);
 
 	struct open_request *request = open_request_find(state, own->serving);
-	struct interval interval = { start, time, RANK_COLLECTS, PART_GC, .tid = thread->info.tid };
+	struct interval interval = {
+		start, time, RANK_COLLECTS, PART_GC, .tid = thread->info.tid, .task = own->task
+	};
 
 	if (own->latest.time > start)
 		interval.at = own->latest.at;
@@ -226,6 +251,7 @@ void thread_time_take_collection(struct thread *thread, bool begins, u64 time)
 	if (time - start < LONG_COLLECTION_NS)
 		return;
 	interval.rank = RANK_OTHERS_COLLECT;
+	interval.task = UNKNOWN_TASK;
 	intervals_add(&state->collections, &interval);
 }
 
@@ -254,14 +280,15 @@ static void remember_block(struct thread *thread, u64 time)
 static void charge_blocks(const struct thread_requests *own, struct open_request *request, u64 time)
 {
 	for (size_t i = own->block_count; i--;) {
-		const struct interval *block = &own->blocks[i];
+		struct interval block = own->blocks[i];
 
-		if (block->end <= MAX(own->idle_until, request->record.start) ||
+		if (block.end <= MAX(own->idle_until, request->record.start) ||
 		    own->blockers[i] == request->id ||
-		    time > block->end + (block->end - block->start) / 2)
+		    time > block.end + (block.end - block.start) / 2)
 			return;
-		intervals_add(&request->intervals, block);
-		time = block->start;
+		block.task = own->task;
+		intervals_add(&request->intervals, &block);
+		time = block.start;
 	}
 }
 
@@ -280,31 +307,60 @@ void thread_time_take_resumed(const struct decoded_note *note)
 
 static void leave_request(struct thread_requests *own, struct open_request *request, u64 time)
 {
+	struct request_task *task = wakeups_task(request, own->task);
+
 	if (own->awaited.at.function)
 		intervals_add(&request->intervals, &own->awaited);
 	/* A library's callback, as gather() has, often runs just before the await ends. */
 	if (own->ran_coroutine || !request->left)
 		request->left = MAX(request->left, time);
+	if (task && (own->ran_coroutine || !task->left))
+		task->left = time;
+	if (task)
+		task->stopped = time;
 }
 
-void thread_time_switch(struct thread *thread, u64 serving, u64 time)
+static void enter_request(struct thread *thread, struct open_request *request, u32 key, u64 time)
+{
+	struct thread_requests *own = thread->requests;
+	u32 tid = thread->info.tid;
+
+	own->task = wakeups_find_task(request, tid, key);
+
+	const struct request_task *task = wakeups_task(request, own->task);
+	bool has_slept = !task || own->woken > task->stopped;
+
+	own->awaited.task = own->task;
+	own->awaited.start = task && task->left ? task->left : request->left ?: time;
+	wakeups_add(request, (struct wakeup){ own->task, tid, has_slept ? own->waker : 0,
+					      has_slept ? own->woken : task->stopped, time });
+	/* A pool's thread that was busy with another request is no loop. */
+	if (request->tid == tid)
+		charge_blocks(own, request, time);
+}
+
+void thread_time_switch(struct thread *thread, u64 serving, u32 key, u64 time)
 {
 	struct thread_requests *own = thread_time_of(thread);
 	struct open_request *last = open_request_find(thread->process->requests, own->serving);
 	struct open_request *next = open_request_find(thread->process->requests, serving);
 
 	thread_time_advance(thread, time, true);
-	if (own->serving == serving)
+	own->woken = own->woken ?: time;
+	if (own->serving == serving) {
+		/* The note of a request's start doesn't have its task. */
+		if (next && wakeups_task(next, own->task))
+			wakeups_task(next, own->task)->key = key;
 		return;
+	}
 	if (last)
 		leave_request(own, last, time);
-	own->awaited = (struct interval){ next && next->left ? next->left : time, time,
-					  RANK_SUSPENDED, PART_AWAIT };
+	own->awaited = (struct interval){ time, time, RANK_SUSPENDED, PART_AWAIT };
+	own->task = UNKNOWN_TASK;
 	if (own->serving && time >= own->began + BLOCKING_NS)
 		remember_block(thread, time);
-	/* A pool's thread that was busy with another request is no loop. */
-	if (next && next->tid == thread->info.tid)
-		charge_blocks(own, next, time);
+	if (next)
+		enter_request(thread, next, key, time);
 	own->serving = serving;
 	own->stretch++;
 	own->began = time;
