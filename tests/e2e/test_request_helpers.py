@@ -4,7 +4,7 @@ from own_serving import script, some_bridges, with_libraries
 from requesting import Requests, main_part, main_wait, marked, place, with_frameworks
 
 WORK = """
-        import concurrent.futures, multiprocessing.pool, select
+        import concurrent.futures, multiprocessing.pool
         def select_for(seconds):
             database = sqlite3.connect(":memory:")
             database.create_function("pause", 0, lambda: time.sleep(seconds))
@@ -120,7 +120,7 @@ def test_a_task_that_did_not_end_an_await_does_not_explain_it(source):
 @with_libraries
 def test_a_task_that_ended_an_await_explains_it(source):
     text = """
-        import anyio, contextlib, uvloop
+        import anyio, uvloop
         def work(seconds=LONG):
             return asyncio.to_thread(select_for, seconds)
         async def gathers(s, r, w): await asyncio.gather(work(), work(0.01))
@@ -133,11 +133,17 @@ def test_a_task_that_ended_an_await_explains_it(source):
         async def races(s, r, w):
             tasks = [asyncio.create_task(each) for each in (asyncio.sleep(9), work())]
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        async def many_tasks(s, r, w):
+            await asyncio.gather(*(asyncio.sleep(0) for _ in range(300)))
+            await asyncio.create_task(work(2 * LONG))
+        async def many_steps(s, r, w):
+            for _ in range(3000): await asyncio.sleep(0)
+            await asyncio.create_task(work(2 * LONG))
         for run in asyncio.run, uvloop.run:
-            for application in gathers, in_anyio, takes_turns, races:
+            for application in gathers, in_anyio, takes_turns, races, many_tasks, many_steps:
                 run(serve_async(application, "/" + application.__name__))
         """
-    names = "gathers", "in_anyio", "takes_turns", "races"
+    names = "gathers", "in_anyio", "takes_turns", "races", "many_tasks", "many_steps"
     assert causes(explain(source, text)[1]) == sorted((name, "sql") for name in names * 2)
 
 

@@ -118,6 +118,7 @@ static size_t complete(union any_record *out, struct bytes *rest)
 	case RECORD_WAIT:
 		out->wait.wait = (struct wait){ record->time - record->value % 100000000,
 						.what = bytes_number(rest, 1) % FOR_COUNT };
+		record->value = record->pid + (record->value & 6);
 		break;
 	case RECORD_FORK:
 		record->value = record->pid ^ 1;
