@@ -205,7 +205,8 @@ struct native_function *native_file_function(struct native_file *file, pid_t pid
 	if (!function || address - function->start >= function->size)
 		function = &file->unnamed;
 	if (!function->name)
-		function->name =
-			function->symbol ? demangle(function->symbol) : must_copy("<no symbol>");
+		function->name = function->symbol ?
+					 demangle(function->symbol, &file->has_slow_names) :
+					 must_copy("<no symbol>");
 	return function;
 }

@@ -20,7 +20,7 @@ struct native_file {
 	char *key;
 	char *path; /* valid UTF-8 */
 	u32 references;
-	bool opened, has_functions;
+	bool opened, has_functions, has_slow_names;
 	bool is_interpreter; /* or the bridge, which is as much a part of it */
 	int fd, debug_fd;
 	struct elf_file *elf, *debug; /* either may be NULL */

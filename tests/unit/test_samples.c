@@ -26,7 +26,7 @@ static void test_names_are_demangled(void **state)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		AUTO_FREE char *name = demangle(names[i][0]);
+		AUTO_FREE char *name = demangle(names[i][0], &(bool){ false });
 
 		assert_string_equal(name, names[i][1]);
 	}
@@ -41,13 +41,35 @@ static void test_a_name_that_expands_without_end_is_cut(void **state)
 		end += sprintf(end, "S1_IS%c_S%c_S%c_S%c_E", *id, *id, *id, *id);
 	stpcpy(end, "Evv");
 
-	AUTO_FREE char *first = demangle(cpp);
-	AUTO_FREE char *second = demangle("_RIC1fFGzzzzzzzzz_EuE");
+	AUTO_FREE char *first = demangle(cpp, &(bool){ false });
+	AUTO_FREE char *second = demangle("_RIC1fFGzzzzzzzzz_EuE", &(bool){ false });
 
 	assert_memory_equal(first, "f<a, b<a, a>, b<b<a, a>", 23);
 	assert_memory_equal(second, "f::<for<'a, 'b", 14);
 	assert_int_equal(strlen(first), TEXT_SIZE);
 	assert_int_equal(strlen(second), TEXT_SIZE);
+}
+
+/* The same, where nothing is printed: in a search for a pack, and in an instantiating crate. */
+static void test_a_name_that_takes_without_end_is_left_as_it_is(void **state)
+{
+	char cpp[TEXT_SIZE], *end = stpcpy(cpp, "_Z1fIDp1cI1a1bIS1_S1_E");
+
+	for (const char *id = "3456789ABCDEFGHIJKLMNOPQRS"; *id; id++)
+		end += sprintf(end, "S2_IS%c_S%c_S%c_S%c_E", *id, *id, *id, *id);
+	stpcpy(end, "EEvv");
+
+	const char *symbols[] = { cpp, "_RC1fIC1gFGzzzzzzzzz_EuE" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(symbols); i++) {
+		bool has_timed_out = false;
+		AUTO_FREE char *name = demangle(symbols[i], &has_timed_out);
+		AUTO_FREE char *next = demangle("_Z1fv", &has_timed_out);
+
+		assert_true(has_timed_out);
+		assert_string_equal(name, symbols[i]);
+		assert_string_equal(next, "_Z1fv");
+	}
 }
 
 /* A letter is a function: L the evaluation loop, i another of the interpreter's. In `entries`, each
@@ -129,6 +151,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_names_are_demangled),
+		cmocka_unit_test(test_a_name_that_takes_without_end_is_left_as_it_is),
 		cmocka_unit_test(test_a_name_that_expands_without_end_is_cut),
 		cmocka_unit_test(test_native_frames_find_their_places),
 		cmocka_unit_test(test_a_wait_is_clipped_by_its_ticks),
