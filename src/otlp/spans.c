@@ -8,6 +8,7 @@
 
 #include "base/cleanup.h"
 #include "base/memory.h"
+#include "requests/routes.h"
 
 enum span_kind {
 	KIND_OF_INTERNAL = 1,
@@ -91,7 +92,10 @@ static void put_protocol(struct message *message, const struct request_record *r
 		put_text(message, "messaging.operation.type", "process");
 		put_text(message, "messaging.destination.name", rest);
 	} else if (*rest == '/') {
-		put_text(message, "http.request.method", word);
+		bool is_known = strncmp(record->route, OTHER_METHOD " ", sizeof(OTHER_METHOD)) != 0;
+
+		put_text(message, "http.request.method", is_known ? word : OTHER_METHOD);
+		put_text(message, "http.request.method_original", is_known ? NULL : word);
 		put_text(message, "url.path", rest);
 		put_text(message, "http.route", *route == '/' ? route : NULL);
 		put_number(message, "http.response.status_code", record->status);

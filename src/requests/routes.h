@@ -7,6 +7,7 @@
 #include "requests/record.h"
 
 #define MAX_ROUTES 1000
+#define OTHER_METHOD "_OTHER" /* as OpenTelemetry has it */
 #define OTHER_ROUTES "(other routes)"
 
 /*

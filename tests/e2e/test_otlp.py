@@ -10,6 +10,7 @@ import urllib.request
 from collections import Counter
 from pathlib import Path
 
+import own_serving
 import pytest
 from attaching import answer, ask, target
 from fleets import fleet
@@ -118,6 +119,14 @@ def test_a_request_is_inside_its_caller_s_trace_with_its_functions_beneath_it():
         attributes(large[0])[f"bpftrace_py.omitted_{kind}"] for kind in ("operations", "calls")
     ]
     assert omitted == [200, 251]
+
+
+def test_a_method_that_is_not_http_s_is_other():
+    text = """serve(lambda e, r: r("405 No", []) or [], "/", REQUEST_METHOD="BREW")"""
+    tool("convert", own_serving.script(text, "--events=+requests").trace, "-o", "x.otlp")
+    [(_, [server, *_])] = requests_in(Path("x.otlp").read_bytes())
+    methods = {key: value for key, value in attributes(server).items() if "method" in key}
+    assert methods == {"http.request.method": "_OTHER", "http.request.method_original": "BREW"}
 
 
 def test_each_request_of_a_fleet_is_sent_once():

@@ -8,7 +8,7 @@ from requesting import (
     Requests,
     with_frameworks,
 )
-from rig import PYTHONS
+from rig import PYTHONS, ROOT
 
 
 def test_past_1000_routes_the_rest_count_as_one():
@@ -66,4 +66,28 @@ def test_what_a_framework_does_not_route_makes_no_route_for_each_path():
         "GET /health": 1,
         "GET /static/*": 1,
         "OPTIONS (no route)": 1,
+    }
+
+
+def test_methods_that_a_client_makes_up_share_a_route():
+    text = f"""
+        import sys; sys.path.append({str(ROOT / "src/python")!r})
+        from starlette.responses import Response
+        from starlette.routing import Route, Router
+        import bpftrace_py
+        router = Router([Route("/item", Response(), methods=["GET", "PROPFIND"])])
+        for method in "GET", "PROPFIND", "GE", "get", *("X%d" % n for n in range(1200)):
+            for path in "/item", "/none":
+                asyncio.run(serve_async(router, path, method))
+        with bpftrace_py.span("sync /data", request=True): pass
+        """
+    result = script(text, "--slow=1h", env=with_frameworks(PYTHONS["conda-3.13"]))
+    assert Requests(result.trace).counts == {
+        "GET /item": 1,
+        "GET (no route)": 1,
+        "PROPFIND /item": 1,
+        "PROPFIND (no route)": 1,
+        "_OTHER /item": 1202,
+        "_OTHER (no route)": 1202,
+        "sync /data": 1,
     }

@@ -34,6 +34,24 @@ static bool has_no_route(const struct process_requests *state, const struct requ
 		(is_preflight || (record->status >= 300 && record->status < 500)));
 }
 
+/* A client may make up any method. These are the ones of HTTP and of WebDAV. */
+static bool has_unknown_method(const struct open_request *request, size_t size)
+{
+	static const char known[] =
+		" GET POST PUT DELETE PATCH HEAD OPTIONS CONNECT TRACE QUERY PROPFIND "
+		"PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT ";
+	const char *target = request->record.target;
+
+	/* The name of a task or of a script's span has no method. */
+	if ((!request->pattern && !request->record.status) || strncmp(target + size, " /", 2) != 0)
+		return false;
+	for (const char *at = known; at[1]; at = strchr(at + 1, ' ')) {
+		if (!strncmp(at + 1, target, size) && at[1 + size] == ' ')
+			return false;
+	}
+	return true;
+}
+
 void request_output_name(struct process_requests *state, struct open_request *request)
 {
 	struct request_record *record = &request->record;
@@ -48,6 +66,10 @@ void request_output_name(struct process_requests *state, struct open_request *re
 				has_no_route(state, record) ?
 					must_format("%.*s " NO_ROUTE, (int)method, target) :
 					route_fold(target);
+
+	if (has_unknown_method(request, method))
+		free(TAKE(route, must_format(OTHER_METHOD "%s", route + strcspn(route, " "))));
+
 	bool is_final = request->pattern || request->done;
 	const char *counted =
 		routes_find(is_final ? &decoder->routes : &decoder->unrouted, route)->name;
