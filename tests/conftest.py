@@ -29,8 +29,10 @@ pytest.register_assert_rewrite(
 )
 
 
-# Under nohup, every program that we start would ignore it.
+# Under nohup, or in a script's background job, every program that we start would ignore these.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 # The parameters that choose an interpreter, and the sources that differ most from each other.
