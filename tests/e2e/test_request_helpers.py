@@ -73,8 +73,8 @@ def test_a_thread_that_ended_a_wait_explains_it(source):
         def pools():
             pool.apply(select_for, [LONG])
         def polls():
-            thread = in_thread(select_for, LONG)
-            while thread.is_alive(): thread.join(0.07)
+            thread = in_thread(select_for, 0.8)
+            while thread.is_alive(): thread.join(0.55)
         def streams():
             items = queue.Queue()
             in_thread(lambda: (select_for(LONG), items.put(0), time.sleep(9)))
