@@ -63,6 +63,7 @@ int arch_build_frame(pid_t pid, const struct user_regs_struct *regs, u64 signal_
 
 void arch_set_place(struct user_regs_struct *regs, u64 ip, u64 stack_pointer);
 void arch_set_arguments(struct user_regs_struct *regs, const u64 arguments[6]);
+void arch_set_result(struct user_regs_struct *regs, long result);
 
 /* With `regs` pointing at rt_sigreturn: calls a function, which returns to there. */
 void arch_call_function(struct user_regs_struct *regs, u64 function, const u64 arguments[6]);

@@ -139,6 +139,11 @@ void arch_set_arguments(struct user_regs_struct *regs, const u64 arguments[6])
 	memcpy(regs->regs, arguments, 6 * sizeof(u64));
 }
 
+void arch_set_result(struct user_regs_struct *regs, long result)
+{
+	regs->regs[0] = result;
+}
+
 void arch_call_function(struct user_regs_struct *regs, u64 function, const u64 arguments[6])
 {
 	regs->regs[LINK_REGISTER] = regs->pc;

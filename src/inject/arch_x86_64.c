@@ -133,6 +133,11 @@ void arch_set_arguments(struct user_regs_struct *regs, const u64 arguments[6])
 	regs->r9 = arguments[5];
 }
 
+void arch_set_result(struct user_regs_struct *regs, long result)
+{
+	regs->rax = result;
+}
+
 void arch_call_function(struct user_regs_struct *regs, u64 function, const u64 arguments[6])
 {
 	arch_set_place(regs, function, regs->rsp - sizeof(u64)); /* the frame's return_address */

@@ -55,9 +55,10 @@ static int find_symbols(struct bridge_image *image)
 	image->data = elf_file_symbol(file, "bridge_data");
 	image->trigger = elf_file_symbol(file, "bridge_exported_trigger");
 	image->set_trigger = elf_file_symbol(file, "bridge_set_trigger");
+	image->map_port = elf_file_symbol(file, "bridge_map_port");
 	image->ports = elf_file_symbol(file, "bridge_ports");
-	return image->start && image->trigger && image->set_trigger && image->setup &&
-			       image->data &&
+	return image->start && image->trigger && image->set_trigger && image->map_port &&
+			       image->setup && image->data &&
 			       image->probe.semaphore_offset == image->ports + BRIDGE_PAGE ?
 		       0 :
 		       -ENOEXEC;

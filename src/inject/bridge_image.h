@@ -11,7 +11,7 @@
 struct bridge_image {
 	int fd, event, link;
 	char name[48]; /* the memfd's, which differs for each build of the bridge */
-	u64 start, trigger, set_trigger, setup, data, ports; /* offsets of symbols */
+	u64 start, trigger, set_trigger, map_port, setup, data, ports; /* offsets of symbols */
 	struct probe probe;
 	u64 capture; /* a random id */
 

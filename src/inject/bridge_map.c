@@ -3,7 +3,6 @@
 
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "base/memory.h"
@@ -13,6 +12,7 @@
 #define DATA (PROT_READ | PROT_WRITE)
 #define FROM_FILE (MAP_PRIVATE | MAP_FIXED)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
+#define MAP_TRIES 3
 
 struct mapped_bridge bridge_find(const struct bridge_image *image, int memory,
 				 const struct mappings *mappings)
@@ -149,7 +149,7 @@ int bridge_check_seccomp(const struct seccomp *seccomp, struct error *error)
 		u64 arguments[6];
 	} calls[] = {
 		{ "rt_sigreturn", SYS_rt_sigreturn },
-		{ "socketpair", SYS_socketpair, { AF_UNIX, SOCKET_TYPE, 0, at } },
+		{ "socketpair", SYS_socketpair, { SOCKET_FAMILY, SOCKET_TYPE, 0, at } },
 		{ "recvmsg", SYS_recvmsg, { fd, at, RECEIVE_FLAGS } },
 		{ "close", SYS_close, { fd } },
 		{ "mmap", SYS_mmap, { 0, PORT_BYTES, PROT_NONE, ANONYMOUS, no_fd } },
@@ -208,47 +208,76 @@ static long map_library(struct mapped_bridge *bridge, struct remote *remote, lon
 	return result;
 }
 
-/*
- * A thread may still be running this port's code for an earlier capture. The new code is identical,
- * and replaces it atomically. The semaphore is mapped first, so that the kernel finds it when it
- * sets the probe.
- */
-static long map_port(const struct mapped_bridge *bridge, struct remote *remote, long fd)
+static int claim_port(const struct mapped_bridge *bridge)
 {
-	const struct bridge_image *image = bridge->image;
-	u64 port = port_address(bridge, bridge->port);
-	struct offer claim = { .state = OFFER_NONE, .capture = image->capture };
+	struct offer claim = { .state = OFFER_NONE, .capture = bridge->image->capture };
 
 	bridge_withdraw(bridge);
-
-	long result = memory_write(remote->memory, offer_address(bridge, bridge->port), &claim,
-				   offsetof(struct offer, filter));
-
-	if (result >= 0)
-		result = map_part(remote, fd, port + BRIDGE_PAGE, image->ports + BRIDGE_PAGE,
-				  BRIDGE_PAGE, DATA);
-	return result < 0 ? result : map_part(remote, fd, port, image->ports, BRIDGE_PAGE, CODE);
+	return memory_write(bridge->memory, offer_address(bridge, bridge->port), &claim,
+			    offsetof(struct offer, filter));
 }
 
-int bridge_map(struct mapped_bridge *bridge, struct remote *remote, pid_t pid,
-	       const struct bridge_setup *setup)
+/* In the same order as bridge_map_port(), and for the same reason. */
+static long map_first_port(const struct mapped_bridge *bridge, struct remote *remote, long fd)
+{
+	u64 port = port_address(bridge, bridge->port), offset = bridge->image->ports;
+	long result = claim_port(bridge);
+
+	if (result >= 0)
+		result = map_part(remote, fd, port + BRIDGE_PAGE, offset + BRIDGE_PAGE, BRIDGE_PAGE,
+				  DATA);
+	return result < 0 ? result : map_part(remote, fd, port, offset, BRIDGE_PAGE, CODE);
+}
+
+static int map_library_and_port(struct mapped_bridge *bridge, struct remote *remote, pid_t pid,
+				const struct bridge_setup *setup)
 {
 	long fd = descriptors_pass(remote, pid, bridge->image->fd, &bridge->lent);
 
 	if (fd < 0)
 		return (int)fd;
 
-	/* Before 3.11, a bridge that was loaded at exec may not know the hook's offset. */
-	u64 hook_offset = bridge->base + bridge->image->setup +
-			  offsetof(struct bridge_setup, layout.interp_eval_frame);
-	long result = bridge->base ? memory_write(remote->memory, hook_offset,
-						  &setup->layout.interp_eval_frame, sizeof(u32)) :
-				     map_library(bridge, remote, fd, setup);
+	long result = map_library(bridge, remote, fd, setup);
 
 	if (result >= 0)
-		result = map_port(bridge, remote, fd);
+		result = map_first_port(bridge, remote, fd);
 	remote_call(remote, SYS_close, fd);
 	return (int)MIN(result, 0);
+}
+
+static int map_later_port(struct mapped_bridge *bridge, struct remote *remote, pid_t pid,
+			  const struct bridge_setup *setup)
+{
+	const struct bridge_image *image = bridge->image;
+	/* Before 3.11, a bridge that was loaded at exec may not know the hook's offset. */
+	u64 hook_offset = bridge->base + image->setup +
+			  offsetof(struct bridge_setup, layout.interp_eval_frame);
+	int result = memory_write(remote->memory, hook_offset, &setup->layout.interp_eval_frame,
+				  sizeof(u32));
+
+	if (result >= 0)
+		result = claim_port(bridge);
+	if (result >= 0)
+		result = remote_start(remote, bridge->base + image->map_port,
+				      port_address(bridge, bridge->port), image->ports);
+	return result < 0 ? result :
+			    descriptors_pass_to_function(remote, pid, image->fd, &bridge->lent);
+}
+
+/*
+ * The kernel leaves a descriptor out when a security module refuses it, and when there is no free
+ * number. One has just been freed, but another thread may take it; socketpair() then fails next
+ * time.
+ */
+int bridge_map(struct mapped_bridge *bridge, struct remote *remote, pid_t pid,
+	       const struct bridge_setup *setup)
+{
+	int result = -EACCES;
+
+	for (int i = 0; i < MAP_TRIES && result == -EACCES; i++)
+		result = bridge->base ? map_later_port(bridge, remote, pid, setup) :
+					map_library_and_port(bridge, remote, pid, setup);
+	return result;
 }
 
 int bridge_unmap(struct mapped_bridge *bridge, struct remote *remote)

@@ -33,7 +33,7 @@ int bridge_prepare_setup(const struct program *program, struct bridge_setup *set
 int bridge_check_seccomp(const struct seccomp *seccomp, struct error *error);
 int bridge_explain_unreadable_seccomp(struct error *error);
 
-/* Maps the port, and the bridge if it is missing. None of the bridge's code runs yet. */
+/* Maps the port, and the bridge if it is missing. Nothing is hooked yet. */
 int bridge_map(struct mapped_bridge *bridge, struct remote *remote, pid_t pid,
 	       const struct bridge_setup *setup);
 

@@ -1,7 +1,7 @@
 #include "inject/descriptors.h"
 
 #include <fcntl.h>
-#include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -10,7 +10,13 @@
 #include "proc/memory.h"
 #include "proc/procfs.h"
 
-#define PASS_TRIES 3
+#define FUNCTION_CALLS 7 /* socketpair, recvmsg, two of mmap and three of close */
+
+_Static_assert(SOCKET_FAMILY == AF_UNIX && SOCKET_TYPE == (SOCK_DGRAM | SOCK_CLOEXEC) &&
+		       RECEIVE_FLAGS == (MSG_DONTWAIT | MSG_CMSG_CLOEXEC) &&
+		       sizeof(struct descriptor_message) ==
+			       sizeof(struct msghdr) + CMSG_SPACE(sizeof(int)),
+	       "as in libc's headers");
 
 /* The number may be another file's by now, and that file's server may be dead. */
 static struct lent_descriptor describe(pid_t pid, int fd)
@@ -24,75 +30,91 @@ static struct lent_descriptor describe(pid_t pid, int fd)
 					 file.stx_ino };
 }
 
-static int send_to_socket(pid_t pid, int their_socket, int fd)
+/* The tracee has just made the pair, and has its numbers at `address`. */
+static int send_to_pair(const struct remote *remote, pid_t pid, u64 address, int fd,
+			struct lent_descriptors *lent, int pair[2])
 {
-	AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, pid, 0);
-	AUTO_CLOSE int socket =
-		process < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, process, their_socket, 0);
+	int result = memory_read(remote->memory, address, pair, 2 * sizeof(int));
 
-	return socket < 0 ? error_errno() : send_with_fds(socket, "", 1, &fd, 1);
-}
-
-/* Returns the tracee's new descriptor, or -EACCES if the kernel left it out of the message. */
-static long receive_from_socket(struct remote *remote, int their_socket)
-{
-	struct request {
-		struct msghdr message;
-		_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-	} request = { .message = {
-			      .msg_control =
-				      (void *)(remote->scratch + offsetof(struct request, control)),
-			      .msg_controllen = sizeof(request.control),
-		      } };
-	long result = memory_write(remote->memory, remote->scratch, &request, sizeof(request));
-	int fd;
-
-	if (result >= 0)
-		result = remote_call(remote, SYS_recvmsg, their_socket, remote->scratch,
-				     RECEIVE_FLAGS);
-	if (result >= 0)
-		result = memory_read(remote->memory, remote->scratch, &request, sizeof(request));
-	if (result < 0)
-		return result;
-	if (request.message.msg_flags & MSG_CTRUNC)
-		return -EACCES;
-	memcpy(&fd, request.control + CMSG_LEN(0), sizeof(fd));
-	return fd;
-}
-
-static long try_pass(struct remote *remote, pid_t pid, int fd, struct lent_descriptors *lent)
-{
-	int pair[2];
-	long result = remote_call(remote, SYS_socketpair, AF_UNIX, SOCKET_TYPE, 0, remote->scratch);
-
-	if (result >= 0)
-		result = memory_read(remote->memory, remote->scratch, pair, sizeof(pair));
 	if (result < 0)
 		return result;
 	lent->entries[0] = describe(pid, pair[0]);
 	lent->entries[1] = describe(pid, pair[1]);
-	result = send_to_socket(pid, pair[0], fd);
+
+	AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, pid, 0);
+	AUTO_CLOSE int socket =
+		process < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, process, pair[0], 0);
+
+	return socket < 0 ? error_errno() : send_with_fds(socket, "", 1, &fd, 1);
+}
+
+/* The tracee has just received the message at `address`. */
+static int read_received(const struct remote *remote, pid_t pid, u64 address,
+			 struct lent_descriptors *lent)
+{
+	struct descriptor_message message;
+	int result = memory_read(remote->memory, address, &message, sizeof(message));
+
+	if (result < 0)
+		return result;
+	if (message.control.fd < 0)
+		return -EACCES;
+	lent->entries[2] = describe(pid, message.control.fd);
+	return message.control.fd;
+}
+
+static long receive(struct remote *remote, pid_t pid, int socket, struct lent_descriptors *lent)
+{
+	struct descriptor_message message = {
+		.control_address = remote->scratch + offsetof(struct descriptor_message, control),
+		.control_size = sizeof(message.control),
+		.control.fd = -1,
+	};
+	long result = memory_write(remote->memory, remote->scratch, &message, sizeof(message));
+
+	if (result >= 0)
+		result = remote_call(remote, SYS_recvmsg, socket, remote->scratch, RECEIVE_FLAGS);
+	return result < 0 ? result : read_received(remote, pid, remote->scratch, lent);
+}
+
+long descriptors_pass(struct remote *remote, pid_t pid, int fd, struct lent_descriptors *lent)
+{
+	int pair[2] = { -1, -1 };
+	long result =
+		remote_call(remote, SYS_socketpair, SOCKET_FAMILY, SOCKET_TYPE, 0, remote->scratch);
+
+	if (result < 0)
+		return result;
+	result = send_to_pair(remote, pid, remote->scratch, fd, lent, pair);
 	remote_call(remote, SYS_close, pair[0]);
 	if (result >= 0)
-		result = receive_from_socket(remote, pair[1]);
+		result = receive(remote, pid, pair[1], lent);
 	remote_call(remote, SYS_close, pair[1]);
-	if (result >= 0)
-		lent->entries[2] = describe(pid, (int)result);
 	return result;
 }
 
-/*
- * The kernel leaves a descriptor out when a security module refuses it, and when there is no free
- * number. We have just freed one, but another thread may take it; socketpair() then fails next
- * time.
- */
-long descriptors_pass(struct remote *remote, pid_t pid, int fd, struct lent_descriptors *lent)
+int descriptors_pass_to_function(struct remote *remote, pid_t pid, int fd,
+				 struct lent_descriptors *lent)
 {
-	long result = -EACCES;
+	struct followed_call call;
+	long first_failure = 0;
+	int pair[2];
 
-	for (int i = 0; i < PASS_TRIES && result == -EACCES; i++)
-		result = try_pass(remote, pid, fd, lent);
-	return result;
+	for (int i = 0; i <= FUNCTION_CALLS; i++) {
+		int more = remote_follow(remote, &call);
+
+		if (more <= 0)
+			return more ?: (int)first_failure;
+
+		long result = call.result;
+
+		if (result >= 0 && call.number == SYS_socketpair)
+			result = send_to_pair(remote, pid, call.arguments[3], fd, lent, pair);
+		else if (result >= 0 && call.number == SYS_recvmsg)
+			result = read_received(remote, pid, call.arguments[1], lent);
+		first_failure = first_failure ?: MIN(result, 0);
+	}
+	return -EPROTO;
 }
 
 void descriptors_reclaim(struct remote *remote, pid_t pid, const struct lent_descriptors *lent)

@@ -2,12 +2,8 @@
  */
 #pragma once
 
-#include <sys/socket.h>
-
+#include "descriptor_passing.h"
 #include "inject/remote.h"
-
-#define SOCKET_TYPE (SOCK_DGRAM | SOCK_CLOEXEC)
-#define RECEIVE_FLAGS (MSG_DONTWAIT | MSG_CMSG_CLOEXEC)
 
 /* The two sockets and the file, which a fork that another thread makes meanwhile inherits. */
 struct lent_descriptors {
@@ -17,8 +13,18 @@ struct lent_descriptors {
 	} entries[3];
 };
 
-/* Returns the tracee's new descriptor. The sockets have been closed. */
+/*
+ * Returns the tracee's new descriptor, or -EACCES if the kernel left it out of the message. The
+ * sockets have been closed.
+ */
 long descriptors_pass(struct remote *remote, pid_t pid, int fd, struct lent_descriptors *lent);
+
+/*
+ * The same, for a function that has been started: it receives the descriptor, maps it and closes
+ * it. Returns the first failure of its calls.
+ */
+int descriptors_pass_to_function(struct remote *remote, pid_t pid, int fd,
+				 struct lent_descriptors *lent);
 
 /* Closes those that the tracee has inherited. */
 void descriptors_reclaim(struct remote *remote, pid_t pid, const struct lent_descriptors *lent);

@@ -91,32 +91,83 @@ int remote_begin(struct remote *remote, const struct user_regs_struct *resume)
 	return result < 0 ? result : set_signal_mask(remote, ~0ULL);
 }
 
-long remote_call_with(struct remote *remote, long number, const u64 arguments[6])
+static bool is_at_sigreturn(const struct tracee *tracee)
 {
-	struct tracee *tracee = remote->tracee;
+	return tracee->call.op == PTRACE_SYSCALL_INFO_ENTRY &&
+	       tracee->call.entry.nr == SYS_rt_sigreturn;
+}
 
-	if (!seccomp_allows(&remote->seccomp, number, arguments))
-		return -EPERM;
+/* At a call's entry. The other call returns to the place in `regs`. */
+static long replace_call(struct tracee *tracee, struct user_regs_struct *regs, long number,
+			 const u64 arguments[6])
+{
+	int result = arch_replace_call(tracee->pid, regs, number, arguments);
 
-	int result = tracee_step(tracee);
-
-	if (result >= 0 && (tracee->call.op != PTRACE_SYSCALL_INFO_ENTRY ||
-			    tracee->call.entry.nr != SYS_rt_sigreturn))
-		return -EPROTO;
-	if (result >= 0)
-		result = arch_replace_call(tracee->pid, &remote->regs, number, arguments);
 	if (result >= 0)
 		result = tracee_step(tracee);
 	return result < 0 ? result : tracee->call.exit.rval;
 }
 
-int remote_run(struct remote *remote, u64 function, u64 first, u64 second)
+long remote_call_with(struct remote *remote, long number, const u64 arguments[6])
+{
+	if (!seccomp_allows(&remote->seccomp, number, arguments))
+		return -EPERM;
+
+	int result = tracee_step(remote->tracee);
+
+	if (result < 0)
+		return result;
+	return is_at_sigreturn(remote->tracee) ?
+		       replace_call(remote->tracee, &remote->regs, number, arguments) :
+		       -EPROTO;
+}
+
+int remote_start(struct remote *remote, u64 function, u64 first, u64 second)
 {
 	struct user_regs_struct regs = remote->regs;
 
 	arch_call_function(&regs, function, (const u64[6]){ first, second });
+	return tracee_set_registers(remote->tracee, &regs);
+}
 
-	int result = tracee_set_registers(remote->tracee, &regs);
+/* At a call's entry. A filter would see an invalid call too, so a harmless one takes its place. */
+static int fail_call(struct tracee *tracee, const struct followed_call *call)
+{
+	struct user_regs_struct regs;
+	long result = tracee_get_registers(tracee, &regs);
+
+	if (result >= 0)
+		result = replace_call(tracee, &regs, SYS_getpid, call->arguments);
+	if (result >= 0)
+		result = tracee_get_registers(tracee, &regs);
+	if (result < 0)
+		return (int)result;
+	arch_set_result(&regs, call->result);
+	return tracee_set_registers(tracee, &regs);
+}
+
+int remote_follow(struct remote *remote, struct followed_call *call)
+{
+	struct tracee *tracee = remote->tracee;
+	int result = tracee_step(tracee);
+
+	if (result < 0)
+		return result;
+	if (is_at_sigreturn(tracee))
+		return (int)MIN(
+			replace_call(tracee, &remote->regs, SYS_getpid, (const u64[6]){ 0 }), 0);
+	*call = (struct followed_call){ .number = (long)tracee->call.entry.nr, .result = -EPERM };
+	memcpy(call->arguments, tracee->call.entry.args, sizeof(call->arguments));
+	if (!seccomp_allows(&remote->seccomp, call->number, call->arguments))
+		return fail_call(tracee, call) ?: 1;
+	result = tracee_step(tracee);
+	call->result = tracee->call.exit.rval;
+	return result < 0 ? result : 1;
+}
+
+int remote_run(struct remote *remote, u64 function, u64 first, u64 second)
+{
+	int result = remote_start(remote, function, first, second);
 
 	/* A harmless call makes the tracee run the function and stop again. */
 	return result < 0 ? result : (int)MIN(remote_call(remote, SYS_getpid, 0), 0);

@@ -36,8 +36,21 @@ long remote_call_with(struct remote *remote, long number, const u64 arguments[6]
 #define remote_call(remote, number, ...) \
 	remote_call_with(remote, number, (const u64[6]){ __VA_ARGS__ })
 
-/* Runs a function that is safe at any point of the program. */
+/* Runs a function that is safe at any point of the program, and makes no system call. */
 int remote_run(struct remote *remote, u64 function, u64 first, u64 second);
+
+struct followed_call {
+	long number, result;
+	u64 arguments[6];
+};
+
+/* For such a function that makes some. If we die, it still runs to its end. */
+int remote_start(struct remote *remote, u64 function, u64 first, u64 second);
+/*
+ * Runs it to the end of its next system call and returns 1, or to its own end and returns 0. A call
+ * that the seccomp filters forbid fails with EPERM.
+ */
+int remote_follow(struct remote *remote, struct followed_call *call);
 
 /*
  * Puts the tracee back as it was when it was interrupted in a call, with `stopped`. The kernel then

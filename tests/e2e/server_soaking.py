@@ -12,7 +12,7 @@ from attaching import GONE, Capture, descendants, own_cgroup, semaphores, wait_u
 from checked_load import Load, checked_server, state_of
 from harness import TIMEOUT, children, wait_until
 from reading import report
-from soaking import KEEPERS_DESCRIPTORS, is_under_ptrace, noting, prompt, wait_for
+from soaking import is_under_ptrace, noting, prompt, wait_for
 
 ON_ANY_PROBES = "--events=+gil,+audit,+samples,+native"
 EVERY_KIND = [f"{ON_ANY_PROBES},+c,+async,+requests,+memory", "--values=work"]
@@ -48,7 +48,6 @@ def record(capture, chance):
 
 
 def disturb(capture, fate, worker, attach_time, chance):
-    """Returns whether it killed a helper that may have had a descriptor in the server."""
     front = capture.process.pid
     with prompt():
         wait_for(chance.choice(MOMENTS), capture, worker, attach_time)
@@ -60,25 +59,24 @@ def disturb(capture, fate, worker, attach_time, chance):
         signal_all(victims, signal.SIGCONT)
     capture.process.send_signal(signal.SIGINT)
     capture.process.wait(TIMEOUT)
-    return fate == "killed" and len(chain) > 2 and chain[-1] in victims
 
 
 def is_released(python, port, worker):
     return not state_of(port)["hooked"] and not (python.has_probes and any(semaphores(worker)))
 
 
-def check_growth(states, leaks):
-    """The first fifth is warm-up. `leaks` is how many kills may have left something behind."""
+def check_growth(states):
+    """The first fifth is warm-up."""
     fifth = len(states) // 5
     for key, slack in {**SLACK, "descriptors": 0}.items():
         parts = states[fifth : 2 * fifth], states[-fifth:]
         early, late = (statistics.median_low(state[key] for state in part) for part in parts)
         print(f"{key} went from {early} to {late}")
-        assert late <= early + slack + KEEPERS_DESCRIPTORS * leaks * (key == "descriptors")
+        assert late <= early + slack
 
 
 def attach_under_load(python, cycles, seed):
-    chance, fates, states, leaks, attach_time = random.Random(seed), Counter(), [], 0, 0.2
+    chance, fates, states, attach_time = random.Random(seed), Counter(), [], 0.2
     with own_cgroup() as cgroup, checked_server(python) as (server, port):
         worker = state_of(port)["pid"]
         with Load(port, clients=3, pause=0.02) as load:
@@ -91,7 +89,7 @@ def attach_under_load(python, cycles, seed):
                     if fate == "ends":
                         record(capture, chance)
                     else:
-                        leaks += disturb(capture, fate, worker, attach_time, chance)
+                        disturb(capture, fate, worker, attach_time, chance)
                     wait_until_empty(cgroup)
                     load.check()
                     assert children(server.pid) == [worker] and not is_under_ptrace(worker)
@@ -103,4 +101,4 @@ def attach_under_load(python, cycles, seed):
     print(f"{python.name}: {dict(fates)}; {load.replies:,} replies, in up to {load.longest:.2f} s")
     assert load.replies >= cycles
     if cycles >= CYCLES_TO_SETTLE:
-        check_growth(states, leaks)
+        check_growth(states)

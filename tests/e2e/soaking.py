@@ -5,11 +5,13 @@ import itertools
 import json
 import os
 import random
+import re
 import select
 import signal
 import statistics
 import time
 from collections import Counter
+from pathlib import Path
 
 from attaching import (
     GONE,
@@ -225,6 +227,12 @@ def kill_tracer(pid, probes, victim, moment, attach_time, cgroup):
     return inside
 
 
+def has_whole_bridge(pid):
+    """A port's code, which isn't at the file's start, is mapped last."""
+    maps = Path(f"/proc/{pid}/maps").read_text()
+    return bool(re.search(r" r-xp (?!0+ )\w+ .*/memfd:bpftrace-py-bridge", maps))
+
+
 def check_survivor(process, python, before, may_leak):
     """Returns its state."""
     assert not is_under_ptrace(process.pid)
@@ -261,8 +269,10 @@ def kill_repeatedly(name, probes, kills):
             state = report(process)
             for number, victim, moment in blows[first : first + KILLS_PER_TARGET]:
                 with noting(f"after kill {number}, of {victim}, at {moment}"):
+                    # Once the bridge is there, it closes the descriptors itself.
+                    may_leak = victim in ("keeper", "all") and not has_whole_bridge(process.pid)
                     hits += kill_tracer(process.pid, probes, victim, moment, attach_time, cgroup)
-                    state = check_survivor(process, python, state, victim in ("keeper", "all"))
+                    state = check_survivor(process, python, state, may_leak)
             with noting(f"in a whole capture after {blows[first : first + KILLS_PER_TARGET]}"):
                 cycle(process, python, probes, FILTERS[0], read=False)
     print(f"{name}, {probes}: {hits} of {kills} kills came while the target was under ptrace")

@@ -8,6 +8,8 @@
 #include <linux/resource.h>
 #include <linux/time.h>
 
+#include "bridge/base/trap.h"
+
 struct bridge_setup bridge_setup;
 EXPORTED extern struct bridge_setup bridge_exported_setup __attribute__((alias("bridge_setup")));
 
@@ -18,34 +20,10 @@ __attribute__((section(".port.data"), used)) u16 bridge_semaphore;
 #define PROBE_ARGUMENTS "8@%%rdi 8@%%rsi"
 #define FIRST_ARGUMENT "rdi"
 #define SECOND_ARGUMENT "rsi"
-
-static long trap_to_kernel(long number, long a, long b, long c, long d, long e)
-{
-	register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = 0;
-
-	__asm__ volatile("syscall"
-			 : "+a"(number)
-			 : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
-			 : "rcx", "r11", "memory");
-	return number;
-}
 #elif defined(__aarch64__)
 #define PROBE_ARGUMENTS "8@x0 8@x1"
 #define FIRST_ARGUMENT "x0"
 #define SECOND_ARGUMENT "x1"
-
-static long trap_to_kernel(long number, long a, long b, long c, long d, long e)
-{
-	register long x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
-	register long x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = 0;
-	register long x8 __asm__("x8") = number;
-
-	__asm__ volatile("svc 0"
-			 : "+r"(x0)
-			 : "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "r"(x8)
-			 : "memory");
-	return x0;
-}
 #endif
 
 bool system_calls_are_forbidden;
@@ -54,7 +32,7 @@ static long system_call(long number, long a, long b, long c, long d, long e)
 {
 	return __atomic_load_n(&system_calls_are_forbidden, __ATOMIC_RELAXED) ?
 		       -EPERM :
-		       trap_to_kernel(number, a, b, c, d, e);
+		       trap_to_kernel(number, a, b, c, d, e, 0);
 }
 
 /* The USDT probe bpftrace_py:message. A plain nop: some kernels mishandle the longer ones. */
