@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from own_serving import script
+from own_serving import script, with_libraries
 from requesting import (
     Requests,
     with_frameworks,
@@ -90,4 +90,32 @@ def test_methods_that_a_client_makes_up_share_a_route():
         "_OTHER /item": 1202,
         "_OTHER (no route)": 1202,
         "sync /data": 1,
+    }
+
+
+@with_libraries
+def test_applications_that_werkzeug_mounts_keep_their_routes_apart(source):
+    text = """
+        import flask
+        from werkzeug.middleware.dispatcher import DispatcherMiddleware
+        def site():
+            app = flask.Flask("site")
+            app.get("/items/<int:item>")(lambda item: "")
+            return app
+        front = site()
+        inner = DispatcherMiddleware(site(), {"/v2": site()})
+        front.wsgi_app = DispatcherMiddleware(front.wsgi_app, {"/api": inner, "/plain": plain})
+        server = {"SERVER_NAME": "localhost", "SERVER_PORT": "80", "wsgi.url_scheme": "http"}
+        for application in front, front.wsgi_app:
+            for mount in "", "/api", "/api/v2", "/plain", "/api/none":
+                serve(application, mount + "/items/7", **server)
+        serve(front, "/api/items/7", SCRIPT_NAME="/tenant", **server)
+        """
+    result = script(text, "--slow=1h", python=source.python, env=with_frameworks(source.python))
+    assert Requests(result.trace).counts == {
+        "GET /items/<int:item>": 2,
+        "GET /api/items/<int:item>": 3,
+        "GET /api/v2/items/<int:item>": 2,
+        "GET /plain/items/{id}": 2,
+        "GET (no route)": 2,
     }

@@ -22,6 +22,8 @@
 #define HTTPX .text = "{request.method} {request.url._uri_reference.path}", \
 	.peer = "{request.url._uri_reference.host}:{request.url._uri_reference.port}", \
 	.traceparent = "{request.headers._list<traceparent>}"
+#define WSGI .role = HTTP(ADAPTER_WSGI), .text = "{0[REQUEST_METHOD]} {0[SCRIPT_NAME]}{0[PATH_INFO]}", \
+	.traceparent = "{0[HTTP_TRACEPARENT]}", .link = "{0[REMOTE_PORT]}"
 #define GRPC .text = "gRPC {rpc_event.call_details.method}", \
 	.traceparent = "{rpc_event.invocation_metadata<traceparent>}"
 #define PEER_OF(transport) .peer = "{" transport "._extra[peername][0]}:{" transport "._extra[peername][1]}"
@@ -31,8 +33,7 @@
 
 const struct adapter adapters[] = {
 	[ADAPTER_UNDECIDED] = { .role = ADAPTER_UNDECIDED },
-	[ADAPTER_WSGI] = { .role = HTTP(ADAPTER_WSGI), .text = "{0[REQUEST_METHOD]} {0[SCRIPT_NAME]}{0[PATH_INFO]}",
-	  .traceparent = "{0[HTTP_TRACEPARENT]}", .link = "{0[REMOTE_PORT]}" },
+	[ADAPTER_WSGI] = { WSGI },
 	[ADAPTER_ASGI] = { .role = HTTP(ADAPTER_ASGI), .text = "{0[method]} {0[path]}",
 	  .traceparent = "{0[headers]<traceparent>}", .link = "{0[client][1]}" },
 	/* grpc.aio is compiled, and keeps the method's name to itself. */
@@ -62,6 +63,7 @@ const struct adapter adapters[] = {
 	/* Routes. */
 	{ "django.core.handlers.base", "BaseHandler.resolve_request", ADAPTER_ROUTE, .text = "{return.route}" },
 	{ "werkzeug.routing.map", "MapAdapter.match", ADAPTER_ROUTE, .text = "{return[0].rule}" },
+	{ "werkzeug.middleware.dispatcher", "DispatcherMiddleware.__call__", WSGI, .mount = "{script}" },
 	{ "starlette.routing", "Route.handle", ADAPTER_ROUTE, .text = "{self.path}" },
 	{ "starlette.routing", "Mount.handle", ADAPTER_ROUTE_PREFIX, .text = "{self.path}" },
 	{ "starlette.staticfiles", "StaticFiles.get_response", ADAPTER_ROUTE, .text = "/*" },

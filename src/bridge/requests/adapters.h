@@ -51,6 +51,7 @@ struct adapter {
 	/* Templates. `status` is read as the call returns, and so is a route that begins with it.
 	 */
 	char text[128], peer[256], traceparent[72], link[80], status[24];
+	char mount[16]; /* read as it calls an application: the prefix of that one's routes */
 	bool on_loop;
 };
 

@@ -92,22 +92,26 @@ enum adapter_role boundary_classify(struct call_site *site, union code_facts fac
 	return role;
 }
 
+static const struct adapter *adapter_of_frame(struct session *session, u64 frame)
+{
+	void *code =
+		frame_is_call(OWN_MEMORY, frame) ? (void *)frame_code(OWN_MEMORY, frame) : NULL;
+
+	if (!code ||
+	    !(function_verdict(session, code, FIELD(frame, python.frame_globals)) & ROLE_WATCHED))
+		return &adapters[ADAPTER_NONE];
+
+	union code_facts facts = function_facts(session, code);
+
+	return &adapters[facts.adapter == ADAPTER_UNDECIDED ? classify_frame(frame, facts) :
+							      facts.adapter];
+}
+
 /* A request that was under way at the attach is in one, and mustn't seem to begin halfway. */
 static bool is_in_application(struct session *session, u64 frame)
 {
 	for (u32 i = 0; i < MOST_CALLERS && (frame = calling_frame(OWN_MEMORY, frame)); i++) {
-		void *code = frame_is_call(OWN_MEMORY, frame) ?
-				     (void *)frame_code(OWN_MEMORY, frame) :
-				     NULL;
-
-		if (!code || !(function_verdict(session, code, FIELD(frame, python.frame_globals)) &
-			       ROLE_WATCHED))
-			continue;
-
-		union code_facts facts = function_facts(session, code);
-		enum adapter_role role = facts.adapter == ADAPTER_UNDECIDED ?
-						 classify_frame(frame, facts) :
-						 facts.adapter;
+		enum adapter_role role = adapter_of_frame(session, frame)->role;
 
 		if (role == ADAPTER_WSGI || role == ADAPTER_ASGI)
 			return true;
@@ -212,6 +216,22 @@ static void *weak_coroutine(u64 frame)
 	return reference;
 }
 
+/* SCRIPT_NAME won't do, since a proxy's header or a tenant's name can be part of it. */
+static void note_mount(struct session *session, const struct call_site *site,
+		       const struct request *request)
+{
+	u64 frame = calling_frame(OWN_MEMORY, site->scope.frame);
+
+	while (frame && !frame_is_call(OWN_MEMORY, frame))
+		frame = calling_frame(OWN_MEMORY, frame);
+
+	const char *mount = frame ? adapter_of_frame(session, frame)->mount : "";
+
+	if (*mount)
+		send_text(&(struct call_site){ site->thread, site->edge, { frame } },
+			  NOTE_ROUTE_PREFIX, request, mount);
+}
+
 static void enter(struct session *session, struct call_site *site, union code_facts facts)
 {
 	const struct adapter *adapter = &adapters[facts.adapter];
@@ -221,10 +241,13 @@ static void enter(struct session *session, struct call_site *site, union code_fa
 	void *code = (void *)frame_code(OWN_MEMORY, frame);
 
 	/* A server that calls its application again has done with the last response. */
-	if (outer && outer->code == code && !outer->frame)
+	if (outer && outer->code == code && !outer->frame) {
 		end(site, outer);
-	else if (outer && !outer->responded)
+	} else if (outer && !outer->responded) {
+		if (role == ADAPTER_WSGI)
+			note_mount(session, site, outer);
 		return;
+	}
 
 	int first = role < ADAPTER_REQUEST ? find_first(role, frame, facts) : 0;
 
