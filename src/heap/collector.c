@@ -35,14 +35,28 @@ static bool visit(struct collector *collector, struct reader reader, u64 address
 	return true;
 }
 
-/* Returns whether it got round. */
-static bool walk_list(struct collector *collector, struct reader reader, u64 head, u64 deadline,
-		      struct addresses *found)
+static bool is_head(const struct collector *collector, u64 address)
 {
-	struct node node = { read_word(reader, head) };
+	for (size_t i = 0; i < collector->heads.count; i++) {
+		if (collector->heads.entries[i] == address)
+			return true;
+	}
+	return false;
+}
 
-	for (u64 at; (at = node.next & ~LINK_FLAGS) != head;) {
-		if (now_ns() >= deadline || !visit(collector, reader, at, &node, found))
+/* Returns whether it got round. It comes to another head if its node was moved to that list. */
+static bool walk_list(struct collector *collector, struct reader reader,
+		      struct collector_place from, u64 deadline, struct addresses *found)
+{
+	bool resumes = from.node && collector_tracks(reader, from.node + GC_HEADER);
+	struct node node = { resumes ? from.node : read_word(reader, from.head) };
+
+	for (u64 at; (at = node.next & ~LINK_FLAGS) != from.head;) {
+		if (now_ns() >= deadline) {
+			collector->stopped_at = (struct collector_place){ from.head, at };
+			return false;
+		}
+		if (is_head(collector, at) || !visit(collector, reader, at, &node, found))
 			return false;
 	}
 	return true;
@@ -53,6 +67,7 @@ bool collector_find_all(struct collector *collector, struct reader reader, u64 r
 {
 	u32 minor = reader.layout->minor;
 	bool whole = !reader.layout->free_threaded;
+	struct collector_place from = TAKE(collector->stopped_at, (struct collector_place){ 0 });
 
 	collector_clear(collector);
 	memset(collector->verdicts, 0, sizeof(collector->verdicts));
@@ -60,14 +75,24 @@ bool collector_find_all(struct collector *collector, struct reader reader, u64 r
 		roots_find_lists(reader, minor == 8 ? runtime : interpreter,
 				 minor < 13 ? OLD_COLLECTOR_BYTES : INTERPRETER_SEARCH_BYTES,
 				 &collector->heads);
+	if (!is_head(collector, from.head))
+		from = (struct collector_place){ 0 };
 	for (size_t i = 0; i < collector->heads.count; i++) {
-		int attempts = 0;
+		u64 head = collector->heads.entries[i];
+		bool got_round = false;
 
 		addresses_add(&collector->tails, 0);
-		while (attempts < LIST_ATTEMPTS &&
-		       !walk_list(collector, reader, collector->heads.entries[i], deadline, found))
-			attempts++;
-		whole &= attempts < LIST_ATTEMPTS;
+		if (from.head && from.head != head)
+			continue;
+		for (int attempt = 0;
+		     attempt < LIST_ATTEMPTS && !got_round && !collector->stopped_at.head;
+		     attempt++) {
+			struct collector_place start = { head, TAKE(from.node, 0) };
+
+			got_round = walk_list(collector, reader, start, deadline, found);
+		}
+		from.head = 0;
+		whole &= got_round;
 	}
 	return whole;
 }

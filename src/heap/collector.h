@@ -8,11 +8,17 @@
 struct collector {
 	const char *types[2]; /* that are wanted, with their subclasses. Either may be NULL */
 	struct addresses heads;
-	struct addresses tails;	     /* of those lists, when they were last read */
+	struct addresses tails; /* of those lists, when they were last read */
+	struct collector_place {
+		u64 head, node;
+	} stopped_at;		     /* where the last search ran out of time, or zeros */
 	u64 verdicts[TYPE_VERDICTS]; /* types; the lowest bit is set in a wanted one */
 };
 
-/* These two add to `found`, maybe twice. The first returns whether it got through every list. */
+/*
+ * These two add to `found`, maybe twice. The first goes on from `stopped_at`, and returns whether
+ * it got through the remaining lists.
+ */
 bool collector_find_all(struct collector *collector, struct reader reader, u64 runtime,
 			u64 interpreter, u64 deadline, struct addresses *found);
 /* Among the objects that were made lately. Only after collector_find_all(). */

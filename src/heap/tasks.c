@@ -20,6 +20,7 @@
 #define SMALL_GREENLET 48	 /* from 2.0 it has only a pointer to the rest */
 #define GREENLET_STATE_BYTES 160 /* of that, as far as its innermost frame */
 #define LARGEST_STACK (64 << 20)
+#define HEAP_SEARCH_NS (20 * NS_PER_MS) /* at a time, since no task is read meanwhile */
 #define GREENLET "greenlet.greenlet"
 
 struct search {
@@ -179,13 +180,20 @@ static int compare_addresses(const void *a, const void *b)
 	return COMPARE(*(const u64 *)a, *(const u64 *)b);
 }
 
+/* Those that there is no time for are added to `left`, unless that is NULL. */
 static void take_each(const struct search *search, struct addresses *found,
-		      void (*take)(const struct search *, u64))
+		      void (*take)(const struct search *, u64), struct addresses *left)
 {
 	SORT(found->entries, found->count, compare_addresses);
-	for (size_t i = 0; i < found->count && has_time(search); i++) {
-		if (!i || found->entries[i] != found->entries[i - 1])
+	for (size_t i = 0; i < found->count; i++) {
+		if (i && found->entries[i] == found->entries[i - 1])
+			continue;
+		if (has_time(search))
 			take(search, found->entries[i]);
+		else if (left)
+			addresses_add(left, found->entries[i]);
+		else
+			return;
 	}
 }
 
@@ -235,8 +243,8 @@ void tasks_find_lists(struct reader reader, u64 runtime, u64 interpreter, u64 de
 		lists->collector.types[awaits] = awaits ? "coroutine" : GREENLET;
 	}
 	if (lists->other_scheduler)
-		collector_find_all(&lists->collector, reader, runtime, interpreter, deadline,
-				   &lists->others);
+		collector_find_all(&lists->collector, reader, runtime, interpreter,
+				   now_ns() + HEAP_SEARCH_NS, &lists->others);
 }
 
 /*
@@ -338,10 +346,10 @@ void tasks_read(struct reader reader, struct task_lists *lists, u64 deadline,
 		add_listed_tasks(&search, lists->heads.entries[i], &found);
 	for (size_t i = 0; i < lists->tasks.count; i++)
 		addresses_add(&found, lists->tasks.entries[i]);
-	take_each(&search, &found, take_task);
+	take_each(&search, &found, take_task, NULL);
 	if (lists->other_scheduler)
 		collector_find_new(&lists->collector, reader, &others);
-	take_each(&search, &others, take_other);
+	take_each(&search, &others, take_other, &lists->others);
 	if (others.count)
 		drop_awaited(&search);
 }

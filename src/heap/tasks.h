@@ -26,6 +26,7 @@ struct task_lists {
 	u32 stack_start;	      /* which word of a greenlet has that, once it is known */
 };
 
+/* Each call searches the next part of the heap, if the scheduler is one that needs that. */
 void tasks_find_lists(struct reader reader, u64 runtime, u64 interpreter, u64 deadline,
 		      struct task_lists *lists);
 /* Adds to `tasks`. */

@@ -334,12 +334,39 @@ def test_a_trigger_on_samples_sees_a_coroutine_s_awaits(python, stack):
 
 def test_too_many_tasks_give_a_warning(stack):
     process = serve(stack, PYTHONS["conda-3.13"])
-    crowd = "async def crowd(): await asyncio.gather(*map(query, [2] * 20000))"
+    # A process that hasn't run needs no scan, so one task keeps waking.
+    crowd = "async def crowd(): await asyncio.gather(request(2), *map(query, [2] * 20000))"
     ask(process, f"exec({AWAITS + crowd!r}, globals())")
     flags = ["--probes=sample", "--trigger", "func==request && duration>300ms"]
     with attach("--pid", process.pid, *flags) as capture:
         ask(process, "asyncio.run(crowd())")
         assert "--probes auto" in capture.stop().summary["warnings"]["too_many_awaits"]
+
+
+def test_so_do_idle_tasks_that_are_too_many_to_read_even_once(stack):
+    process = serve(stack, PYTHONS["conda-3.13"])
+    script = """
+        import types
+        @types.coroutine
+        def suspend():
+            yield
+        async def nest(depth):
+            await (nest(depth - 1) if depth else suspend())
+        # They share a chain of awaits, which is slow to read and takes little memory.
+        chain = nest(500)
+        chain.send(None)
+        class Task:
+            def __init__(self):
+                self._coro = chain
+        tasks = [Task() for _ in range(40000)]
+        for task in tasks:
+            asyncio._register_task(task)
+        """
+    ask(process, f"exec({AWAITS + tree(script)!r}, globals())")
+    flags = ["--probes=sample", "--trigger", "func==request && duration>1m"]
+    with attach("--pid", process.pid, *flags) as capture:
+        ask(process, "time.sleep(2)")
+        assert "too many" in capture.stop().summary["warnings"]["too_many_awaits"]
 
 
 def test_so_does_a_recorder_that_is_held_up_during_a_slow_call(stack):
@@ -407,6 +434,29 @@ def test_a_trigger_on_samples_follows_other_schedulers(python, script, stack):
         ask(process, "main()")
         result = capture.stop()
     assert result.summary["triggers"] == 3, result.stderr
+
+
+def test_an_old_greenlet_is_found_in_a_heap_that_takes_several_searches(stack):
+    python = PYTHONS["conda-3.13"]
+    process = serve(stack, python, env=with_libraries(Source(python, "")))
+    script = """
+        import gc, gevent, gevent.event
+        def request():
+            gevent.sleep(4)
+        def connection():
+            asked.wait()
+            request()
+        gc.disable()  # so that the objects stay in this order
+        before = [[] for _ in range(1_000_000)]
+        asked, greenlet = gevent.event.Event(), gevent.spawn(connection)
+        gevent.sleep(0.01)
+        after = [[] for _ in range(10_000)]
+        """
+    ask(process, f"exec({tree(script)!r}, globals())")
+    flags = ["--probes=sample", "--trigger", "func==request && duration>2s", "--last=100ms"]
+    with attach("--pid", process.pid, *flags) as capture:
+        ask(process, "gevent.sleep(4), asked.set(), greenlet.join(), gevent.sleep(0.2)")
+        assert capture.stop().summary["triggers"] == 1
 
 
 def test_a_call_that_blocks_its_loop_triggers_once(stack):

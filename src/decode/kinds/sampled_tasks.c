@@ -15,6 +15,8 @@
 #define LISTS_LAST_NS (NS_PER_S / 4)
 #define CODES_LAST_NS (5 * NS_PER_S) /* since a code object's address may be reused */
 #define MOST_TRACKS 4096
+#define FIRST_SEARCH_COST_FACTOR 3
+#define MOST_FIRST_SEARCHES 250
 
 struct sampled_task {
 	u64 id; /* from its address and name */
@@ -34,8 +36,11 @@ struct sampled_tasks {
 	struct task_lists lists;
 	struct sampled_code *codes;
 	u64 lists_expire, lists_cost, codes_expire;
+	u32 first_searches; /* that it has taken to get through the heap once */
+	bool has_searched_all;
 	u64 scanned, cpu_time; /* the last scan, and the process's use of the CPU by then */
 	bool rescan;	       /* even if it has used none since, as when a task blocks its loop */
+	bool ran_out_of_time;  /* in the last scan */
 	struct sampled_task *all, *busy, *idle;
 	size_t track_count;
 };
@@ -217,15 +222,21 @@ static void take_task(const struct scan *scan, const struct suspended_task *foun
 	}
 }
 
-static void take_tasks(const struct scan *scan, struct task_lists *lists, bool again)
+/* Returns false if the time ran out, so that some may have been missed. */
+static bool take_tasks(const struct scan *scan, struct task_lists *lists, bool again)
 {
 	struct decoder_host *host = scan->decoder->host;
 	CLEANUP(tasks_clear) struct suspended_tasks found = { 0 };
 	u64 deadline = host->now() + LONGEST_SCAN_NS;
 
 	host->read_tasks(host, scan->reader, lists, deadline, &found);
-	for (size_t i = 0; i < found.count && host->now() < deadline + LONGEST_SCAN_NS; i++)
-		take_task(scan, &found.entries[i], again);
+
+	bool in_time = host->now() < deadline;
+	size_t taken = 0;
+
+	while (taken < found.count && host->now() < deadline + LONGEST_SCAN_NS)
+		take_task(scan, &found.entries[taken++], again);
+	return in_time && taken == found.count;
 }
 
 static bool has_lists(const struct sampled_tasks *tasks)
@@ -243,14 +254,20 @@ static u64 follow_tasks(const struct scan *scan)
 
 	if (!has_lists(tasks))
 		return 0;
-	take_tasks(scan, &tasks->lists, false);
+
+	bool ran_out_of_time = !take_tasks(scan, &tasks->lists, false);
+
+	/* Once may be a preemption, which the next scan makes up for. */
+	if (TAKE(tasks->ran_out_of_time, ran_out_of_time) && ran_out_of_time)
+		scan->decoder->outcome->too_many_awaits = true;
+	tasks->rescan |= ran_out_of_time;
 	for (const struct sampled_task *task = tasks->busy; task; task = task->hh.next) {
 		if (task->seen != scan->time)
 			addresses_add(task->is_asyncio ? &unseen.tasks : &unseen.others,
 				      task->address);
 	}
-	if (unseen.tasks.count || unseen.others.count)
-		take_tasks(scan, &unseen, true);
+	if ((unseen.tasks.count || unseen.others.count) && !take_tasks(scan, &unseen, true))
+		scan->decoder->outcome->too_many_awaits = true;
 	for (struct sampled_task *task = tasks->busy, *next; task; task = next) {
 		next = task->hh.next;
 		if (task->seen != scan->time)
@@ -279,6 +296,14 @@ static void find_lists(const struct scan *scan)
 	u64 cost = MIN(last, tasks->lists_cost) * HASH_COUNT(scan->decoder->processes);
 
 	tasks->lists_expire = scan->time + MAX(LISTS_LAST_NS, cost * LISTS_COST_FACTOR);
+	tasks->has_searched_all |= !tasks->lists.collector.stopped_at.head;
+	if (tasks->has_searched_all)
+		return;
+	/* Greenlets from before the capture may lie anywhere in the heap, so that is read soon. */
+	if (++tasks->first_searches < MOST_FIRST_SEARCHES)
+		tasks->lists_expire = scan->time + cost * FIRST_SEARCH_COST_FACTOR;
+	else
+		scan->decoder->outcome->too_many_awaits = true;
 }
 
 static bool has_run(const struct decoder *decoder, const struct process *process)
@@ -312,6 +337,7 @@ static u64 scan_process(struct decoder *decoder, struct process *process, u64 lo
 		tasks = process->sampled_tasks = must_allocate(sizeof(*tasks));
 	if (!has_lists(tasks) && now < tasks->lists_expire)
 		return 0;
+	tasks->rescan |= !tasks->has_searched_all && now >= tasks->lists_expire;
 	if (!has_run(decoder, process) && tasks->scanned && !TAKE(tasks->rescan, false)) {
 		tasks->scanned = now;
 		return 1;
