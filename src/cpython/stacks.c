@@ -11,6 +11,7 @@
 #include "records.h"
 
 #define READ_ATTEMPTS 4
+#define FRAME_WORDS 16
 #define LONGEST_LINE_TABLE (16 << 20)
 
 static int compare_own_tids(const void *a, const void *b)
@@ -84,10 +85,18 @@ void python_threads_clear(struct python_threads *found)
 
 struct stack_frame stacks_frame_at(struct reader reader, u64 address, u64 state)
 {
-	u64 code = frame_code(reader, address),
-	    field = read_word(reader, address + reader.layout->frame_instruction);
+	const struct layout *layout = reader.layout;
+	u32 code_word = layout->frame_code / 8 % FRAME_WORDS,
+	    globals_word = layout->frame_globals / 8 % FRAME_WORDS;
+	u64 words[FRAME_WORDS] = { 0 };
 
-	return (struct stack_frame){ address, code, state, 0,
+	/* In one read, since the frame's memory may soon be that of another module's function. */
+	read_memory(reader, words, (MAX(code_word, globals_word) + 1) * 8, address);
+
+	u64 code = words[code_word] & ~3ULL, /* tagged from 3.14 */
+		field = read_word(reader, address + layout->frame_instruction);
+
+	return (struct stack_frame){ address, code, state, words[globals_word],
 				     frame_position(reader, address, code, field) };
 }
 
@@ -212,12 +221,10 @@ bool stacks_describe(struct reader reader, const struct stack_frame *frame,
 		     struct function *function)
 {
 	struct workspace work = { 0 };
-	struct stack_frame whole = *frame;
 
 	if (!read_names(reader, &work, function, frame->address, frame->code))
 		return false;
-	whole.globals = frame->globals ? frame->globals : frame_globals(reader, frame->address);
-	stacks_place(reader, &whole, function);
+	stacks_place(reader, frame, function);
 	return true;
 }
 

@@ -33,7 +33,7 @@ struct stack {
 	struct stack_frame {
 		u64 address, code;
 		u64 state;    /* its thread's, or 0 if that isn't known */
-		u64 globals;  /* 0 unless the frame may be gone */
+		u64 globals;  /* as they were, since the frame may be gone */
 		s64 position; /* as from frame_position() */
 	} * frames;	      /* the calls, innermost first */
 	size_t count, capacity;
@@ -50,9 +50,9 @@ void stack_clear(struct stack *stack);
 /* Finds the names, module and origin of a frame's function. */
 bool stacks_describe(struct reader reader, const struct stack_frame *frame,
 		     struct function *function);
-/* The rest of that, for a function that has its names. This needs the frame's `globals`. */
+/* The rest of that, for a function that has its names. */
 void stacks_place(struct reader reader, const struct stack_frame *frame, struct function *function);
 
-/* Reads its code and its position. */
+/* Reads its code, its globals and its position. */
 struct stack_frame stacks_frame_at(struct reader reader, u64 address, u64 state);
 bool stacks_read_lines(struct reader reader, u64 code, struct line_table *table);

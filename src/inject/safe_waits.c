@@ -58,12 +58,10 @@ static bool is_in_selector(const struct caller *caller, pid_t tid)
 {
 	u64 state = caller_python_state(caller, tid),
 	    frame = state ? top_frame(caller->reader, state) : 0;
+	struct stack_frame top = stacks_frame_at(caller->reader, frame, 0);
 	struct function function = { 0 };
 
-	return frame &&
-	       stacks_describe(caller->reader,
-			       &(struct stack_frame){ frame, frame_code(caller->reader, frame) },
-			       &function) &&
+	return frame && stacks_describe(caller->reader, &top, &function) &&
 	       function.origin == ORIGIN_STDLIB &&
 	       text_ends_with(&function.texts[TEXT_FILE], "/selectors.py") &&
 	       text_ends_with(&function.texts[TEXT_NAME], "select");

@@ -332,6 +332,40 @@ def test_a_trigger_on_samples_sees_a_coroutine_s_awaits(python, stack):
     assert row["total_ns"] >= row["await_ns"] > 3 * 0.7e9 > 10 * row["self_ns"]
 
 
+@every_python
+def test_a_call_that_ends_as_it_is_read_gets_its_own_module(python, stack):
+    """Its frame's memory may be another package's frame by the time that it is named."""
+    handler = "async def {}_{}(): await asyncio.sleep(0)\n"
+    for package in "left", "right":
+        Path(package).mkdir()
+        write(f"{package}/__init__.py", "")
+        handlers = "".join(handler.format(package, number) for number in range(500))
+        write(f"{package}/views.py", "import asyncio\n" + handlers)
+    script = """
+        import asyncio, random, left.views, right.views
+        named = {**vars(left.views), **vars(right.views)}
+        handlers = [named[name] for name in named if name.startswith(("left_", "right_"))]
+        async def connection(end):
+            while time.monotonic() < end:
+                await random.choice(handlers)()
+        async def main():
+            await asyncio.gather(*[connection(time.monotonic() + 1.5) for _ in range(8)])
+        """
+    process = serve(stack, python)
+    ask(process, f"exec({tree(script)!r}, globals())")
+    flags = ["--probes=sample", "--trigger", "func==main && duration>1s", "--last=5s"]
+    flags += ["--trigger", "func==connection && duration>1m"]
+    with attach("--pid", process.pid, *flags) as capture:
+        ask(process, "asyncio.run(main())")
+        rows = report(capture.stop().summary["files"][0], "-n", "2000")["rows"]
+    found = [row for row in rows if row["name"].startswith(("left_", "right_"))]
+    assert len(found) > 20
+    assert {(row["name"].partition("_")[0], row["module"]) for row in found} == {
+        ("left", "left.views"),
+        ("right", "right.views"),
+    }
+
+
 def test_too_many_tasks_give_a_warning(stack):
     process = serve(stack, PYTHONS["conda-3.13"])
     # A process that hasn't run needs no scan, so one task keeps waking.
