@@ -62,11 +62,13 @@ for try in 1 2 3 4; do {tracer} 2>stderr; echo $? >status; grep -qs late_execs s
 # Each way of waiting, and whether input ends it, or else a signal.
 WAITS = {"read": True, "epoll_wait_for_a_time": True, "nanosleep": False, "compute": False}
 CAUSES = {"read": "pipe", "epoll_wait_for_a_time": "poll", "nanosleep": "sleep"}
+# After the pause, a starved thread may not be back in its wait before it is woken.
 ATTACH = """
 mkfifo input; {python} /programs/blocked.py {way} <>input >stdout & target=$!
 until grep -q ready stdout; do sleep 0.1; done; sleep 1
 {tracer} --pid $target 2>stderr & tracer=$!
 until grep -qs bpftrace-py: stderr; do sleep 0.1; done
+[ {way} = compute ] || until grep -q sleeping /proc/$target/status; do sleep 0.1; done; sleep 0.2
 {wake}; wait $tracer; echo $? >status; rm input
 """
 # The emulator is slow, so each has a capture of its own and timeouts are long.
