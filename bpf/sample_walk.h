@@ -11,7 +11,6 @@
 #include "frame_search.h"
 #include "tasks.h"
 
-#define FRAME_WORDS 16
 #define CODE_HEADER_WORDS 32
 #define MOST_SEARCHED_STATES 4096
 #define HASHED_VARIABLES 16
@@ -215,7 +214,7 @@ __noinline s64 read_call_frame(struct sampler *sampler)
 				      owner > FRAME_OWNED_BY_FRAME_OBJECT;
 	if (owner > FRAME_OWNED_BY_FRAME_OBJECT)
 		return 0;
-	sampler->code = frame_field(sampler, layout->frame_code) & ~3ULL;
+	sampler->code = code_in_field(frame_field(sampler, layout->frame_code));
 	if (!read_memory(reader, sampler->code_words,
 			 wrap(layout->code_lines + 8, sizeof(sampler->code_words)), sampler->code))
 		return -1;

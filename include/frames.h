@@ -88,9 +88,16 @@ INLINE u64 calling_frame(struct reader reader, u64 frame)
 	return read_word(reader, frame + reader.layout->frame_previous);
 }
 
+#define FRAME_WORDS 16 /* which hold the fields that are read in one go */
+
+INLINE u64 code_in_field(u64 field)
+{
+	return field & ~3ULL; /* tagged from 3.14 */
+}
+
 INLINE u64 frame_code(struct reader reader, u64 frame)
 {
-	return read_word(reader, frame + reader.layout->frame_code) & ~3ULL; /* tagged from 3.14 */
+	return code_in_field(read_word(reader, frame + reader.layout->frame_code));
 }
 
 /* From 3.11. */

@@ -11,7 +11,6 @@
 #include "records.h"
 
 #define READ_ATTEMPTS 4
-#define FRAME_WORDS 16
 #define LONGEST_LINE_TABLE (16 << 20)
 
 static int compare_own_tids(const void *a, const void *b)
@@ -93,8 +92,8 @@ struct stack_frame stacks_frame_at(struct reader reader, u64 address, u64 state)
 	/* In one read, since the frame's memory may soon be that of another module's function. */
 	read_memory(reader, words, (MAX(code_word, globals_word) + 1) * 8, address);
 
-	u64 code = words[code_word] & ~3ULL, /* tagged from 3.14 */
-		field = read_word(reader, address + layout->frame_instruction);
+	u64 code = code_in_field(words[code_word]);
+	u64 field = read_word(reader, address + layout->frame_instruction);
 
 	return (struct stack_frame){ address, code, state, words[globals_word],
 				     frame_position(reader, address, code, field) };
