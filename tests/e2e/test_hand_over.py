@@ -377,8 +377,9 @@ def test_too_many_tasks_give_a_warning(stack):
         assert "--probes auto" in capture.stop().summary["warnings"]["too_many_awaits"]
 
 
-def test_so_do_idle_tasks_that_are_too_many_to_read_even_once(stack):
-    process = serve(stack, PYTHONS["conda-3.13"])
+@pythons("system", "conda-3.13")
+def test_so_do_idle_tasks_that_are_too_many_to_read_even_once(python, stack):
+    process = serve(stack, python)
     script = """
         import types
         @types.coroutine
@@ -470,8 +471,8 @@ def test_a_trigger_on_samples_follows_other_schedulers(python, script, stack):
     assert result.summary["triggers"] == 3, result.stderr
 
 
-def test_an_old_greenlet_is_found_in_a_heap_that_takes_several_searches(stack):
-    python = PYTHONS["conda-3.13"]
+@pythons("system", "conda-3.13")
+def test_an_old_greenlet_is_found_in_a_heap_that_takes_several_searches(python, stack):
     process = serve(stack, python, env=with_libraries(Source(python, "")))
     script = """
         import gc, gevent, gevent.event
