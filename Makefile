@@ -54,6 +54,8 @@ OTHER_ARCH := $(filter-out $(ARCH),x86_64 aarch64)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTEST = $(SUDO) env RIG=$(RIG) BPFTRACE_PY=$(BUILD)/bpftrace-py $(PYTEST_ENV) \
 	$(RIG)/venv/bin/python -B -m pytest -q $(PYTEST_FLAGS)
+# A case that hangs fails with its stack, and the others still report.
+CASE_LIMIT = --timeout=400
 JOBS := $(shell nproc)
 DIST ?= $(BUILD)/dist
 PURE_WHEEL := $(DIST)/bpftrace_py-$(VERSION)-py3-none-any.whl
@@ -125,7 +127,7 @@ unit: $(UNIT_TESTS)
 	@for test in $^; do $$test || exit; done
 
 e2e: all $(BUILD)/unit/layout_of $(PURE_WHEEL)
-	$(PYTEST) -n 4 --dist worksteal -m '$(MARKS)' tests/e2e
+	$(PYTEST) $(CASE_LIMIT) -n 4 --dist worksteal -m '$(MARKS)' tests/e2e
 
 test-matrix: rig
 	@$(MAKE) -s -j$(JOBS) all
@@ -162,7 +164,7 @@ test-scale: rig all
 test-musl: rig all
 	@tools/install-packages musl
 	@$(SUDO) tools/make-attach-rig $(RIG) musl
-	$(PYTEST) tests/musl
+	$(PYTEST) $(CASE_LIMIT) tests/musl
 
 test-vm: rig
 	@tools/install-packages vm

@@ -15,6 +15,8 @@ from soaking import FILTERS, churning, is_released, report
 PYTHON = PYTHONS["debian-3.9"]
 PTRACE_CONT, PTRACE_SEIZE, PTRACE_EVENT_EXIT, ANY_KIND_OF_CHILD = 7, 0x4206, 6, 0x40000000
 CLOSE = {"x86_64": "3", "aarch64": "57"}[os.uname().machine]
+# It exits before the probes are removed. The main thread, the host links' and the watchdog's are older.
+QUEUE_THREAD = 3
 
 
 def start(stack, process, probes, folder="."):
@@ -46,12 +48,8 @@ def ptrace(request, tid, options=0):
     assert ctypes.CDLL(None).ptrace(*map(ctypes.c_long, [request, tid, 0, options])) == 0
 
 
-def queue_thread(keeper):
-    """It exits before the probes are removed. The other that waits is the watchdog's, and older."""
-    waiting = []
-    with contextlib.suppress(*GONE):
-        waiting = [t for t in threads(keeper) if "futex" in Path(f"/proc/{t}/wchan").read_text()]
-    return len(waiting) == 2 and waiting[1]
+def waits_on_futex(tid):
+    return "futex" in Path(f"/proc/{tid}/wchan").read_text()
 
 
 def kill_as_they_end(stack, process, probes):
@@ -86,11 +84,13 @@ def test_while_one_of_its_threads_exits(probes, stack):
     process = stack.enter_context(churning(PYTHON))
     capture, keeper = start(stack, process, probes)
     wait_until(lambda: not is_attaching(capture.process))
-    queue = wait_until(lambda: queue_thread(keeper))
+    queue = threads(keeper)[QUEUE_THREAD]
     ptrace(PTRACE_SEIZE, queue, 1 << PTRACE_EVENT_EXIT)
     capture.process.send_signal(signal.SIGINT)
     while os.waitpid(queue, ANY_KIND_OF_CHILD)[1] >> 16 != PTRACE_EVENT_EXIT:
         ptrace(PTRACE_CONT, queue)
+    # The main thread joins it. Had the process begun to exit, SIGKILL wouldn't end the stop.
+    wait_until(lambda: waits_on_futex(keeper))
     for tid in threads(keeper):
         with contextlib.suppress(*GONE):
             os.sched_setaffinity(tid, [min(os.sched_getaffinity(0))])
