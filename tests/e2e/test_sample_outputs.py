@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import write
+from perfetto import query
 from reading import PYTHON, convert, pprof, record, report, shop, tool
 from rig import ROOT
 from sampling import stacks
@@ -111,7 +112,15 @@ def test_parts_and_time_ranges_add_up():
     parts = list(Path("parts").iterdir())
     assert len(parts) > 2
     assert sum(report(part)["samples"] for part in parts) == report("parts")["samples"] == whole
-    for edge in "100ms", "400ms":
+    # One edge is in a run on the CPU, and one in a wait. An interpreter may take any time to start.
+    [[first], middles] = query(
+        trace,
+        "select min(ts) as ts from (select ts from slice union select ts from counter)",
+        """select ts + max(dur) / 2 as ts from slice
+        where name in ('spins (<string>)', 'naps (<string>)') group by name""",
+    )
+    assert len(middles) == 2
+    for edge in (f"{middle['ts'] - first['ts']}ns" for middle in middles):
         halves = [report(flag, edge, trace)["samples"] for flag in ("--from", "--to")]
         assert sum(halves) == whole and all(halves)
 
