@@ -232,7 +232,7 @@ def test_threads_that_allocate_at_once():
     threads = """
         import leaks, threading
         def work():
-            own = leaks.library("./allocates.so", "with_malloc")
+            own = leaks.library("./allocates.so", "with_malloc", "release")  # ctypes keeps each
             for _ in range(20_000):
                 own.release(leaks.ctypes.c_void_p(own.with_malloc(50_000)))
                 leaks.kept.append(bytes(967))
