@@ -122,6 +122,7 @@ $(BUILD)/unit/%.o: %.c
 $(UNIT_TESTS) $(BUILD)/unit/layout_of: $(BUILD)/unit/%: $(BUILD)/unit/tests/unit/%.o $(UNIT_OBJECTS)
 	$(CC) $(SANITIZERS) -o $@ $^ -lcap -lelf -liberty -ldeflate -ljson-c -lz -lcmocka -pthread
 $(filter $(BUILD)/unit/test_decode%,$(UNIT_TESTS)): $(DECODE_UNIT_OBJECTS)
+$(BUILD)/unit/test_collector: $(patsubst %,$(BUILD)/unit/src/heap/%.o,collector heap roots)
 
 unit: $(UNIT_TESTS)
 	@for test in $^; do $$test || exit; done

@@ -4,14 +4,16 @@
 #include "heap/heap.h"
 
 #define TYPE_VERDICTS 1024
+#define RESUME_NODES 16
 
 struct collector {
 	const char *types[2]; /* that are wanted, with their subclasses. Either may be NULL */
 	struct addresses heads;
 	struct addresses tails; /* of those lists, when they were last read */
 	struct collector_place {
-		u64 head, node;
-	} stopped_at;		     /* where the last search ran out of time, or zeros */
+		u64 head, nodes[RESUME_NODES]; /* where searches of it stopped, the latest first */
+	} stopped_at;			       /* where the next search goes on, or zeros */
+	bool is_unfinished;	     /* the searches so far have left out part of an old list */
 	u64 verdicts[TYPE_VERDICTS]; /* types; the lowest bit is set in a wanted one */
 };
 

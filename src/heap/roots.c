@@ -1,9 +1,12 @@
 #include "heap/roots.h"
 
+#include <string.h>
+
 #include "base/cleanup.h"
 #include "base/memory.h"
 
-#define FIRST_MODULES 8 /* sys and builtins are among them */
+#define FIRST_MODULES 8	 /* sys and builtins are among them */
+#define HEAD_ALIGNMENT 4 /* as in Debian's 3.13; other builds have 8 */
 
 /* Returns how many words there are, since the structure may end sooner. */
 static size_t read_words(struct reader reader, u64 start, size_t size, u64 **words)
@@ -15,9 +18,14 @@ static size_t read_words(struct reader reader, u64 start, size_t size, u64 **wor
 	return MAX(got, 0) / sizeof(u64);
 }
 
+static bool is_user_address(u64 word)
+{
+	return word >> 16 && !(word >> 48);
+}
+
 static bool may_be_pointer(u64 word)
 {
-	return word >> 16 && !(word >> 48) && !(word % sizeof(u64));
+	return is_user_address(word) && !(word % sizeof(u64));
 }
 
 static bool is_modules(struct reader reader, u64 dict)
@@ -49,11 +57,15 @@ void roots_find_lists(struct reader reader, u64 start, size_t size, struct addre
 	AUTO_FREE u64 *words;
 	size_t count = read_words(reader, start, size, &words);
 
-	for (size_t i = 0; i + 1 < count; i++) {
-		u64 head = start + i * sizeof(u64), next = words[i] & ~LINK_FLAGS;
+	for (size_t at = 0; at + 2 * sizeof(u64) <= count * sizeof(u64); at += HEAD_ALIGNMENT) {
+		u64 links[2];
+
+		memcpy(links, (const char *)words + at, sizeof(links));
+
+		u64 head = start + at, next = links[0] & ~LINK_FLAGS;
 
 		/* Only the first link is checked, since the end of a list is what changes. */
-		if (may_be_pointer(next) && may_be_pointer(words[i + 1] & ~LINK_FLAGS) &&
+		if (is_user_address(next) && is_user_address(links[1]) &&
 		    (read_word(reader, next + sizeof(u64)) & ~LINK_FLAGS) == head)
 			addresses_add(heads, head);
 	}

@@ -193,7 +193,7 @@ def test_names_stay_text():
             assert not set(text) & set("\x1b\x9b\x07") and '\nthread 1"' not in text
 
 
-@pythons("conda-3.9", "conda-3.11", "conda-3.13")
+@pythons("conda-3.9", "conda-3.11", "conda-3.13", "debian-3.13")
 def test_greenlets(python):
     path = write(
         "green.py",
@@ -221,6 +221,15 @@ def test_greenlets(python):
         *[handler] * 3,
     ]
     assert {task["kind"] for task in process["tasks"]} == {"greenlet"}
+
+
+@pythons(*(name for name in PYTHONS if not name.endswith("t")))
+def test_the_collector_s_lists_are_found_wherever_there_is_a_gil(python):
+    """They are searched once a module of this name is loaded."""
+    script = "import sys; sys.modules['greenlet'] = sys; print('ready', flush=True); input()"
+    with resting(python.path, write("p.py", script)) as pid:
+        [process] = dump(pid)
+    assert process["incomplete"] is False
 
 
 @pythons("conda-3.9", "conda-3.11", "conda-3.13")

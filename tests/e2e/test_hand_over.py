@@ -459,7 +459,7 @@ def main():
 """
 
 
-@pythons("conda-3.9", "system", "conda-3.13")
+@pythons("conda-3.9", "system", "conda-3.13", "debian-3.13")
 @pytest.mark.parametrize("script", [GREENLETS, TRIO], ids=["gevent", "trio"])
 def test_a_trigger_on_samples_follows_other_schedulers(python, script, stack):
     process = serve(stack, python, env=with_libraries(Source(python, "")))
@@ -491,6 +491,30 @@ def test_an_old_greenlet_is_found_in_a_heap_that_takes_several_searches(python, 
     flags = ["--probes=sample", "--trigger", "func==request && duration>2s", "--last=100ms"]
     with attach("--pid", process.pid, *flags) as capture:
         ask(process, "gevent.sleep(4), asked.set(), greenlet.join(), gevent.sleep(0.2)")
+        assert capture.stop().summary["triggers"] == 1
+
+
+@pythons("conda-3.9", "system", "conda-3.13")
+def test_a_suspended_call_stays_whole_while_garbage_is_collected(python, stack):
+    process = serve(stack, python, env=with_libraries(Source(python, "")))
+    script = """
+        import gc, trio
+        async def request(collected):
+            await collected.wait()
+        async def main():
+            collected = trio.Event()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(request, collected)
+                await trio.sleep(0.7)
+                objects, end = [[] for _ in range(300_000)], time.monotonic() + 2
+                while time.monotonic() < end: gc.collect()
+                collected.set()
+            await trio.sleep(0.3)
+        """
+    ask(process, f"exec({tree(script)!r}, globals())")
+    flags = ["--probes=sample", "--trigger", "func==request && duration>2s", "--last=100ms"]
+    with attach("--pid", process.pid, *flags) as capture:
+        ask(process, "time.sleep(1), trio.run(main)")
         assert capture.stop().summary["triggers"] == 1
 
 

@@ -296,7 +296,7 @@ static void find_lists(const struct scan *scan)
 	u64 cost = MIN(last, tasks->lists_cost) * HASH_COUNT(scan->decoder->processes);
 
 	tasks->lists_expire = scan->time + MAX(LISTS_LAST_NS, cost * LISTS_COST_FACTOR);
-	tasks->has_searched_all |= !tasks->lists.collector.stopped_at.head;
+	tasks->has_searched_all |= !tasks->lists.collector.is_unfinished;
 	if (tasks->has_searched_all)
 		return;
 	/* Greenlets from before the capture may lie anywhere in the heap, so that is read soon. */
