@@ -108,9 +108,9 @@ static void find_heads(struct collector *collector, struct reader reader, u64 ru
 		       u64 interpreter)
 {
 	u32 minor = reader.layout->minor;
-	int attempts = 0;
 
-	do {
+	for (int attempt = 0; attempt < LIST_ATTEMPTS && collector->heads.count < LISTS;
+	     attempt++) {
 		CLEANUP(addresses_clear) struct addresses heads = { 0 };
 
 		find_adjacent_heads(reader, minor == 8 ? runtime : interpreter,
@@ -120,7 +120,7 @@ static void find_heads(struct collector *collector, struct reader reader, u64 ru
 			heads = TAKE(collector->heads, heads);
 			collector->stopped_at = (struct collector_place){ 0 };
 		}
-	} while (collector->heads.count < LISTS && ++attempts < LIST_ATTEMPTS);
+	}
 }
 
 bool collector_find_all(struct collector *collector, struct reader reader, u64 runtime,
