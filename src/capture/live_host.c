@@ -160,6 +160,15 @@ static bool read_usage(pid_t pid, u64 *cpu_time, u64 *resident_bytes)
 	return *resident_bytes;
 }
 
+static u64 read_run_delay(pid_t tid)
+{
+	char text[128], *rest = text;
+
+	proc_read(tid, "schedstat", text, sizeof(text));
+	strtoull(text, &rest, 10);
+	return strtoull(rest, NULL, 10);
+}
+
 static int read_source(struct decoder_host *host, u32 pid, u64 program, const struct owner *owner,
 		       const char *path, char **text)
 {
@@ -292,6 +301,7 @@ struct live_host live_host(const struct kernel *kernel, const struct helper *hel
 		.thread_name = thread_name,
 		.labels = labels_of_pid,
 		.read_usage = read_usage,
+		.read_run_delay = read_run_delay,
 		.read_source = read_source,
 		.place = stacks_place,
 		.read_lines = stacks_read_lines,

@@ -29,6 +29,27 @@ static void update_outcome(struct decoder *decoder, struct process *process, con
 	process->python.stayed = python->stayed = stayed ? must_copy(stayed) : NULL;
 }
 
+/* Since the last heartbeat. The recorder may be behind, so what doesn't fit is kept for the next.
+ */
+static u64 take_run_delay(struct decoder *decoder, struct native_cost *cost,
+			  const struct record *heartbeat)
+{
+	struct thread *thread = thread_find(decoder, heartbeat->tid);
+
+	if (thread) {
+		u64 total = decoder->host->read_run_delay((pid_t)heartbeat->tid);
+		u64 before = TAKE(thread->run_delay, total);
+
+		cost->run_delay += before ? total - MIN(before, total) : 0;
+	}
+
+	u64 last = TAKE(cost->charged, heartbeat->time);
+	u64 delay = MIN(cost->run_delay, heartbeat->time - MIN(last, heartbeat->time));
+
+	cost->run_delay -= delay;
+	return delay;
+}
+
 void hand_over_charge(struct decoder *decoder, struct process *process,
 		      const struct record *heartbeat)
 {
@@ -41,6 +62,8 @@ void hand_over_charge(struct decoder *decoder, struct process *process,
 	/* In time to spare it the pause that --max-overhead would order. */
 	if (limit)
 		plan.share = MIN(plan.share, limit * 0.9);
+	/* Waiting for a CPU earns nothing, or a starved process would never be handed over. */
+	cost->earned_by += take_run_delay(decoder, cost, heartbeat);
 	cost->earned_by = MAX(cost->earned_by, heartbeat->time) +
 			  (u64)(heartbeat->value * process->source->cost.each / plan.share);
 	if (cost->earned_by < heartbeat->time + BURST_NS)

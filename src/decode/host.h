@@ -62,6 +62,7 @@ struct decoder_host {
 	char *(*labels)(pid_t pid);
 	bool (*read_usage)(pid_t pid, u64 *cpu_time,
 			   u64 *resident_bytes); /* the last may be NULL */
+	u64 (*read_run_delay)(pid_t tid);	 /* how long it has waited for a CPU in all, or 0 */
 	/* With the rights of `owner`, or if that is NULL of the process. May give -ETIMEDOUT. */
 	int (*read_source)(struct decoder_host *host, u32 pid, u64 program,
 			   const struct owner *owner, const char *path, char **text);

@@ -60,6 +60,8 @@ struct overhead_limit {
 /* What native probes cost a process, until it is handed over. */
 struct native_cost {
 	u64 earned_by; /* the time by which it will have earned that back */
+	u64 charged;   /* the time of its last heartbeat */
+	u64 run_delay; /* its threads' waits for a CPU that are still to be counted */
 	bool asked;
 };
 
@@ -179,6 +181,7 @@ struct thread {
 	enum cut unconfirmed_cut; /* how those end if it never does */
 	bool moved;		  /* a call that it has suspended has resumed on another thread */
 	bool stale;		  /* its open calls are from before its process slept */
+	u64 run_delay;		  /* as read at its last heartbeat on native probes, or 0 */
 	u64 earliest;		  /* that its next event can be */
 	/* The words of a note that is still incomplete. */
 	struct payload {

@@ -1,5 +1,6 @@
 """`auto` and `passive`, which leave native probes once those cost a process too much."""
 
+import os
 import signal
 from collections import Counter
 from pathlib import Path
@@ -168,6 +169,17 @@ def test_a_program_that_makes_few_calls_is_never_entered(python, stack):
         result = capture.stop()
     assert sources_of(result) == [(None, "native")]
     assert len(result.slices) == 20 * fib_calls(10)
+
+
+def test_a_program_that_is_starved_of_cpu_is_handed_over_too(stack):
+    """It shares one CPU with a loop that takes 98% of it."""
+    cpu = max(os.sched_getaffinity(0))
+    loop = ["taskset", "-c", cpu, "sh", "-c", 'while :; do :; done & exec "$@"', "sh"]
+    process = serve(stack, NATIVE, *loop)
+    with attach("--pid", process.pid, "--probes=passive", "--no-children") as capture:
+        os.setpriority(os.PRIO_PROCESS, process.pid, 19)
+        ask(process, "fib(22)")
+        assert sources_of(capture.stop()) == [("native", "sample")]
 
 
 def test_the_probes_are_disarmed_afterwards(stack):

@@ -176,6 +176,11 @@ static bool no_last_stack(struct decoder_host *host, u32 tid, struct sample_reco
 	return false;
 }
 
+static u64 read_run_delay(pid_t tid)
+{
+	return world.processes.cpu * NS_PER_MS;
+}
+
 static bool read_usage(pid_t pid, u64 *cpu_time, u64 *resident_bytes)
 {
 	*cpu_time = world.processes.cpu * NS_PER_MS;
@@ -259,6 +264,7 @@ struct decoder_host scripted_host = {
 	.thread_name = no_labels,
 	.labels = no_labels,
 	.read_usage = read_usage,
+	.read_run_delay = read_run_delay,
 	.read_source = read_source,
 	.place = place,
 	.read_lines = no_lines,

@@ -197,6 +197,11 @@ static char *no_name(pid_t pid)
 	return NULL;
 }
 
+static u64 no_run_delay(pid_t tid)
+{
+	return 0;
+}
+
 static bool read_usage(pid_t pid, u64 *cpu_time, u64 *resident_bytes)
 {
 	*cpu_time = rig.tasks[pid].cpu_time;
@@ -277,7 +282,8 @@ void rig_start(const struct rig_options *options)
 					  describe,
 					  thread_name,
 					  no_name,
-					  read_usage };
+					  read_usage,
+					  no_run_delay };
 	world.options = *options;
 	world.audit[0] = options->audit;
 	world.ticks.history[0].rate = 1ULL << 32;
